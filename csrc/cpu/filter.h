@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cpu/kernels.h"
+
+namespace dfnets::cpu {
+
+// Runs a whole forward or backward call in one parallel region. Signals have the call's dtype.
+void filter(const FilterCall& call, const Kernels& kernels, int threads);
+
+}  // namespace dfnets::cpu

@@ -1,0 +1,39 @@
+// dfnets._cpu. Python checks dtypes and shapes; the contents of index arrays are checked here.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "common/from_python.h"
+#include "cpu/dispatch.h"
+#include "cpu/filter.h"
+#include "cpu/ordering.h"
+#include "cpu/product.h"
+#include "cpu/tiling.h"
+
+namespace py = pybind11;
+using namespace dfnets;
+
+PYBIND11_MODULE(_cpu, module) {
+#ifdef _OPENMP
+  module.attr("openmp") = true;
+#else
+  module.attr("openmp") = false;
+#endif
+  module.def("instruction_sets", cpu::instruction_sets);
+  module.def("assume_cache_bytes", cpu::assume_cache_bytes);
+  module.def("filter", [](const py::tuple& arguments, const std::string& set, int threads) {
+    const FilterCall call = python::filter_call(arguments);
+    const py::gil_scoped_release unlocked;
+    cpu::filter(call, cpu::kernels_for(set), threads);
+  });
+  module.def("community_order", [](const py::tuple& pattern, py::handle order) {
+    const Csr matrix = python::csr(pattern);
+    int32_t* result = python::address<int32_t>(order);
+    const py::gil_scoped_release unlocked;
+    cpu::community_order(matrix, cpu::kernels_portable, result);
+  });
+  module.def("product", [](const py::tuple& arguments, const std::string& set, int threads) {
+    const ProductCall call = python::product_call(arguments);
+    const py::gil_scoped_release unlocked;
+    cpu::product(call, cpu::kernels_for(set), threads);
+  });
+}

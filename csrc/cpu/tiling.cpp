@@ -1,0 +1,82 @@
+#include "cpu/tiling.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "cpu/memory.h"
+
+namespace dfnets::cpu {
+namespace {
+
+constexpr int kCacheLine = 64;
+constexpr int kHotSlots = 3;  // a hop gathers one slot, adds one and stores one
+
+std::atomic<int64_t> assumed_cache_bytes{0};
+
+int64_t cache_bytes() {
+  static const int64_t detected = [] {
+    int64_t bytes = 0;
+#ifdef _SC_LEVEL3_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+#endif
+    // Server chips report the whole socket's cache, of which a few cores get only a part.
+    return std::clamp<int64_t>(bytes, 8 << 20, 32 << 20);
+  }();
+  const int64_t assumed = assumed_cache_bytes;
+  return assumed ? assumed : detected;
+}
+
+int power_of_two_from(int64_t count, int most) {
+  int width = 1;
+  while (width < count && width < most) width *= 2;
+  return width;
+}
+
+}  // namespace
+
+void assume_cache_bytes(int64_t bytes) { assumed_cache_bytes = bytes; }
+
+Tiling choose_tiling(const FilterCall& call, int value_bytes, int widest, int64_t slots,
+                     int threads) {
+  const int full = power_of_two_from(call.channels, widest);
+  const int line = std::min(full, kCacheLine / value_bytes);
+  const auto slot_bytes = [&](int width) { return call.matrix.rows * width * value_bytes; };
+  const auto cached = [&](int width, int copies) {
+    return kHotSlots * slot_bytes(width) * copies <= cache_bytes() * 5 / 8;
+  };
+  const auto shares_evenly = [&](int width) {
+    const int64_t whole = call.batches * (call.channels / width + (call.channels < width));
+    return whole >= 4 * threads || (whole >= threads && whole % threads == 0);
+  };
+
+  // Best is a cached slab for each thread, which needs no barrier; next, one cached slab for all.
+  Tiling tiling{};
+  for (int width = full; width >= line && !tiling.width; width /= 2) {
+    if (cached(width, threads) && shares_evenly(width)) tiling.width = width;
+  }
+  tiling.slab_per_thread = tiling.width != 0;
+  for (int width = full; width >= line && !tiling.width; width /= 2) {
+    if (cached(width, 1)) tiling.width = width;
+  }
+  // Out of cache, wide slabs read the matrix least often and use memory bursts best.
+  if (!tiling.width) {
+    tiling.width = full;
+    while (tiling.width > line && slots * slot_bytes(tiling.width) > int64_t{kScratchBudget}) {
+      tiling.width /= 2;
+    }
+    tiling.stream = kHotSlots * slot_bytes(tiling.width) > cache_bytes();
+  }
+  tiling.prefetch = slot_bytes(tiling.width) > cache_bytes() / 8;
+
+  for (int64_t batch = 0; batch < call.batches; ++batch) {
+    for (int64_t first = 0; first < call.channels; first += tiling.width) {
+      const int channels = static_cast<int>(std::min<int64_t>(tiling.width, call.channels - first));
+      tiling.slabs.push_back({batch, first, channels, power_of_two_from(channels, tiling.width)});
+    }
+  }
+  return tiling;
+}
+
+}  // namespace dfnets::cpu

@@ -1,0 +1,6 @@
+"""Graphs as sparse operators."""
+
+from dfnets.graph._laplacian import laplacian
+from dfnets.graph._operator import GraphOperator
+
+__all__ = ["GraphOperator", "laplacian"]

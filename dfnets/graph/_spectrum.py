@@ -1,0 +1,67 @@
+"""What is known about an operator's eigenvalues."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+
+from dfnets.graph._csr import Entries
+
+_MOST_NODES_SOLVED_DENSELY = 256
+_TOLERANCE = 1e-4
+_PADDING = 2e-3  # Lanczos approaches the largest eigenvalue from below
+_POWER_STEPS = 30
+
+
+class Spectrum(NamedTuple):
+    """For every polynomial f, the 2-norm of f(L) is at most `distortion` times
+
+    - the maximum of |f| on [-radius, radius], if `real`;
+    - the sum of |f_j| radius^j otherwise.
+    """
+
+    radius: float
+    real: bool
+    distortion: float
+
+
+def to_scipy(entries: Entries) -> scipy.sparse.csr_array:
+    values = entries.values.detach().cpu().numpy()
+    return scipy.sparse.csr_array((values, (entries.rows, entries.columns)), entries.shape)
+
+
+def largest_frequency(laplacian: Entries) -> float:
+    """The largest eigenvalue of a symmetric normalised Laplacian, rounded up and at most 2."""
+    matrix = to_scipy(laplacian)
+    if not (abs(matrix.data) > 1e-12).any():
+        return 2.0  # every frequency is 0, and an interval needs a length
+    if matrix.shape[0] <= _MOST_NODES_SOLVED_DENSELY:
+        return min(float(np.linalg.eigvalsh(matrix.toarray())[-1]) * (1 + 1e-12), 2.0)
+    start = np.random.default_rng(0).standard_normal(matrix.shape[0])
+    try:
+        [largest] = scipy.sparse.linalg.eigsh(
+            matrix, 1, which="LA", v0=start, tol=_TOLERANCE, return_eigenvectors=False
+        )
+    except scipy.sparse.linalg.ArpackError:
+        return 2.0
+    # ARPACK restarts at random, so its last digits vary.
+    return min(round(float(largest) * (1 + _PADDING), 5), 2.0)
+
+
+def bound_spectrum(matrix: scipy.sparse.csr_array, symmetric: bool) -> Spectrum:
+    """A proven bound for any matrix M: each positive v gives max (|M| v) / v (Collatz-Wielandt)."""
+    magnitudes = abs(matrix).astype(np.float64)
+    vector = np.ones(matrix.shape[0])
+    radius, spread = math.inf, 1.0
+    for _ in range(_POWER_STEPS):
+        image = magnitudes @ vector
+        ratio = float((image / vector).max(initial=0))
+        if ratio < radius:
+            radius, spread = ratio, float(vector.max(initial=1) / vector.min(initial=1))
+        if ratio == 0:
+            break
+        vector += image / ratio
+    distortion = 1.0 if symmetric else spread * math.sqrt(matrix.shape[0])
+    return Spectrum(radius, symmetric, distortion)

@@ -1,0 +1,74 @@
+"""Decides between a kernel and the reference, and among instruction sets."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import torch
+
+from dfnets._checks import one_of
+from dfnets._native import modules, why_missing
+
+Backend = Literal["auto", "native", "reference"]
+
+_warned: set[str] = set()
+_native_devices = frozenset(modules)
+_instruction_sets: list[str] = modules["cpu"].instruction_sets() if "cpu" in modules else []
+_forced_instruction_set = os.environ.get("DFNETS_INSTRUCTION_SET") or None
+
+
+def available_instruction_sets() -> list[str]:
+    """Those of "avx512", "avx2", "neon" and "portable" that can run here, best first."""
+    return list(_instruction_sets)
+
+
+def instruction_set() -> str | None:
+    """The instruction set that the CPU kernel uses; None if the kernel is not built."""
+    if not _instruction_sets:
+        return None
+    if _forced_instruction_set is None:
+        return _instruction_sets[0]
+    return one_of("DFNETS_INSTRUCTION_SET", _forced_instruction_set, _instruction_sets)
+
+
+@contextmanager
+def use_instruction_set(name: str) -> Iterator[None]:
+    """Makes the CPU kernel use one of `available_instruction_sets()`, in every thread."""
+    global _forced_instruction_set
+    previous = _forced_instruction_set
+    _forced_instruction_set = one_of("the instruction set", name, _instruction_sets)
+    try:
+        yield
+    finally:
+        _forced_instruction_set = previous
+
+
+def runs_natively(backend: str, device: torch.device, values_need_gradients: bool = False) -> bool:
+    """Whether a call goes to a kernel. Raises if `backend` demands one that cannot run."""
+    one_of("backend", backend, ("auto", "native", "reference"))
+    if backend == "reference":
+        return False
+    kind = device.type
+    if kind not in _native_devices:
+        obstacle = why_missing(kind)
+        if backend == "auto" and not torch.compiler.is_compiling() and kind not in _warned:
+            _warned.add(kind)
+            warnings.warn(f"Using the slower reference, since {obstacle}.", stacklevel=3)
+    elif values_need_gradients:
+        obstacle = "the kernel gives no gradient for a sparse matrix's values"
+    elif not torch.compiler.is_compiling() and _under_transform():
+        obstacle = "the kernel supports neither torch.func transforms nor forward-mode gradients"
+    else:
+        return True
+    if backend == "native":
+        raise RuntimeError(f"backend='native' cannot run: {obstacle}. Or use backend='auto'.")
+    return False
+
+
+def _under_transform() -> bool:
+    # A registered op would drop forward-mode tangents silently, and torch has no public query.
+    return (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )

@@ -1,0 +1,175 @@
+"""The public op: checks its arguments once, then picks a backend."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dfnets._checks import whole_number
+from dfnets.graph import GraphOperator
+from dfnets.ops._backends import Backend, runs_natively
+from dfnets.ops._launch import DTYPE_CODES
+from dfnets.ops._recursion import native_recursion
+from dfnets.ops._reference import reference_recursion
+
+Coefficients = Tensor | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
+
+
+def feedback_filter(
+    operator: GraphOperator,
+    x: Tensor,
+    feedback: Coefficients,
+    feedforward: Coefficients,
+    *,
+    steps: int,
+    state: Tensor | None = None,
+    backend: Backend = "auto",
+) -> Tensor:
+    """Runs T steps of a feedback-looped filter (Eq. 8) in one native call.
+
+        P = -(psi_1 L + ... + psi_p L^p)        Q = phi_0 I + phi_1 L + ... + phi_q L^q
+        y_0 = state        y_t = P y_(t-1) + Q x
+
+    Where P contracts, y_T approaches (I - P)^-1 Q x. Nothing here checks that; `Filter.apply` and
+    the layers do. Backward stores nothing per step.
+
+    Args:
+        operator: L.
+        x: `[N]`, `[N, F]` or `[B, N, F]`, with any strides. Half precision is filtered in float32.
+        feedback: psi_1..psi_p as `[p]`, or `[p, F]` for a filter per channel. May be empty.
+        feedforward: phi_0..phi_q as `[q + 1]` or `[q + 1, F]`.
+        steps: T.
+        state: y_0, of the shape of `x`. Default: `x`.
+        backend: `"native"` raises if no kernel can run. `"auto"` then takes `"reference"`, which is
+            plain torch, and differentiable in the operator's values too.
+
+    Returns:
+        y_T, of the shape and dtype of `x` (of the wider dtype, if that of `state` differs).
+
+    Example:
+        >>> from dfnets import laplacian
+        >>> path = laplacian([[0, 1], [1, 2]])
+        >>> feedback_filter(path, torch.tensor([1.0, 0.0, 0.0]), [0.9], [0.1], steps=2)
+        tensor([0.4825, 0.3123, 0.1350])
+    """
+    check_signal("x", x, operator)
+    if state is not None:
+        check_signal("state", state, operator)
+        if state.shape != x.shape:
+            raise ValueError(
+                f"state has shape {list(state.shape)} but x has {list(x.shape)}; they must agree."
+            )
+        if state.dtype != x.dtype:
+            common = torch.promote_types(x.dtype, state.dtype)
+            x, state = x.to(common), state.to(common)
+    steps = whole_number("steps", steps, 0)
+    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+    psi = _coefficients("feedback", feedback, x, dtype)
+    phi = _coefficients("feedforward", feedforward, x, dtype)
+    if phi.shape[0] == 0:
+        raise ValueError("feedforward is empty, but it needs at least phi_0; pass [0.0] for none.")
+    matrices = operator._matrices(dtype)
+    learns_values = matrices[0].values.requires_grad and torch.is_grad_enabled()
+    native = runs_natively(backend, x.device, learns_values)
+    if steps == 0:
+        return (x if state is None else state).clone()
+
+    start = None if state is None else _as_rows(state, dtype)
+    arguments = (_as_rows(x, dtype), start, psi, phi, steps, operator._order, matrices[0])
+    result = (
+        native_recursion(*arguments, matrices[-1]) if native else reference_recursion(*arguments)
+    )
+    if x.ndim == 1:
+        result = result[:, 0]
+    return result if x.dtype == dtype else result.to(x.dtype)
+
+
+def feedback_filter_reference(
+    operator: GraphOperator,
+    x: Tensor,
+    feedback: Coefficients,
+    feedforward: Coefficients,
+    *,
+    steps: int,
+    state: Tensor | None = None,
+) -> Tensor:
+    """`feedback_filter` in plain torch, on any device and without the native modules."""
+    return feedback_filter(
+        operator, x, feedback, feedforward, steps=steps, state=state, backend="reference"
+    )
+
+
+def check_operator(operator: Any) -> None:
+    if not isinstance(operator, GraphOperator):
+        raise TypeError(
+            f"operator must be a GraphOperator, but it is a {type(operator).__name__}; build one "
+            "with dfnets.laplacian(graph)."
+        )
+
+
+def check_signal(name: str, signal: Any, operator: GraphOperator) -> None:
+    check_operator(operator)
+    if not isinstance(signal, Tensor) or signal.layout != torch.strided:
+        raise TypeError(
+            f"{name} must be a dense tensor, but it is a "
+            f"{signal.layout if isinstance(signal, Tensor) else type(signal).__name__}; convert it "
+            "with torch.as_tensor or Tensor.to_dense."
+        )
+    if signal.dtype not in DTYPE_CODES:
+        raise TypeError(
+            f"{name} must be float32, float64, float16 or bfloat16, but its dtype is "
+            f"{signal.dtype}; pass {name}.float()."
+        )
+    if not 1 <= signal.ndim <= 3:
+        raise ValueError(f"{name} must be [N], [N, F] or [B, N, F], but is {list(signal.shape)}.")
+    rows = signal.shape[1 if signal.ndim == 3 else 0]
+    if rows != operator.num_nodes:
+        raise ValueError(
+            f"{name} has {rows} rows but the graph has {operator.num_nodes} nodes; pass one row "
+            "per node, or num_nodes if the last nodes have no edges."
+        )
+    if signal.device != operator.device:
+        raise ValueError(
+            f"{name} is on {signal.device} but the operator is on {operator.device}; use "
+            f"operator.to({name}.device)."
+        )
+
+
+def _as_rows(signal: Tensor, dtype: torch.dtype) -> Tensor:
+    if signal.dtype != dtype:
+        signal = signal.to(dtype)
+    return signal[:, None] if signal.ndim == 1 else signal
+
+
+def _coefficients(name: str, given: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
+    table = given if isinstance(given, Tensor) else _from_numbers(name, given, dtype)
+    if table.dtype != dtype or table.device != x.device:
+        if table.is_complex():
+            raise TypeError(f"{name} must be real, but its dtype is {table.dtype}.")
+        table = table.to(x.device, dtype)
+    channels = 1 if x.ndim == 1 else x.shape[-1]
+    if table.ndim != 1 and table.shape[1:] != (channels,):
+        raise ValueError(
+            f"{name} has shape {list(table.shape)}, but must be [count], or [count, {channels}] "
+            f"to give each of the {channels} channels its own filter."
+        )
+    return table
+
+
+def _from_numbers(name: str, numbers: Any, dtype: torch.dtype) -> Tensor:
+    if torch.compiler.is_compiling():
+        return torch.as_tensor(numbers, dtype=dtype)
+    try:
+        array = np.array(numbers)
+    except (ValueError, RuntimeError):  # ragged, or tensors that would lose their gradients
+        array = np.array(None)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(
+            f"{name} must be a tensor, an array or a list of real numbers, but it is {numbers!r}; "
+            "join separate tensors with torch.stack."
+        )
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, but it is {numbers!r}.")
+    return torch.from_numpy(array.astype(np.float64 if dtype == torch.float64 else np.float32))

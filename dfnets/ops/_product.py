@@ -1,0 +1,83 @@
+"""A rectangular sparse matrix, with dropout on its entries, times a dense one."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dfnets.graph._csr import Csr
+from dfnets.ops._backends import Backend, runs_natively
+from dfnets.ops._guards import guard_product
+from dfnets.ops._launch import launch_product
+from dfnets.ops._recursion import library
+from dfnets.ops._reference import multiply
+
+_WORD = 2**32 - 1
+
+library.define(
+    "sparse_product(Tensor dense, Tensor? key, float dropout, bool transposed, "
+    "Tensor offsets, Tensor columns, Tensor values, "
+    "Tensor transposed_offsets, Tensor transposed_columns, Tensor transposed_values) -> Tensor"
+)
+_native_product = torch.ops.dfnets.sparse_product.default
+
+
+def draw_key(device: torch.device) -> Tensor:
+    """Fixes one dropout mask, with torch's generator."""
+    return torch.randint(2**31, (3,), device=device)
+
+
+def sparse_product(
+    matrix: Csr,
+    transposed: Csr,
+    dense: Tensor,
+    key: Tensor | None,
+    dropout: float,
+    backend: Backend,
+) -> Tensor:
+    learns_values = matrix.values.requires_grad and torch.is_grad_enabled()
+    if runs_natively(backend, dense.device, learns_values):
+        return _native_product(dense, key, dropout, False, *matrix, *transposed)
+    rows, values = matrix.rows(), matrix.values
+    if key is not None:
+        values = values * _kept_entries(rows, matrix.columns.long(), key, dropout) / (1 - dropout)
+    return multiply(rows, matrix.columns, values, dense, matrix.offsets.shape[0] - 1)
+
+
+def _kept_entries(rows: Tensor, columns: Tensor, key: Tensor, dropout: float) -> Tensor:
+    """The mask of csrc/common/dropout.h."""
+    hashed = ((rows * (key[0] | 1) & _WORD) + (columns * (key[1] | 1) & _WORD) + key[2]) & _WORD
+    for _ in range(2):
+        hashed = (hashed ^ (hashed >> 16)) * 0x45D9F3B & _WORD
+    return hashed >= int(dropout * 2**32)
+
+
+def _forward(
+    dense: Tensor, key: Tensor | None, dropout: float, transposed: bool, *matrices: Tensor
+) -> Tensor:
+    matrix = Csr(*matrices[:3])
+    guard_product(matrix, dense, key)
+    return launch_product(matrix, dense, key, dropout, transposed)
+
+
+def _allocate(dense: Tensor, *rest: Any) -> Tensor:
+    offsets = rest[3]
+    return dense.new_empty(offsets.shape[0] - 1, dense.shape[1])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, key, ctx.dropout, ctx.transposed, *matrices = inputs
+    ctx.save_for_backward(key, *matrices)
+
+
+def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    key, *matrices = ctx.saved_tensors
+    swapped = (*matrices[3:], *matrices[:3])
+    return _native_product(upstream, key, ctx.dropout, not ctx.transposed, *swapped), *[None] * 9
+
+
+library.impl("sparse_product", _forward, "CPU")
+torch.library.register_fake("dfnets::sparse_product", _allocate, lib=library)
+torch.library.register_autograd(
+    "dfnets::sparse_product", _differentiate, setup_context=_save, lib=library
+)

@@ -1,0 +1,198 @@
+"""The native recursion with its gradients, called directly or as `torch.ops.dfnets.*`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dfnets.graph._csr import Csr
+from dfnets.ops._guards import guard_filter
+from dfnets.ops._launch import can_skip_dispatcher, launch_filter
+from dfnets.ops._reference import reference_recursion
+
+# `custom_op` costs more per call and imports dynamo on first use.
+library = torch.library.Library("dfnets", "DEF")
+library.define(
+    "feedback_filter(Tensor x, Tensor? state, Tensor feedback, Tensor feedforward, int steps, "
+    "Tensor order, Tensor offsets, Tensor columns, Tensor values, "
+    "Tensor transposed_offsets, Tensor transposed_columns, Tensor transposed_values) -> Tensor"
+)
+library.define(
+    "feedback_filter_backward(Tensor upstream, Tensor x, Tensor? state, Tensor feedback, "
+    "Tensor feedforward, bool[3] wanted, int steps, "
+    "Tensor order, Tensor offsets, Tensor columns, Tensor values) -> (Tensor, Tensor, Tensor)"
+)
+
+
+def native_recursion(
+    x: Tensor,
+    state: Tensor | None,
+    feedback: Tensor,
+    feedforward: Tensor,
+    steps: int,
+    order: Tensor,
+    matrix: Csr,
+    transposed: Csr,
+) -> Tensor:
+    operands = (x, state, feedback, feedforward)
+    if not can_skip_dispatcher(*operands):
+        return torch.ops.dfnets.feedback_filter.default(
+            *operands, steps, order, *matrix, *transposed
+        )
+    if torch.is_grad_enabled() and any([o is not None and o.requires_grad for o in operands]):
+        return _Direct.apply(*operands, (steps, order, matrix, transposed))
+    return _forward(*operands, steps, order, matrix)
+
+
+def _forward(
+    x: Tensor,
+    state: Tensor | None,
+    feedback: Tensor,
+    feedforward: Tensor,
+    steps: int,
+    order: Tensor,
+    matrix: Csr,
+) -> Tensor:
+    result = _allocate(x)
+    launch_filter(matrix, order, feedback, feedforward, steps, (x, state, None, result, None))
+    return result
+
+
+def _backward(
+    upstream: Tensor,
+    x: Tensor,
+    state: Tensor | None,
+    feedback: Tensor,
+    feedforward: Tensor,
+    wanted: list[bool],
+    steps: int,
+    order: Tensor,
+    transposed: Csr,
+) -> tuple[Tensor, Tensor, Tensor]:
+    gradients = _allocate_gradients(upstream, x, state, feedback, feedforward, wanted)
+    of_x, of_state, table = [g if w else None for g, w in zip(gradients, wanted, strict=True)]
+    signals = (x, state, upstream, of_x, of_state)
+    launch_filter(transposed, order, feedback, feedforward, steps, signals, table)
+    return gradients
+
+
+def _allocate(x: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
+
+
+def _allocate_gradients(
+    upstream: Tensor,
+    x: Tensor,
+    state: Tensor | None,
+    feedback: Tensor,
+    feedforward: Tensor,
+    wanted: list[bool],
+    *_: Any,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For x, the state and, per channel, both coefficient vectors. Unwanted ones are empty."""
+    table = (feedback.shape[0] + feedforward.shape[0], upstream.shape[-1])
+    return (
+        _allocate(upstream) if wanted[0] else upstream.new_empty(0),
+        _allocate(upstream) if wanted[1] else upstream.new_empty(0),
+        feedforward.new_empty(table if wanted[2] else 0),
+    )
+
+
+def _save(ctx: Any, operands: tuple[Any, ...], graph: tuple[int, Tensor, Csr, Csr]) -> None:
+    x, state, feedback, feedforward = operands
+    ctx.graph, ctx.has_state = graph, state is not None
+    # The filter is linear, so only the coefficients' gradients depend on the signals.
+    signals = (x, state) if feedback.requires_grad or feedforward.requires_grad else (None, None)
+    ctx.save_for_backward(*signals, feedback, feedforward)
+
+
+def _differentiate(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
+    x, state, feedback, feedforward = ctx.saved_tensors
+    steps, order, matrix, transposed = ctx.graph
+    needed = ctx.needs_input_grad
+    if x is None:  # stand-ins, whose values do not enter the result
+        x = upstream.detach()
+        state = x if ctx.has_state else None
+    operands = (x, state, feedback, feedforward)
+    rest = [None] * (len(needed) - len(operands))
+    if torch.is_grad_enabled():
+        return [*_differentiable(upstream, operands, needed[:4], steps, order, matrix), *rest]
+
+    arguments = (upstream, *operands, [needed[0], needed[1], needed[2] or needed[3]], steps, order)
+    if can_skip_dispatcher(upstream, *operands):
+        of_x, of_state, table = _backward(*arguments, transposed)
+    else:
+        of_x, of_state, table = torch.ops.dfnets.feedback_filter_backward(*arguments, *transposed)
+    return [
+        of_x if needed[0] else None,
+        of_state if needed[1] else None,
+        _shaped_like(feedback, table[: feedback.shape[0]]) if needed[2] else None,
+        _shaped_like(feedforward, table[feedback.shape[0] :]) if needed[3] else None,
+        *rest,
+    ]
+
+
+def _shaped_like(coefficients: Tensor, per_channel: Tensor) -> Tensor:
+    return per_channel if coefficients.ndim == 2 else per_channel.sum(1)
+
+
+def _differentiable(
+    upstream: Tensor,
+    operands: tuple[Any, ...],
+    needed: tuple[bool, ...],
+    steps: int,
+    order: Tensor,
+    matrix: Csr,
+) -> list[Tensor | None]:
+    """Gradients that can be differentiated again, through the reference."""
+    # Fresh views keep apart operands that are the same tensor, or that derive from one another.
+    x, state, feedback, feedforward = views = [
+        operand.view_as(operand).requires_grad_() if need else operand
+        for operand, need in zip(operands, needed, strict=True)
+    ]
+    result = reference_recursion(x, state, feedback, feedforward, steps, order, matrix)
+    chosen = [view for view, need in zip(views, needed, strict=True) if need]
+    found = iter(torch.autograd.grad(result, chosen, upstream, create_graph=True))
+    return [next(found) if need else None for need in needed]
+
+
+class _Direct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        operands, graph = arguments[:4], arguments[4]
+        _save(ctx, operands, graph)
+        return _forward(*operands, *graph[:3])
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return tuple(_differentiate(ctx, upstream[0]))
+
+
+def _registered_forward(*arguments: Any) -> Tensor:
+    x, state, feedback, feedforward, steps, order, *matrices = arguments
+    matrix = Csr(*matrices[:3])
+    guard_filter(matrix, order, (feedback, feedforward), (x, state))
+    return _forward(x, state, feedback, feedforward, steps, order, matrix)
+
+
+def _registered_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    upstream, x, state, feedback, feedforward, wanted, steps, order, *parts = arguments
+    matrix = Csr(*parts)
+    guard_filter(matrix, order, (feedback, feedforward), (x, state, upstream))
+    return _backward(upstream, x, state, feedback, feedforward, wanted, steps, order, matrix)
+
+
+def _registered_save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    steps, order, *parts = inputs[4:]
+    if parts[2].requires_grad:
+        raise RuntimeError("the kernel gives no gradient for values; call dfnets.feedback_filter.")
+    _save(ctx, inputs[:4], (steps, order, Csr(*parts[:3]), Csr(*parts[3:])))
+
+
+library.impl("feedback_filter", _registered_forward, "CPU")
+library.impl("feedback_filter_backward", _registered_backward, "CPU")
+torch.library.register_fake("dfnets::feedback_filter", _allocate, lib=library)
+torch.library.register_fake("dfnets::feedback_filter_backward", _allocate_gradients, lib=library)
+torch.library.register_autograd(
+    "dfnets::feedback_filter", _Direct.backward, setup_context=_registered_save, lib=library
+)

@@ -1,0 +1,138 @@
+"""Node features that stay sparse from the file to the product."""
+
+from typing import Any
+
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from dfnets._checks import fraction
+from dfnets.graph._csr import Csr, compress, sparse_entries, transpose
+from dfnets.ops._backends import Backend
+from dfnets.ops._product import draw_key, sparse_product
+
+
+class SparseFeatures:
+    """An immutable sparse `[N, C]` matrix X, prepared once for products `X @ weight`.
+
+    Layers also take scipy and torch sparse matrices, but prepare them again on every call.
+
+    Args:
+        matrix: A scipy or torch sparse matrix.
+
+    Example:
+        >>> SparseFeatures(scipy.sparse.eye_array(2) * 3) @ torch.ones(2, 1)
+        tensor([[3.],
+                [3.]])
+    """
+
+    def __init__(self, matrix: Any) -> None:
+        entries = sparse_entries("the feature matrix", matrix)
+        self._store(compress(entries), compress(transpose(entries)))
+        self._key: Tensor | None = None
+        self._dropout = 0.0
+        self._affine: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def shape(self) -> torch.Size:
+        return torch.Size([matrix.offsets.shape[0] - 1 for matrix in self._exact])
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._exact[0].values.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self._exact[0].values.device
+
+    def dropout(self, probability: float) -> "SparseFeatures":
+        """X with each stored value dropped at random, and the rest scaled up to keep the mean.
+
+        Nothing is copied: the kernel draws the same mask in every product of the result.
+        """
+        if fraction("dropout", probability) == 0:
+            return self
+        self._require_plain("dropout")
+        dropped = self._copy()
+        dropped._key, dropped._dropout = draw_key(self.device), probability
+        return dropped
+
+    def matmul(self, weight: Tensor, *, backend: Backend = "auto") -> Tensor:
+        """X @ weight for a `[C, F]` weight, in its dtype (computed in float32 at least)."""
+        if weight.ndim != 2 or weight.shape[0] != self.shape[1] or not weight.is_floating_point():
+            raise ValueError(
+                f"the features have {self.shape[1]} columns, so weight must be a floating-point "
+                f"[{self.shape[1]}, F], but it is {list(weight.shape)} of {weight.dtype}."
+            )
+        if weight.device != self.device:
+            raise ValueError(
+                f"weight is on {weight.device} but the features are on {self.device}; use "
+                "features.to(weight.device)."
+            )
+        if weight.dtype == torch.float64:
+            dense, matrices = weight, tuple([m.with_dtype(weight.dtype) for m in self._exact])
+        else:
+            dense, matrices = weight.float(), self._single
+        scaled = dense if self._affine is None else self._affine[0][:, None] * dense
+        result = sparse_product(matrices[0], matrices[1], scaled, self._key, self._dropout, backend)
+        if self._affine is not None:
+            result = result + self._affine[1].to(dense.dtype) @ dense
+        return result.to(weight.dtype)
+
+    def __matmul__(self, weight: Tensor) -> Tensor:
+        return self.matmul(weight)
+
+    def to(self, *args: Any, **kwargs: Any) -> "SparseFeatures":
+        """The features on another device or with another dtype, never below float32."""
+        target = torch.empty(0, dtype=self.dtype, device=self.device).to(*args, **kwargs)
+        dtype = torch.promote_types(target.dtype, torch.float32)
+        if (target.device, dtype) == (self.device, self.dtype):
+            return self
+        self._require_plain("to")
+        moved = self._copy()
+        moved._store(*(matrix.with_dtype(dtype).to(target.device) for matrix in self._exact))
+        return moved
+
+    def to_scipy(self) -> scipy.sparse.csr_array:
+        """A copy of X."""
+        self._require_plain("to_scipy")
+        offsets, columns, values = (part.detach().cpu().numpy() for part in self._exact[0])
+        return scipy.sparse.csr_array((values, columns, offsets), tuple(self.shape), copy=True)
+
+    def __repr__(self) -> str:
+        return f"SparseFeatures(shape={list(self.shape)}, entries={len(self._exact[0].values)})"
+
+    def _store(self, *matrices: Csr) -> None:
+        self._exact = matrices  # X and its transpose
+        self._single = tuple([matrix.with_dtype(torch.float32) for matrix in matrices])
+
+    def _copy(self) -> "SparseFeatures":
+        twin = object.__new__(SparseFeatures)  # torch.compile cannot trace copy.copy
+        twin._exact, twin._single = self._exact, self._single
+        twin._key, twin._dropout, twin._affine = self._key, self._dropout, self._affine
+        return twin
+
+    def _require_plain(self, action: str) -> None:
+        if self._key is not None or self._affine is not None:
+            raise ValueError(f"these features already had dropout; call {action} on the originals.")
+
+    def _column_moments(self, dtype: torch.dtype, backend: Backend) -> tuple[Tensor, Tensor]:
+        """The mean and the biased variance of each column, zeros included."""
+        matrix, transposed = (part.with_dtype(dtype) for part in self._exact)
+        ones = torch.ones(self.shape[0], 1, dtype=dtype, device=self.device)
+        key = None if self._key is None else self._key[[1, 0, 2]]
+
+        def mean_of(values: Tensor) -> Tensor:
+            columns = transposed._replace(values=values)
+            total = sparse_product(columns, matrix, ones, key, self._dropout, backend)
+            return total[:, 0] / self.shape[0]
+
+        mean = mean_of(transposed.values)
+        mean_square = mean_of(transposed.values.square()) / (1 - self._dropout)
+        return mean, (mean_square - mean.square()).clamp_min(0)
+
+    def _scaled_and_shifted(self, scale: Tensor, shift: Tensor) -> "SparseFeatures":
+        """Stands for X * scale + shift, which would be dense; both fold into the product."""
+        twin = self._copy()
+        twin._affine = (scale, shift)
+        return twin
