@@ -54,6 +54,7 @@ struct FilterCall {
   int64_t batches;
   int64_t channels;
   int64_t steps;
+  double chebyshev_scale;  // coefficient j multiplies T_j(scale * matrix), or matrix^j if this is 0
   Coefficients feedback;
   Coefficients feedforward;
   Signal inputs[kInputCount];

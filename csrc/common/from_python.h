@@ -55,11 +55,12 @@ inline FilterCall filter_call(const py::tuple& t) {
                         batches,
                         channels,
                         size(t[5]),
-                        coefficients(t[6]),
+                        t[6].cast<double>(),
                         coefficients(t[7]),
-                        {at(8), at(9), at(10)},
-                        {at(11), at(12)},
-                        address(t[13])};
+                        coefficients(t[8]),
+                        {at(9), at(10), at(11)},
+                        {at(12), at(13)},
+                        address(t[14])};
   if (call.steps < 1 || call.feedback.count < 0 || call.feedforward.count < 1) {
     throw std::invalid_argument("a filter needs a step and a feedforward coefficient");
   }

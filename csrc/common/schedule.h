@@ -17,7 +17,7 @@ struct Term {
   double scale = 1;
 };
 
-constexpr int kMostAdded = 2;
+constexpr int kMostAdded = 3;
 
 // value = matrix @ gathered + sum(added), row by row. Each use of the value is optional.
 struct Pass {
@@ -53,7 +53,9 @@ struct Stage {
 class Schedule {
  public:
   explicit Schedule(const FilterCall& call)
-      : feedback_order_(call.feedback.count), feedforward_order_(call.feedforward.count - 1) {
+      : feedback_order_(call.feedback.count),
+        feedforward_order_(call.feedforward.count - 1),
+        chebyshev_scale_(call.chebyshev_scale) {
     const int64_t steps = feedback_order_ == 0 ? 1 : call.steps;
     const int state = call.inputs[kState].data ? kState : kX;
     if (call.inputs[kUpstream].data) {
@@ -185,15 +187,21 @@ class Schedule {
     return pass_count(stage) == 1 ? alternating(repeat) : static_cast<int>(kIterate);
   }
 
-  // b_j = L b_(j+1) + a_j u + c_j v; b_0 is the stage's value.
+  // b_j = L b_(j+1) + a_j u + c_j v; b_0 is the stage's value. In the Chebyshev basis (Clenshaw)
+  // the product is doubled for j > 0, and b_(j+2), which b_j is about to overwrite, is subtracted.
   DFNETS_SHARED Pass horner_pass(const Stage& stage, int64_t repeat, int power) const {
     Operand u = stage.u;
     if (repeat > 0) u.slot = iterate_slot(stage, repeat - 1);
+    const auto partial = [&](int j) {
+      if (j < pass_count(stage)) return Term{alternating(j)};
+      return j > degree(stage) ? Term{} : term(degree(u) == j ? u : stage.v, j);
+    };
     Pass pass;
-    if (power + 1 < pass_count(stage)) {
-      pass.gathered.slot = alternating(power + 1);
-    } else if (power < degree(stage)) {
-      pass.gathered = term(degree(u) > power ? u : stage.v, power + 1);
+    pass.gathered = partial(power + 1);
+    if (chebyshev_scale_ != 0) {
+      pass.gathered.scale *= power > 0 ? 2 * chebyshev_scale_ : chebyshev_scale_;
+      pass.added[2] = partial(power + 2);
+      pass.added[2].scale *= -1;
     }
     pass.added[0] = term(u, power);
     pass.added[1] = term(stage.v, power);
@@ -209,13 +217,18 @@ class Schedule {
     return pass;
   }
 
-  // w_j = L w_(j-1) with w_0 = u; coefficient j gets <w_j, against>.
+  // w_j is the j-th basis polynomial times u; coefficient j gets <w_j, against>.
   DFNETS_SHARED Pass moment_pass(const Stage& stage, int power) const {
     Pass pass;
     if (power == 0) {
       pass.added[0].slot = stage.u.slot;
     } else {
-      pass.gathered.slot = power == 1 ? stage.u.slot : alternating(power - 1);
+      const auto earlier = [&](int j) { return j == 0 ? stage.u.slot : alternating(j); };
+      pass.gathered.slot = earlier(power - 1);
+      if (chebyshev_scale_ != 0) {
+        pass.gathered.scale = power > 1 ? 2 * chebyshev_scale_ : chebyshev_scale_;
+        if (power > 1) pass.added[0] = {earlier(power - 2), kNone, -1};
+      }
       if (power < degree(stage.u)) pass.store = alternating(power);
     }
     pass.dot = term(stage.u, power);
@@ -225,6 +238,7 @@ class Schedule {
 
   int feedback_order_;
   int feedforward_order_;
+  double chebyshev_scale_;
   int stage_count_ = 0;
   Stage stages_[kMostStages];
 };

@@ -118,7 +118,8 @@ struct Slab {
   template <bool Prefetch>
   static void choose_hop(const Hop<T>& h) {
     if constexpr (kRowBytes >= 32) {
-      if (h.gathered && !h.per_channel && h.gathered_stride == Width && h.out_stride == Width) {
+      const bool packed = h.gathered_stride == Width && h.out_stride == Width;
+      if (h.gathered && packed && !h.per_channel && h.added_count < 3) {
         static constexpr void (*kVariants[2][3])(const Hop<T>&) = {
             {common_hop<Prefetch, false, 0>, common_hop<Prefetch, false, 1>,
              common_hop<Prefetch, false, 2>},

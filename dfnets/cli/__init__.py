@@ -1,0 +1,5 @@
+"""`python -m dfnets COMMAND`."""
+
+from dfnets.cli._main import main
+
+__all__ = ["main"]

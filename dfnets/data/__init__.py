@@ -1,0 +1,19 @@
+"""Datasets and their DataModules."""
+
+from dfnets.data._builtin import Digits, Planetoid
+from dfnets.data._dataset import NodeDataset, Split, normalize_rows
+from dfnets.data._download import data_root
+from dfnets.data._module import GraphBatch, GraphDataModule
+from dfnets.data._planetoid import read_planetoid
+
+__all__ = [
+    "Digits",
+    "GraphBatch",
+    "GraphDataModule",
+    "NodeDataset",
+    "Planetoid",
+    "Split",
+    "data_root",
+    "normalize_rows",
+    "read_planetoid",
+]

@@ -21,7 +21,8 @@ class Edges(NamedTuple):
 def read_edges(graph: Any, edge_weight: Any = None, num_nodes: int | None = None) -> Edges:
     if num_nodes is not None:
         num_nodes = whole_number("num_nodes", num_nodes, 0)
-    own_nodes, own_weights = None, None
+    own_nodes = None
+    own_weights: Any = None
     device = graph.device if isinstance(graph, Tensor) else torch.device("cpu")
     if is_sparse(graph):
         if edge_weight is not None:

@@ -12,7 +12,7 @@ from dfnets.graph._csr import Entries
 _MOST_NODES_SOLVED_DENSELY = 256
 _TOLERANCE = 1e-4
 _PADDING = 2e-3  # Lanczos approaches the largest eigenvalue from below
-_POWER_STEPS = 30
+_POWER_STEPS = 20
 
 
 class Spectrum(NamedTuple):
@@ -53,15 +53,16 @@ def largest_frequency(laplacian: Entries) -> float:
 def bound_spectrum(matrix: scipy.sparse.csr_array, symmetric: bool) -> Spectrum:
     """A proven bound for any matrix M: each positive v gives max (|M| v) / v (Collatz-Wielandt)."""
     magnitudes = abs(matrix).astype(np.float64)
-    vector = np.ones(matrix.shape[0])
     radius, spread = math.inf, 1.0
-    for _ in range(_POWER_STEPS):
-        image = magnitudes @ vector
-        ratio = float((image / vector).max(initial=0))
-        if ratio < radius:
-            radius, spread = ratio, float(vector.max(initial=1) / vector.min(initial=1))
-        if ratio == 0:
-            break
-        vector += image / ratio
+    # The second start is the best vector for a normalised adjacency matrix without weights.
+    for vector in (np.ones(matrix.shape[0]), np.sqrt(np.diff(matrix.indptr).clip(1))):
+        for _ in range(_POWER_STEPS):
+            image = magnitudes @ vector
+            ratio = float((image / vector).max(initial=0))
+            if ratio < radius:
+                radius, spread = ratio, float(vector.max(initial=1) / vector.min(initial=1))
+            if ratio == 0:
+                break
+            vector += image / ratio
     distortion = 1.0 if symmetric else spread * math.sqrt(matrix.shape[0])
     return Spectrum(radius, symmetric, distortion)

@@ -1,0 +1,9 @@
+"""Layers and models."""
+
+from dfnets.nn._conv import FeedbackConv
+from dfnets.nn._dense_block import DenseBlock
+from dfnets.nn._dfnet import DFNet
+from dfnets.nn._linear import BlockLinear
+from dfnets.nn._norm import FeatureBatchNorm
+
+__all__ = ["BlockLinear", "DFNet", "DenseBlock", "FeatureBatchNorm", "FeedbackConv"]

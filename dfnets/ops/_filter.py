@@ -1,19 +1,22 @@
 """The public op: checks its arguments once, then picks a backend."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dfnets._checks import whole_number
+from dfnets._checks import one_of, whole_number
 from dfnets.graph import GraphOperator
 from dfnets.ops._backends import Backend, runs_natively
 from dfnets.ops._launch import DTYPE_CODES
+from dfnets.ops._plan import Plan
 from dfnets.ops._recursion import native_recursion
 from dfnets.ops._reference import reference_recursion
 
+Basis = Literal["monomial", "chebyshev"]
+BASES = ("monomial", "chebyshev")
 Coefficients = Tensor | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
 
 
@@ -25,6 +28,7 @@ def feedback_filter(
     *,
     steps: int,
     state: Tensor | None = None,
+    basis: Basis = "monomial",
     backend: Backend = "auto",
 ) -> Tensor:
     """Runs T steps of a feedback-looped filter (Eq. 8) in one native call.
@@ -42,6 +46,8 @@ def feedback_filter(
         feedforward: phi_0..phi_q as `[q + 1]` or `[q + 1, F]`.
         steps: T.
         state: y_0, of the shape of `x`. Default: `x`.
+        basis: `"chebyshev"` puts T_j(2 L / lambda_max) in the place of L^j, or T_j(L) if the
+            operator has no `lambda_max`. High degrees are then accurate in float32.
         backend: `"native"` raises if no kernel can run. `"auto"` then takes `"reference"`, which is
             plain torch, and differentiable in the operator's values too.
 
@@ -65,6 +71,7 @@ def feedback_filter(
             common = torch.promote_types(x.dtype, state.dtype)
             x, state = x.to(common), state.to(common)
     steps = whole_number("steps", steps, 0)
+    scale = 0.0 if one_of("basis", basis, BASES) == "monomial" else 2 / (operator.lambda_max or 2)
     dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
     psi = _coefficients("feedback", feedback, x, dtype)
     phi = _coefficients("feedforward", feedforward, x, dtype)
@@ -77,10 +84,9 @@ def feedback_filter(
         return (x if state is None else state).clone()
 
     start = None if state is None else _as_rows(state, dtype)
-    arguments = (_as_rows(x, dtype), start, psi, phi, steps, operator._order, matrices[0])
-    result = (
-        native_recursion(*arguments, matrices[-1]) if native else reference_recursion(*arguments)
-    )
+    plan = Plan(steps, scale, operator._order, matrices[0], matrices[-1])
+    recursion = native_recursion if native else reference_recursion
+    result = recursion(_as_rows(x, dtype), start, psi, phi, plan)
     if x.ndim == 1:
         result = result[:, 0]
     return result if x.dtype == dtype else result.to(x.dtype)
@@ -94,10 +100,18 @@ def feedback_filter_reference(
     *,
     steps: int,
     state: Tensor | None = None,
+    basis: Basis = "monomial",
 ) -> Tensor:
     """`feedback_filter` in plain torch, on any device and without the native modules."""
     return feedback_filter(
-        operator, x, feedback, feedforward, steps=steps, state=state, backend="reference"
+        operator,
+        x,
+        feedback,
+        feedforward,
+        steps=steps,
+        state=state,
+        basis=basis,
+        backend="reference",
     )
 
 

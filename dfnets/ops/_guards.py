@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 
 from dfnets.graph._csr import Csr
+from dfnets.ops._plan import Plan
 
 
 def guard_filter(
-    matrix: Csr, order: Tensor, tables: tuple[Tensor, Tensor], signals: tuple[Tensor | None, ...]
+    plan: Plan, tables: tuple[Tensor, Tensor], signals: tuple[Tensor | None, ...]
 ) -> None:
+    matrix, order = plan.matrix, plan.order
     x, dtype = signals[0], matrix.values.dtype
     assert x is not None
     nodes = _guard_matrix(matrix, x.device)

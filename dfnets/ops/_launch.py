@@ -11,16 +11,15 @@ from torch import Tensor
 from dfnets._native import modules
 from dfnets.graph._csr import Csr
 from dfnets.ops._backends import instruction_set
+from dfnets.ops._plan import Plan
 
 DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
 
 
 def launch_filter(
-    matrix: Csr,
-    order: Tensor,
+    plan: Plan,
     feedback: Tensor,
     feedforward: Tensor,
-    steps: int,
     signals: tuple[Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None],
     coefficient_gradient: Tensor | None = None,
 ) -> None:
@@ -32,12 +31,13 @@ def launch_filter(
         return
     feedback, feedforward = feedback.contiguous(), feedforward.contiguous()
     arguments = (
-        _csr(matrix),
-        order.data_ptr(),
+        _csr(plan.matrix),
+        plan.order.data_ptr(),
         DTYPE_CODES[feedforward.dtype],
         shape[0] if len(shape) == 3 else 1,
         shape[-1],
-        steps,
+        plan.steps,
+        plan.chebyshev_scale,
         (feedback.data_ptr(), feedback.shape[0], feedback.ndim == 2),
         (feedforward.data_ptr(), feedforward.shape[0], feedforward.ndim == 2),
         *[None if signal is None else _signal(signal) for signal in signals],

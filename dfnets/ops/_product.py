@@ -5,19 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dfnets._native import modules
 from dfnets.graph._csr import Csr
 from dfnets.ops._backends import Backend, runs_natively
 from dfnets.ops._guards import guard_product
 from dfnets.ops._launch import launch_product
-from dfnets.ops._recursion import library
+from dfnets.ops._recursion import MATRICES, library
 from dfnets.ops._reference import multiply
 
 _WORD = 2**32 - 1
 
 library.define(
-    "sparse_product(Tensor dense, Tensor? key, float dropout, bool transposed, "
-    "Tensor offsets, Tensor columns, Tensor values, "
-    "Tensor transposed_offsets, Tensor transposed_columns, Tensor transposed_values) -> Tensor"
+    f"sparse_product(Tensor dense, Tensor? key, float dropout, bool transposed, {MATRICES}) -> Tensor"
 )
 _native_product = torch.ops.dfnets.sparse_product.default
 
@@ -76,7 +75,8 @@ def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
     return _native_product(upstream, key, ctx.dropout, not ctx.transposed, *swapped), *[None] * 9
 
 
-library.impl("sparse_product", _forward, "CPU")
+for _device in modules:
+    library.impl("sparse_product", _forward, _device.upper())
 torch.library.register_fake("dfnets::sparse_product", _allocate, lib=library)
 torch.library.register_autograd(
     "dfnets::sparse_product", _differentiate, setup_context=_save, lib=library

@@ -5,74 +5,54 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dfnets.graph._csr import Csr
+from dfnets._native import modules
 from dfnets.ops._guards import guard_filter
 from dfnets.ops._launch import can_skip_dispatcher, launch_filter
+from dfnets.ops._plan import Plan
 from dfnets.ops._reference import reference_recursion
+
+_OPERANDS = "Tensor x, Tensor? state, Tensor feedback, Tensor feedforward"
+MATRICES = (
+    "Tensor offsets, Tensor columns, Tensor values, "
+    "Tensor transposed_offsets, Tensor transposed_columns, Tensor transposed_values"
+)
+_PLAN = f"int steps, float chebyshev_scale, Tensor order, {MATRICES}"
 
 # `custom_op` costs more per call and imports dynamo on first use.
 library = torch.library.Library("dfnets", "DEF")
+library.define(f"feedback_filter({_OPERANDS}, {_PLAN}) -> Tensor")
 library.define(
-    "feedback_filter(Tensor x, Tensor? state, Tensor feedback, Tensor feedforward, int steps, "
-    "Tensor order, Tensor offsets, Tensor columns, Tensor values, "
-    "Tensor transposed_offsets, Tensor transposed_columns, Tensor transposed_values) -> Tensor"
-)
-library.define(
-    "feedback_filter_backward(Tensor upstream, Tensor x, Tensor? state, Tensor feedback, "
-    "Tensor feedforward, bool[3] wanted, int steps, "
-    "Tensor order, Tensor offsets, Tensor columns, Tensor values) -> (Tensor, Tensor, Tensor)"
+    f"feedback_filter_backward(Tensor upstream, {_OPERANDS}, bool[3] wanted, {_PLAN}) "
+    "-> (Tensor, Tensor, Tensor)"
 )
 
 
 def native_recursion(
-    x: Tensor,
-    state: Tensor | None,
-    feedback: Tensor,
-    feedforward: Tensor,
-    steps: int,
-    order: Tensor,
-    matrix: Csr,
-    transposed: Csr,
+    x: Tensor, state: Tensor | None, feedback: Tensor, feedforward: Tensor, plan: Plan
 ) -> Tensor:
     operands = (x, state, feedback, feedforward)
     if not can_skip_dispatcher(*operands):
-        return torch.ops.dfnets.feedback_filter.default(
-            *operands, steps, order, *matrix, *transposed
-        )
+        return torch.ops.dfnets.feedback_filter.default(*operands, *plan.flat())
     if torch.is_grad_enabled() and any([o is not None and o.requires_grad for o in operands]):
-        return _Direct.apply(*operands, (steps, order, matrix, transposed))
-    return _forward(*operands, steps, order, matrix)
+        return _Direct.apply(*operands, plan)
+    return _forward(*operands, plan)
 
 
 def _forward(
-    x: Tensor,
-    state: Tensor | None,
-    feedback: Tensor,
-    feedforward: Tensor,
-    steps: int,
-    order: Tensor,
-    matrix: Csr,
+    x: Tensor, state: Tensor | None, feedback: Tensor, feedforward: Tensor, plan: Plan
 ) -> Tensor:
     result = _allocate(x)
-    launch_filter(matrix, order, feedback, feedforward, steps, (x, state, None, result, None))
+    launch_filter(plan, feedback, feedforward, (x, state, None, result, None))
     return result
 
 
 def _backward(
-    upstream: Tensor,
-    x: Tensor,
-    state: Tensor | None,
-    feedback: Tensor,
-    feedforward: Tensor,
-    wanted: list[bool],
-    steps: int,
-    order: Tensor,
-    transposed: Csr,
+    upstream: Tensor, operands: tuple[Any, ...], wanted: list[bool], plan: Plan
 ) -> tuple[Tensor, Tensor, Tensor]:
+    x, state, feedback, feedforward = operands
     gradients = _allocate_gradients(upstream, x, state, feedback, feedforward, wanted)
     of_x, of_state, table = [g if w else None for g, w in zip(gradients, wanted, strict=True)]
-    signals = (x, state, upstream, of_x, of_state)
-    launch_filter(transposed, order, feedback, feedforward, steps, signals, table)
+    launch_filter(plan, feedback, feedforward, (x, state, upstream, of_x, of_state), table)
     return gradients
 
 
@@ -98,9 +78,9 @@ def _allocate_gradients(
     )
 
 
-def _save(ctx: Any, operands: tuple[Any, ...], graph: tuple[int, Tensor, Csr, Csr]) -> None:
+def _save(ctx: Any, operands: tuple[Any, ...], plan: Plan) -> None:
     x, state, feedback, feedforward = operands
-    ctx.graph, ctx.has_state = graph, state is not None
+    ctx.plan, ctx.has_state = plan, state is not None
     # The filter is linear, so only the coefficients' gradients depend on the signals.
     signals = (x, state) if feedback.requires_grad or feedforward.requires_grad else (None, None)
     ctx.save_for_backward(*signals, feedback, feedforward)
@@ -108,7 +88,6 @@ def _save(ctx: Any, operands: tuple[Any, ...], graph: tuple[int, Tensor, Csr, Cs
 
 def _differentiate(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
     x, state, feedback, feedforward = ctx.saved_tensors
-    steps, order, matrix, transposed = ctx.graph
     needed = ctx.needs_input_grad
     if x is None:  # stand-ins, whose values do not enter the result
         x = upstream.detach()
@@ -116,13 +95,14 @@ def _differentiate(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
     operands = (x, state, feedback, feedforward)
     rest = [None] * (len(needed) - len(operands))
     if torch.is_grad_enabled():
-        return [*_differentiable(upstream, operands, needed[:4], steps, order, matrix), *rest]
+        return [*_differentiable(upstream, operands, needed[:4], ctx.plan), *rest]
 
-    arguments = (upstream, *operands, [needed[0], needed[1], needed[2] or needed[3]], steps, order)
+    wanted, plan = [needed[0], needed[1], needed[2] or needed[3]], ctx.plan.reversed()
     if can_skip_dispatcher(upstream, *operands):
-        of_x, of_state, table = _backward(*arguments, transposed)
+        of_x, of_state, table = _backward(upstream, operands, wanted, plan)
     else:
-        of_x, of_state, table = torch.ops.dfnets.feedback_filter_backward(*arguments, *transposed)
+        registered = torch.ops.dfnets.feedback_filter_backward
+        of_x, of_state, table = registered(upstream, *operands, wanted, *plan.flat())
     return [
         of_x if needed[0] else None,
         of_state if needed[1] else None,
@@ -137,12 +117,7 @@ def _shaped_like(coefficients: Tensor, per_channel: Tensor) -> Tensor:
 
 
 def _differentiable(
-    upstream: Tensor,
-    operands: tuple[Any, ...],
-    needed: tuple[bool, ...],
-    steps: int,
-    order: Tensor,
-    matrix: Csr,
+    upstream: Tensor, operands: tuple[Any, ...], needed: tuple[bool, ...], plan: Plan
 ) -> list[Tensor | None]:
     """Gradients that can be differentiated again, through the reference."""
     # Fresh views keep apart operands that are the same tensor, or that derive from one another.
@@ -150,7 +125,7 @@ def _differentiable(
         operand.view_as(operand).requires_grad_() if need else operand
         for operand, need in zip(operands, needed, strict=True)
     ]
-    result = reference_recursion(x, state, feedback, feedforward, steps, order, matrix)
+    result = reference_recursion(x, state, feedback, feedforward, plan)
     chosen = [view for view, need in zip(views, needed, strict=True) if need]
     found = iter(torch.autograd.grad(result, chosen, upstream, create_graph=True))
     return [next(found) if need else None for need in needed]
@@ -159,9 +134,8 @@ def _differentiable(
 class _Direct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        operands, graph = arguments[:4], arguments[4]
-        _save(ctx, operands, graph)
-        return _forward(*operands, *graph[:3])
+        _save(ctx, arguments[:4], arguments[4])
+        return _forward(*arguments)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -169,28 +143,29 @@ class _Direct(torch.autograd.Function):
 
 
 def _registered_forward(*arguments: Any) -> Tensor:
-    x, state, feedback, feedforward, steps, order, *matrices = arguments
-    matrix = Csr(*matrices[:3])
-    guard_filter(matrix, order, (feedback, feedforward), (x, state))
-    return _forward(x, state, feedback, feedforward, steps, order, matrix)
+    x, state, feedback, feedforward, *flat = arguments
+    plan = Plan.from_flat(flat)
+    guard_filter(plan, (feedback, feedforward), (x, state))
+    return _forward(x, state, feedback, feedforward, plan)
 
 
 def _registered_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    upstream, x, state, feedback, feedforward, wanted, steps, order, *parts = arguments
-    matrix = Csr(*parts)
-    guard_filter(matrix, order, (feedback, feedforward), (x, state, upstream))
-    return _backward(upstream, x, state, feedback, feedforward, wanted, steps, order, matrix)
+    upstream, x, state, feedback, feedforward, wanted, *flat = arguments
+    plan = Plan.from_flat(flat)
+    guard_filter(plan, (feedback, feedforward), (x, state, upstream))
+    return _backward(upstream, (x, state, feedback, feedforward), wanted, plan)
 
 
 def _registered_save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    steps, order, *parts = inputs[4:]
-    if parts[2].requires_grad:
+    plan = Plan.from_flat(inputs[4:])
+    if plan.matrix.values.requires_grad:
         raise RuntimeError("the kernel gives no gradient for values; call dfnets.feedback_filter.")
-    _save(ctx, inputs[:4], (steps, order, Csr(*parts[:3]), Csr(*parts[3:])))
+    _save(ctx, inputs[:4], plan)
 
 
-library.impl("feedback_filter", _registered_forward, "CPU")
-library.impl("feedback_filter_backward", _registered_backward, "CPU")
+for _device in modules:
+    library.impl("feedback_filter", _registered_forward, _device.upper())
+    library.impl("feedback_filter_backward", _registered_backward, _device.upper())
 torch.library.register_fake("dfnets::feedback_filter", _allocate, lib=library)
 torch.library.register_fake("dfnets::feedback_filter_backward", _allocate_gradients, lib=library)
 torch.library.register_autograd(

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dfnets.graph._csr import Csr
+from dfnets.ops._plan import Plan
 
 
 def multiply(rows: Tensor, columns: Tensor, values: Tensor, dense: Tensor, count: int) -> Tensor:
@@ -14,27 +14,24 @@ def multiply(rows: Tensor, columns: Tensor, values: Tensor, dense: Tensor, count
 
 
 def reference_recursion(
-    x: Tensor,
-    state: Tensor | None,
-    feedback: Tensor,
-    feedforward: Tensor,
-    steps: int,
-    order: Tensor,
-    matrix: Csr,
+    x: Tensor, state: Tensor | None, feedback: Tensor, feedforward: Tensor, plan: Plan
 ) -> Tensor:
-    nodes = order.long()
+    matrix, nodes, scale = plan.matrix, plan.order.long(), plan.chebyshev_scale
     rows, columns = nodes[matrix.rows()], nodes[matrix.columns]
 
     def polynomial(coefficients: Tensor, signal: Tensor) -> Tensor:
-        power, total = signal, coefficients[0] * signal
-        for coefficient in coefficients[1:]:
-            power = multiply(rows, columns, matrix.values, power, len(nodes))
-            total = total + coefficient * power
+        earlier, term, total = signal, signal, coefficients[0] * signal
+        for degree in range(1, len(coefficients)):
+            product = multiply(rows, columns, matrix.values, term, len(nodes))
+            if scale:
+                product = scale * product if degree == 1 else 2 * scale * product - earlier
+            earlier, term = term, product
+            total = total + coefficients[degree] * term
         return total
 
     loop = torch.cat([feedback.new_zeros(1, *feedback.shape[1:]), -feedback])
     forcing = polynomial(feedforward, x.to(feedforward.dtype))
     y = (x if state is None else state).to(feedforward.dtype)
-    for _ in range(steps):
+    for _ in range(plan.steps):
         y = polynomial(loop, y) + forcing
     return y.to(x.dtype)

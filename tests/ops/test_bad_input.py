@@ -44,13 +44,13 @@ def test_edited_indices_are_refused(part, at, value):
         dfnets.feedback_filter(operator, torch.ones(30), PSI, PHI, steps=1)
 
 
-@pytest.mark.parametrize("position", [0, 1, 2, 3, 5, 6, 7, 8])
+@pytest.mark.parametrize("position", [0, 1, 2, 3, 6, 7, 8, 9])
 @pytest.mark.parametrize("spoil", [lambda t: t[..., :-1], lambda t: t.to(torch.int16)])
 def test_the_registered_op_checks_every_tensor(position, spoil, device):
     operator = random_laplacian().to(device)
     [matrix] = operator._matrices(torch.float32)
     x, table = torch.ones(30, 4, device=device), torch.ones(2, 4, device=device)
-    arguments = [x, x, table, table, 1, operator._order, *matrix, *matrix]
+    arguments = [x, x, table, table, 1, 0.0, operator._order, *matrix, *matrix]
     arguments[position] = spoil(arguments[position])
     with pytest.raises(ValueError, match="does not fit this call"):
         torch.ops.dfnets.feedback_filter(*arguments)

@@ -65,11 +65,12 @@ def test_every_instruction_set_and_width(instruction_set, dtype, width):
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 6])
 @pytest.mark.parametrize("state", [False, True])
-def test_every_schedule(steps, state, device):
+@pytest.mark.parametrize("basis", ["monomial", "chebyshev"])
+def test_every_schedule(steps, state, basis, device):
     operator = awkward_operator()
     for p, q in itertools.product(range(4), range(5)):
         inputs = operands((40, 9), p, q, state=state, dtype=torch.float64)
-        compare(operator, inputs, steps, device)
+        compare(operator, inputs, steps, device, basis=basis)
 
 
 @pytest.mark.parametrize("steps", [1, 4])
@@ -100,7 +101,9 @@ def test_every_tiling_and_thread_count(instruction_set, count, cache, threads, c
     threads(count)
     cache_bytes(cache)
     with use_instruction_set(instruction_set):
-        compare(random_laplacian(1100, 2500, directed=True), operands((1100, 96), 2, 1), 2)
+        operator = random_laplacian(1100, 2500, directed=True)
+        compare(operator, operands((1100, 96), 2, 1), 2)
+        compare(operator, operands((1100, 96), 0, 4), 1, basis="chebyshev")
 
 
 @given(

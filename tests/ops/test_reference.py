@@ -53,3 +53,17 @@ def test_native_refuses_edge_weights_that_need_gradients():
     operator = dfnets.laplacian([[0], [1]], torch.ones(1, requires_grad=True))
     with pytest.raises(RuntimeError, match="no gradient for a sparse matrix's values"):
         dfnets.feedback_filter(operator, torch.ones(2), PSI, PHI, steps=1, backend="native")
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+@pytest.mark.parametrize("lambda_max", [2.0, "estimate"])
+def test_a_chebyshev_polynomial_of_degree_50_is_accurate_in_float32(backend, lambda_max, device):
+    operator, x = random_laplacian(lambda_max=lambda_max), torch.randn(30, 3)
+    coefficients = np.random.default_rng(0).standard_normal(51)
+    frequencies, modes = np.linalg.eigh(operator.to_scipy().toarray())
+    gain = np.polynomial.chebyshev.chebval(2 * frequencies / operator.lambda_max, coefficients)
+
+    options = {"steps": 1, "basis": "chebyshev", "backend": backend}
+    actual = dfnets.feedback_filter(operator.to(device), x.to(device), [], coefficients, **options)
+
+    assert_close(actual, torch.from_numpy((modes * gain) @ modes.T @ x.numpy()), 1e-4)

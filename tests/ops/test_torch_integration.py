@@ -47,7 +47,7 @@ def test_opcheck(state, device):
         t if t is None else t.to(device).requires_grad_() for t in operands((40, 3), state=state)
     ]
     matrix, transposed = operator._matrices(torch.float32)
-    arguments = (*inputs, 3, operator._order, *matrix, *transposed)
+    arguments = (*inputs, 3, 0.0, operator._order, *matrix, *transposed)
     outcome = torch.library.opcheck(torch.ops.dfnets.feedback_filter.default, arguments)
     assert set(outcome.values()) == {"SUCCESS"}
 

@@ -1,0 +1,81 @@
+"""The recursion as it is best written in torch, as it is usually written, and in PyG."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Numbers = Sequence[float]
+
+
+def horner(matrix: Tensor, terms: list[tuple[Numbers, Tensor]]) -> Tensor:
+    """The sum over `terms` of polynomial(matrix) @ signal, with one `addmm` per hop."""
+    top = max(len(coefficients) for coefficients, _ in terms) - 1
+    total, scale = None, 1.0
+    for power in range(top, -1, -1):
+        added = [(c[power], signal) for c, signal in terms if power < len(c) and c[power]]
+        factor, signal = added.pop(0) if added else (0.0, terms[0][1])
+        if total is not None:
+            total, scale = torch.addmm(signal, matrix, total, beta=factor, alpha=scale), 1.0
+        elif added or top == 0:
+            total = signal * factor
+        else:
+            total, scale = signal, factor
+        for factor, signal in added:
+            total.add_(signal, alpha=factor)
+    assert total is not None
+    return total
+
+
+class BestTorch(torch.autograd.Function):
+    """Joint Horner; Q x is computed once; backward stores nothing and has its own transpose."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, state: Tensor, *plan: Any) -> Tensor:
+        matrix, _, feedback, feedforward, steps = ctx.plan = plan
+        loop = [0.0, *(-c for c in feedback)]
+        if steps == 1:
+            return horner(matrix, [(loop, state), (feedforward, x)])
+        forcing = horner(matrix, [(feedforward, x)])
+        for _ in range(steps):
+            state = horner(matrix, [(loop, state), ([1.0], forcing)])
+        return state
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        _, transposed, feedback, feedforward, steps = ctx.plan
+        loop = [0.0, *(-c for c in feedback)]
+        total, gradient = upstream[0], horner(transposed, [(loop, upstream[0])])
+        for step in range(1, steps):
+            total = total + gradient if step == 1 else total.add_(gradient)
+            gradient = horner(transposed, [(loop, gradient)])
+        return horner(transposed, [(feedforward, total)]), gradient, *[None] * 5
+
+
+def plain_recursion(
+    multiply: Callable[[Tensor], Tensor],
+    x: Tensor,
+    state: Tensor,
+    feedback: Numbers,
+    feedforward: Numbers,
+    steps: int,
+) -> Tensor:
+    def add_powers(total: Tensor, coefficients: Numbers, power: Tensor) -> Tensor:
+        for coefficient in coefficients:
+            power = multiply(power)
+            total = total + coefficient * power
+        return total
+
+    forcing = add_powers(feedforward[0] * x, feedforward[1:], x)
+    for _ in range(steps):
+        state = add_powers(forcing, [-c for c in feedback], state)
+    return state
+
+
+def message_passing(adjacency: Tensor, weights: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """One PyG hop, on an `edge_index` with weights or on a transposed CSR adjacency."""
+    from torch_geometric.nn import APPNP
+
+    layer = APPNP(K=1, alpha=0.0, normalize=False)
+    return lambda x: layer.propagate(adjacency, x=x, edge_weight=weights)

@@ -1,0 +1,135 @@
+"""The op against torch and PyG: p = 5, q = 3, float32, with a state that differs from x."""
+
+import argparse
+import itertools
+import statistics
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import dfnets
+from benchmarks.baselines import BestTorch, message_passing, plain_recursion
+from benchmarks.common import (
+    GRAPHS,
+    describe_machine,
+    load_operator,
+    print_header,
+    print_row,
+    race,
+    require_agreement,
+    torch_csr,
+)
+
+FEEDBACK = [0.3, -0.2, 0.15, 0.1, -0.1]
+FEEDFORWARD = [0.5, -0.3, 0.2, 0.1]
+Contender = Callable[[Tensor, Tensor], Tensor]
+
+
+def contenders(
+    operator: dfnets.GraphOperator, steps: int, device: str, slow: bool
+) -> dict[str, Contender]:
+    host = operator.to_scipy()
+    matrix, transposed = torch_csr(host, device), torch_csr(host.T, device)
+    psi, phi = (torch.tensor(c, device=device) for c in (FEEDBACK, FEEDFORWARD))
+    moved, plan = operator.to(device), (FEEDBACK, FEEDFORWARD, steps)
+    found: dict[str, Contender] = {
+        "dfnets": lambda x, state: dfnets.feedback_filter(
+            moved, x, psi, phi, steps=steps, state=state, backend="native"
+        ),
+        "best torch": lambda x, state: BestTorch.apply(x, state, matrix, transposed, *plan),
+    }
+    if slow:
+        listed = host.tocoo()
+        edge_index = torch.from_numpy(np.stack([listed.col, listed.row])).long().to(device)
+        hop = message_passing(edge_index, torch.from_numpy(listed.data).float().to(device))
+        found["plain torch"] = lambda x, state: plain_recursion(matrix.matmul, x, state, *plan)
+        found["PyG"] = lambda x, state: plain_recursion(hop, x, state, *plan)
+    return found
+
+
+def run_once(contender: Contender, x: Tensor, state: Tensor, upstream: Tensor) -> list[Tensor]:
+    y = contender(x, state)
+    return [y, *torch.autograd.grad(y, (x, state), upstream)] if x.requires_grad else [y]
+
+
+def captured(call: Callable[[], object]) -> Callable[[], object]:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        call()
+    with torch.cuda.graph(graph, stream=stream):
+        call()
+    return graph.replay
+
+
+def copy_bandwidth(device: str) -> float:
+    """Bytes read and written per second by a copy far larger than any cache."""
+    source, target = torch.ones(2, 1 << 27, device=device)
+    return 2 * source.nbytes / race({"copy": lambda: target.copy_(source)}, 1, device)["copy"]
+
+
+def least_bytes(operator: dfnets.GraphOperator, width: int, steps: int, backward: bool) -> int:
+    """Each hop reads the matrix, the gathered signal and one added signal, and writes one."""
+    p, q = len(FEEDBACK), len(FEEDFORWARD) - 1
+    hops = (max(p, q) if steps == 1 else q + steps * p) + backward * (q + steps * p)
+    return hops * (8 * operator.num_entries + operator.num_nodes * (8 + 3 * 4 * width))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", nargs="+", default=GRAPHS)
+    parser.add_argument("--widths", nargs="+", type=int, default=[16, 64, 128])
+    parser.add_argument("--steps", nargs="+", type=int, default=[1, 10])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--seconds", type=float, default=1.0, help="at least, for each case")
+    parser.add_argument("--slow", action="store_true", help="also time plain torch and PyG")
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support")
+    device, bandwidth = options.device, copy_bandwidth(options.device)
+    print(f"{describe_machine(device)}; copying moves {bandwidth / 1e9:.1f} GB/s\n")
+
+    ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for name in options.graphs:
+        operator = load_operator(name)
+        for steps, width, backward in itertools.product(options.steps, options.widths, (0, 1)):
+            x, state, upstream = torch.randn(3, operator.num_nodes, width, device=device)
+            signals = x.requires_grad_(bool(backward)), state.requires_grad_(bool(backward))
+            calls: dict[str, Callable] = {
+                label: partial(run_once, contender, *signals, upstream)
+                for label, contender in contenders(operator, steps, device, options.slow).items()
+            }
+            expected = calls["dfnets"]()
+            for call in list(calls.values())[1:]:
+                require_agreement(call(), expected, 1e-4)
+            del expected
+            if device != "cpu":
+                for label in ("dfnets", "best torch"):
+                    calls[f"{label}, graph"] = captured(calls[label])
+            times = race(calls, options.seconds, device)
+            speedups = {
+                label: time / times["dfnets, graph" if label.endswith("graph") else "dfnets"]
+                for label, time in times.items()
+                if not label.startswith("dfnets")
+            }
+            if not ratios:
+                print_header("graph", "T", "F", "pass", "ms", "of limit", *speedups)
+            kind = "both" if backward else "forward"
+            share = (
+                least_bytes(operator, width, steps, bool(backward)) / bandwidth / times["dfnets"]
+            )
+            print_row([name, steps, width, kind, 1e3 * times["dfnets"], share, *speedups.values()])
+            for label, speedup in speedups.items():
+                ratios[label, kind].append(speedup)
+    print()
+    for (label, kind), values in ratios.items():
+        mean = statistics.geometric_mean(values)
+        print(f"{label}, {kind}: geometric mean {mean:.2f}x, lowest {min(values):.2f}x")
+
+
+if __name__ == "__main__":
+    main()

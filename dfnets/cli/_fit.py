@@ -1,0 +1,181 @@
+"""`fit`, `validate` and `test`, under LightningCLI."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+
+from dfnets._files import write_text
+from dfnets._formats import check_version
+from dfnets.cli._arguments import LINKED, separate, stored_settings
+from dfnets.cli._folders import claim_folder
+from dfnets.cli._report import describe_data, describe_scores, run_metrics, summary
+from dfnets.data import GraphDataModule
+from dfnets.training import NodePredictor, RunRecorder, read_checkpoint
+from dfnets.training._checkpoints import SafeCheckpointIO
+from dfnets.training._plain import plain
+from dfnets.training._progress import EpochProgress
+
+_CONFIG_VERSION = 1
+_TRAINER_DEFAULTS = {
+    "accelerator": "cpu",
+    "devices": 1,
+    "max_epochs": 200,
+    "logger": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "log_every_n_steps": 1,
+}
+
+
+def run(command: str, arguments: list[str]) -> "Training":
+    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+        warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
+        return Training(command, separate(arguments))
+
+
+class Training(LightningCLI):
+    def __init__(self, command: str, arguments: list[str]) -> None:
+        self.command = command
+        self.metrics: dict[str, Any] = {}
+        self.stored: dict[str, Any] | None = None  # the checkpoint's model settings
+        if "--ckpt_path" in arguments[:-1]:
+            path = arguments[arguments.index("--ckpt_path") + 1]
+            arguments = [*stored_settings(self._read(path)), *arguments]
+            if command == "fit" and not {"--config", "-c"} & set(arguments[2:]):
+                raise ValueError(f"to resume, add --config {Path(path).with_name('config.yaml')}.")
+        super().__init__(
+            NodePredictor,
+            GraphDataModule,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            trainer_defaults=_TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_kwargs={"prog": "python -m dfnets"},
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            args=[command, *arguments],
+        )
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Only the one that is run, since each takes a while to set up."""
+        skipped = LightningCLI.subcommands()[self.command]
+        return {self.command: skipped | {"weights_only", "verbose"}}
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add = parser.add_argument
+        add("--format_version", type=int, default=_CONFIG_VERSION, help="Of this config.")
+        add("--test_after_fit", type=bool, default=True, help="Scores the best weights, once.")
+        add(
+            "--monitor", type=str, default="val_accuracy", help="Picks the best epoch; or val_loss."
+        )
+        add(
+            "--patience", type=int | None, help="Stops after this many epochs without a better one."
+        )
+        add("--save_seconds", type=float, default=10.0, help="The least time between checkpoints.")
+        parser.link_arguments("data.num_features", "model.in_channels", apply_on="instantiate")
+        parser.link_arguments("data.num_classes", "model.out_channels", apply_on="instantiate")
+
+    @property
+    def settings(self) -> Any:
+        return self.config[self.command]
+
+    def _read(self, path: str) -> dict[str, Any]:
+        checkpoint = read_checkpoint(path)
+        if self.command == "fit" and "optimizer_states" not in checkpoint:
+            raise ValueError(f"{path} holds only weights; resume from the run's last.ckpt.")
+        self.stored = checkpoint["hyper_parameters"]
+        return checkpoint
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning would let a checkpoint override the options silently, and import from it."""
+        check_version("the config", self.settings.format_version, _CONFIG_VERSION)
+        if self.settings.ckpt_path is not None:
+            if self.stored is None:  # a config names it
+                self._read(self.settings.ckpt_path)
+        elif self.command != "fit":
+            raise ValueError(
+                f"{self.command} needs trained weights; pass --ckpt_path RUN/best.ckpt."
+            )
+
+    def after_instantiate_classes(self) -> None:
+        if self.command == "fit":
+            self._start_run()
+
+    def instantiate_classes(self) -> None:
+        self.config_init = self.parser.instantiate_classes(self.config)
+        self.datamodule, self.model = (self._get(self.config_init, k) for k in ("data", "model"))
+        for key, stored in (self.stored or {}).items():
+            if key != "backend" and (given := plain(self.model.hparams.get(key))) != stored:
+                origin = "the data" if key in LINKED else f"--model.{key}"
+                raise ValueError(
+                    f"{origin} gives {key}={given}, but the checkpoint was trained with {stored}; "
+                    "use the settings of its run, or start a new one."
+                )
+        self.trainer = self._make_trainer()
+
+    def _make_trainer(self) -> Trainer:
+        given = self._get(self.config_init, "trainer")
+        callbacks, plugins = _listed(given.callbacks), _listed(given.plugins)
+        if given.enable_progress_bar is not False and not any(
+            isinstance(callback, ProgressBar) for callback in callbacks
+        ):
+            callbacks.append(EpochProgress())
+        options: dict[str, Any] = {
+            "callbacks": callbacks,
+            "plugins": [*plugins, SafeCheckpointIO()],
+        }
+        if self.command == "fit":
+            if given.enable_checkpointing is False:
+                raise ValueError("fit needs its checkpoints; omit --trainer.enable_checkpointing.")
+            settings = self.settings
+            self.recorder = RunRecorder(
+                "", settings.monitor, settings.patience, settings.save_seconds
+            )
+            callbacks.append(self.recorder)
+            self.instantiate_trainer(**options)  # a bad option must not leave a folder behind
+            self.recorder.folder = claim_folder(given.default_root_dir, settings.ckpt_path)
+            options["default_root_dir"] = self.recorder.folder
+        return self.instantiate_trainer(**options)
+
+    def _start_run(self) -> None:
+        # Without these two, the saved config serves for a new run as well as for resuming.
+        config = self.settings.clone()
+        config.ckpt_path = config.trainer.default_root_dir = None
+        text = self._parser(self.command).dump(config, skip_none=True)
+        write_text(self.recorder.folder / "config.yaml", text)
+        (self.recorder.folder / "metrics.json").unlink(missing_ok=True)
+        print(describe_data(self.datamodule), flush=True)
+
+    def fit(self, model: NodePredictor, datamodule: GraphDataModule, ckpt_path: Any) -> None:
+        self.trainer.fit(model, datamodule=datamodule, ckpt_path=ckpt_path)
+        if self.recorder.best:
+            model.load_state_dict(self.recorder.best_weights)
+        self.metrics = run_metrics(
+            self.recorder, model, self.trainer, self.settings.seed_everything
+        )
+        if self.settings.test_after_fit and len(datamodule.dataset.split.test):
+            self.metrics |= self.trainer.test(model, datamodule=datamodule, verbose=False)[0]
+        folder = self.recorder.folder
+        write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2) + "\n")
+        print(summary(self.metrics, folder))
+
+    def validate(self, **arguments: Any) -> None:
+        self.metrics = dict(self.trainer.validate(**arguments, verbose=False)[0])
+        print(describe_scores(self.metrics))
+
+    def test(self, **arguments: Any) -> None:
+        self.metrics = dict(self.trainer.test(**arguments, verbose=False)[0])
+        print(describe_scores(self.metrics))
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list) else [given]

@@ -1,0 +1,42 @@
+"""Picks the command, and turns errors into messages."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import dfnets
+
+# name: (module, summary). Modules are imported on use, since Lightning takes seconds.
+_COMMANDS = {
+    "fit": ("_fit", "train a model from a config, then score it on the test nodes"),
+    "validate": ("_fit", "score a checkpoint on the validation nodes"),
+    "test": ("_fit", "score a checkpoint on the test nodes"),
+    "info": ("_info", "show the backends, instruction set and threads"),
+}
+_REPORTED = (ValueError, TypeError, OSError, FloatingPointError, MemoryError, RuntimeError)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status. `DFNETS_DEBUG=1` keeps tracebacks."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command == "--version":
+        print(dfnets.__version__)
+        return 0
+    if command not in _COMMANDS:
+        asked = command in ("-h", "--help")
+        listed = "".join(f"\n  {name:10} {summary}" for name, (_, summary) in _COMMANDS.items())
+        usage = f"usage: python -m dfnets COMMAND [--help]\n{listed}"
+        print(
+            usage if asked else f"error: no command {command!r}\n{usage}",
+            file=None if asked else sys.stderr,
+        )
+        return 0 if asked else 2
+    try:
+        importlib.import_module(f"dfnets.cli.{_COMMANDS[command][0]}").run(command, rest)
+    except _REPORTED as error:
+        if os.environ.get("DFNETS_DEBUG", "0") != "0":
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return 0

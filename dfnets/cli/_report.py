@@ -1,0 +1,65 @@
+"""What a run prints, and its `metrics.json`."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Trainer
+
+from dfnets.data import GraphDataModule
+from dfnets.ops._backends import instruction_set, runs_natively
+from dfnets.training import NodePredictor, RunRecorder
+
+_METRICS_VERSION = 1
+
+
+def describe_data(data: GraphDataModule) -> str:
+    train, val, test = map(len, data.dataset.split)
+    return (
+        f"{data.dataset.num_nodes:,} nodes, {data.num_features:,} features, {data.num_classes} "
+        f"classes; {train:,} nodes train, {val:,} validate and {test:,} test"
+    )
+
+
+def run_metrics(
+    recorder: RunRecorder, model: NodePredictor, trainer: Trainer, seed: int | bool
+) -> dict[str, Any]:
+    device = trainer.strategy.root_device
+    native = runs_natively(model.hparams["backend"], device)
+    return {
+        "format_version": _METRICS_VERSION,
+        "backend": "native" if native else "reference",
+        "device": device.type,
+        "instruction_set": instruction_set() if native and device.type == "cpu" else None,
+        "threads": torch.get_num_threads(),
+        "seed": seed,
+        "epochs": len(recorder.history),
+        "best_epoch": recorder.best.get("epoch"),
+        "train_seconds": recorder.seconds,
+        **{name: value for name, value in recorder.best.items() if name.startswith("val_")},
+    }
+
+
+def describe_scores(metrics: dict[str, Any]) -> str:
+    lines = []
+    for prefix, title in (("val_", "Validation"), ("test_", "Test")):
+        scores = [
+            f"accuracy {value:.1%}"
+            if name.endswith("accuracy")
+            else f"{name.removeprefix(prefix)} {value:.4g}"
+            for name, value in sorted(metrics.items())
+            if name.startswith(prefix)
+        ]
+        if scores:
+            lines.append(f"{title + ':':12}{', '.join(scores)}")
+    return "\n".join(lines)
+
+
+def summary(metrics: dict[str, Any], folder: Path) -> str:
+    where = metrics["instruction_set"] or metrics["device"]
+    best = f"; the best was epoch {metrics['best_epoch']}" if metrics["best_epoch"] else ""
+    return (
+        f"Trained {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s on the "
+        f"{metrics['backend']} backend ({where}){best}.\n{describe_scores(metrics)}\n"
+        f"{'Saved in:':12}{folder}"
+    )

@@ -1,0 +1,56 @@
+"""A graph with features, labels and a split."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+
+class Split(NamedTuple):
+    """Node indices."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+
+@dataclasses.dataclass
+class NodeDataset:
+    """What a `GraphDataModule` reads.
+
+    Attributes:
+        edge_index: `[2, E]` integers.
+        features: `[N, C]`, a numpy array or a scipy sparse matrix.
+        labels: `[N]` classes from 0, and -1 for an unlabelled node.
+        num_classes: One more than the largest class.
+        split: The labelled nodes to train, validate and test on.
+        edge_weight: `[E]`, if the edges have weights.
+    """
+
+    edge_index: np.ndarray
+    features: Any
+    labels: np.ndarray
+    num_classes: int
+    split: Split
+    edge_weight: np.ndarray | None = None
+
+    @property
+    def num_nodes(self) -> int:
+        return int(self.features.shape[0])
+
+
+def normalize_rows(features: Any) -> Any:
+    """Divides each row by the sum of its magnitudes. Zero rows stay zero; sparse stays sparse.
+
+    Example:
+        >>> normalize_rows(np.array([[1, 3], [0, 0]])).tolist()
+        [[0.25, 0.75], [0.0, 0.0]]
+    """
+    dtype = np.float64 if features.dtype == np.float64 else np.float32
+    features = features.astype(dtype)
+    totals = np.asarray(abs(features).sum(1)).ravel()
+    scale = 1 / np.where(totals > 0, totals, 1)
+    if scipy.sparse.issparse(features):
+        return scipy.sparse.csr_array(scipy.sparse.diags_array(scale) @ features)
+    return features * scale[:, None]

@@ -1,0 +1,127 @@
+"""Serves one graph, whole, to Lightning."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import scipy.sparse
+import torch
+from pytorch_lightning import LightningDataModule
+from torch import Tensor
+
+from dfnets.data._dataset import NodeDataset, normalize_rows
+from dfnets.data._splits import check_split, read_split
+from dfnets.graph import GraphOperator, laplacian
+from dfnets.ops import SparseFeatures
+
+
+@dataclasses.dataclass
+class GraphBatch:
+    """The whole graph, and the labels of one split's `nodes` alone."""
+
+    features: Tensor | SparseFeatures
+    operator: GraphOperator
+    nodes: Tensor
+    labels: Tensor
+
+
+class _Once:
+    """A loader of one batch. A DataLoader would cost as much as a step on a small graph."""
+
+    def __init__(self, batch: GraphBatch) -> None:
+        self.batch = batch
+
+    def __iter__(self) -> Iterator[GraphBatch]:
+        yield self.batch
+
+    def __len__(self) -> int:
+        return 1
+
+
+class GraphDataModule(LightningDataModule):
+    """Full-batch training on one graph. A subclass implements `read`.
+
+    Args:
+        split_file: An `.npz` with `train_idx`, `val_idx` and `test_idx` (or `train_mask` and so
+            on) to use instead of the dataset's own split.
+        normalize_features: Divides each node's features by the sum of their magnitudes.
+        self_loops: As in `laplacian`.
+    """
+
+    def __init__(
+        self,
+        split_file: str | None = None,
+        normalize_features: bool = False,
+        self_loops: bool = True,
+    ) -> None:
+        super().__init__()
+        self._split_file, self._normalize, self._self_loops = (
+            split_file,
+            normalize_features,
+            self_loops,
+        )
+        self._graphs: dict[torch.device, tuple[Tensor | SparseFeatures, GraphOperator]] = {}
+
+    def read(self) -> NodeDataset:
+        raise NotImplementedError(f"{type(self).__name__} must implement read().")
+
+    @cached_property
+    def dataset(self) -> NodeDataset:
+        """What `read` gave, with the chosen split, read once."""
+        dataset = dataclasses.replace(self.read())
+        if self._split_file is not None:
+            dataset.split = read_split(self._split_file, dataset.num_nodes)
+        check_split(self._split_file or "the split", dataset.split, dataset.labels >= 0)
+        if self._normalize:
+            dataset.features = normalize_rows(dataset.features)
+        return dataset
+
+    @property
+    def num_features(self) -> int:
+        return int(self.dataset.features.shape[1])
+
+    @property
+    def num_classes(self) -> int:
+        return int(self.dataset.num_classes)
+
+    def batch(self, split: str, device: torch.device | str = "cpu") -> GraphBatch:
+        """The batch of "train", "val" or "test". The graph is prepared once for each device."""
+        device = torch.device(device)
+        if device not in self._graphs:
+            with torch.inference_mode(False):
+                self._graphs[device] = self._prepare(device)
+        nodes = getattr(self.dataset.split, split)
+        if len(nodes) == 0:
+            raise ValueError(f"the split has no {split} node; add some, or skip that stage.")
+        indices, labels = (
+            torch.tensor(a, device=device) for a in (nodes, self.dataset.labels[nodes])
+        )
+        return GraphBatch(*self._graphs[device], indices.long(), labels.long())
+
+    def train_dataloader(self) -> Any:
+        return self._loader("train")
+
+    def val_dataloader(self) -> Any:
+        return self._loader("val")
+
+    def test_dataloader(self) -> Any:
+        return self._loader("test")
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        return batch  # it was made there
+
+    def _loader(self, split: str) -> _Once:
+        device = self.trainer.strategy.root_device if self.trainer else "cpu"
+        return _Once(self.batch(split, device))
+
+    def _prepare(self, device: torch.device) -> tuple[Tensor | SparseFeatures, GraphOperator]:
+        data = self.dataset
+        operator = laplacian(
+            data.edge_index, data.edge_weight, num_nodes=data.num_nodes, self_loops=self._self_loops
+        )
+        wrap = SparseFeatures if scipy.sparse.issparse(data.features) else torch.as_tensor
+        features = wrap(data.features)
+        return features.to(device, torch.float32), operator.to(device, torch.float32)

@@ -1,0 +1,252 @@
+"""The filter type: coefficients, with what can be proven about them."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dfnets._checks import finite, non_negative, one_of, positive, whole_number
+from dfnets._files import write_text
+from dfnets._formats import check_version
+from dfnets.filters._polynomials import Series, bound_on, largest_magnitude, series, stable_radius
+from dfnets.graph import GraphOperator
+from dfnets.graph._spectrum import Spectrum
+from dfnets.ops import feedback_filter
+from dfnets.ops._backends import Backend
+from dfnets.ops._filter import BASES, Basis, check_operator
+
+_FORMAT_VERSION = 1
+
+
+class Filter:
+    """An immutable feedback-looped filter for the centred Laplacian L.
+
+        P = -(psi_1 L + ... + psi_p L^p)        Q = phi_0 I + ... + phi_q L^q
+        y_0 = x        y_t = P y_(t-1) + Q x        limit: (I - P)^-1 Q x
+
+    Most come from `design_filter`.
+
+    Args:
+        feedback: psi_1..psi_p.
+        feedforward: phi_0..phi_q.
+        lambda_max: The frequency bound of the operators that the filter is for.
+        basis: `"chebyshev"` puts T_j(2 L / lambda_max) in the place of L^j.
+        error: The root-mean-square distance from the response that was wanted, if any.
+        steps: The number of steps that the filter was designed for; None for its limit.
+
+    Example:
+        >>> Filter([0.9], [0.1]).response([0.0, 1.0]).round(3).tolist()
+        [1.0, 0.1]
+    """
+
+    def __init__(
+        self,
+        feedback: Any,
+        feedforward: Any,
+        *,
+        lambda_max: float = 2.0,
+        basis: Basis = "monomial",
+        error: float | None = None,
+        steps: int | None = None,
+    ) -> None:
+        one_of("basis", basis, BASES)
+        self._feedback = _numbers("feedback", feedback)
+        self._feedforward = _numbers("feedforward", feedforward)
+        if not self._feedforward:
+            raise ValueError("feedforward is empty, but it needs at least phi_0.")
+        self._lambda_max, self._basis = positive("lambda_max", lambda_max), basis
+        self._error = None if error is None else non_negative("error", error)
+        self._steps = None if steps is None else whole_number("steps", steps, 1)
+        self._contraction = largest_magnitude(self._loop(), self._lambda_max / 2)
+        # Plain numbers, so that the check in each call is cheap and can be compiled.
+        self._stable_radii = tuple(stable_radius(self._loop(), real) for real in (False, True))
+
+    @property
+    def feedback(self) -> np.ndarray:
+        return np.array(self._feedback, np.float64)
+
+    @property
+    def feedforward(self) -> np.ndarray:
+        return np.array(self._feedforward, np.float64)
+
+    @property
+    def lambda_max(self) -> float:
+        return self._lambda_max
+
+    @property
+    def basis(self) -> Basis:
+        return self._basis
+
+    @property
+    def error(self) -> float | None:
+        return self._error
+
+    @property
+    def steps(self) -> int | None:
+        return self._steps
+
+    @property
+    def contraction(self) -> float:
+        """The maximum of |P| on the whole interval. Below 1, each step shrinks the error by it."""
+        return self._contraction
+
+    def response(self, frequencies: Any, steps: int | None = None) -> Any:
+        """The gain at uncentred frequencies, after `steps` steps or in the limit.
+
+        Returns a tensor for a tensor, and otherwise an array.
+        """
+        if isinstance(frequencies, Tensor):
+            gains = torch.as_tensor(self.response(frequencies.detach().cpu().tolist(), steps))
+            return gains.to(frequencies.device, torch.result_type(frequencies, 1.0))
+        centred = np.asarray(frequencies, np.float64) - self._lambda_max / 2
+        loop, forcing = self._loop()(centred), self._forcing()(centred)
+        if steps is None:
+            return forcing / (1 - loop)
+        gain = np.ones_like(centred)
+        for _ in range(whole_number("steps", steps, 0)):
+            gain = loop * gain + forcing
+        return gain
+
+    def steps_needed(self, tolerance: float = 1e-4, operator: GraphOperator | None = None) -> int:
+        """The steps after which |y_T - limit| <= tolerance * |x| is proven, rounding aside.
+
+        The bound holds for `operator`, or by default for every symmetric Laplacian.
+        """
+        positive("tolerance", tolerance)
+        spectrum = Spectrum(self._lambda_max / 2, real=True, distortion=1.0)
+        if operator is not None:
+            self._check_fits(operator)
+            spectrum = operator._spectrum
+        rate = self._rate_on(spectrum)
+        # x - limit = (I - P)^-1 (I - P - Q) x, and each step multiplies it by P.
+        first_change = bound_on(1 - self._loop() - self._forcing(), spectrum)
+        start = spectrum.distortion * first_change / (1 - rate)
+        if rate == 0 or start <= tolerance:
+            return 1
+        return math.ceil(math.log(tolerance / start) / math.log(rate))
+
+    def apply(
+        self,
+        operator: GraphOperator,
+        x: Tensor,
+        steps: int | None = None,
+        tolerance: float = 1e-4,
+        *,
+        backend: Backend = "auto",
+    ) -> Tensor:
+        """Filters `x`, which is `[N]`, `[N, F]` or `[B, N, F]`.
+
+        Args:
+            steps: Default: those that the filter was designed for, or else `steps_needed`.
+            tolerance: The distance from the limit, as a share of the norm of `x`.
+
+        Raises:
+            ValueError: If the operator has another `lambda_max`, or the recursion could diverge.
+        """
+        if steps is None:
+            steps = self._steps or self.steps_needed(tolerance, operator)
+        self._check_runs(operator, whole_number("steps", steps, 0))
+        coefficients = self._feedback, self._feedforward
+        return feedback_filter(
+            operator, x, *coefficients, steps=steps, basis=self._basis, backend=backend
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The constructor's arguments as plain values, and the format's version."""
+        return {
+            "format_version": _FORMAT_VERSION,
+            "feedback": list(self._feedback),
+            "feedforward": list(self._feedforward),
+            "lambda_max": self._lambda_max,
+            "basis": self._basis,
+            "error": self._error,
+            "steps": self._steps,
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the filter as JSON, atomically and without loss."""
+        write_text(path, json.dumps(self.to_dict(), indent=2) + "\n")
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Filter":
+        try:
+            stored = json.loads(Path(path).read_bytes())
+            if not isinstance(stored, dict):
+                raise ValueError("it holds no JSON object")
+            check_version("the filter", stored.pop("format_version", None), _FORMAT_VERSION)
+            return Filter(**stored)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"{path} is not a usable filter file: {error}") from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Filter) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash((self._feedback, self._feedforward))
+
+    def __repr__(self) -> str:
+        error = "" if self._error is None else f", error={self._error:.3g}"
+        return (
+            f"Filter(feedback_order={len(self._feedback)}, feedforward_order="
+            f"{len(self._feedforward) - 1}, contraction={self._contraction:.3g}{error})"
+        )
+
+    def _loop(self) -> Series:
+        return -series((0.0, *self._feedback), self._basis, self._lambda_max)
+
+    def _forcing(self) -> Series:
+        return series(self._feedforward, self._basis, self._lambda_max)
+
+    def _check_fits(self, operator: GraphOperator) -> None:
+        check_centring(operator, self._lambda_max, self._basis)
+
+    def _check_runs(self, operator: GraphOperator, steps: int) -> None:
+        self._check_fits(operator)
+        spectrum = operator._spectrum
+        if steps > 1 and spectrum.radius > self._stable_radii[1 if spectrum.real else 0]:
+            self._rate_on(spectrum)
+
+    def _rate_on(self, spectrum: Spectrum) -> float:
+        """The proven contraction on an operator. Raises unless it is below 1."""
+        rate = bound_on(self._loop(), spectrum)
+        if rate < 1:
+            return rate
+        if self._contraction >= 1:
+            cause = f"its contraction is {self._contraction:.4g}"
+            remedy = "design it with max_contraction below 1"
+        elif spectrum.real:
+            cause = f"|P| reaches {rate:.4g} at this operator's radius of {spectrum.radius:.4g}"
+            remedy = "build the operator and the filter with a larger lambda_max"
+        else:
+            cause = f"this operator's spectrum may be complex, and there |P| may reach {rate:.4g}"
+            remedy = "use an undirected graph or first_order_filter"
+        raise ValueError(
+            f"the filter would diverge or cannot be shown to converge: {cause}, and it must be "
+            f"below 1; {remedy}, or take a single step."
+        )
+
+
+def check_centring(operator: GraphOperator, lambda_max: float, basis: str) -> None:
+    """Refuses an operator that is centred for another interval than the filter."""
+    check_operator(operator)
+    centred_for = operator.lambda_max
+    if centred_for is None:  # the op then scales Chebyshev polynomials as for 2
+        centred_for = lambda_max if basis == "monomial" else 2.0
+    if abs(centred_for - lambda_max) > 1e-9:
+        raise ValueError(
+            f"the filter is for lambda_max={lambda_max} but the operator has lambda_max="
+            f"{operator.lambda_max}; give both the same, as in design_filter(..., lambda_max="
+            "operator.lambda_max)."
+        )
+
+
+def _numbers(name: str, given: Any) -> tuple[float, ...]:
+    values = given.tolist() if isinstance(given, (Tensor, np.ndarray)) else given
+    if not isinstance(values, (list, tuple)):
+        raise TypeError(f"{name} must be a list of numbers, but it is {given!r}.")
+    return tuple(finite(f"each of {name}", value) for value in values)

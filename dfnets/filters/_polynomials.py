@@ -1,0 +1,53 @@
+"""P and Q as numpy polynomials in the centred frequency, and their exact bounds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from dfnets.graph._spectrum import Spectrum
+
+Series = Chebyshev | Polynomial
+_BISECTIONS = 40
+_FARTHEST = 1e6
+
+
+def series(coefficients: Sequence[float] | np.ndarray, basis: str, lambda_max: float) -> Series:
+    if basis == "monomial":
+        return Polynomial(coefficients)
+    return Chebyshev(coefficients, domain=[-lambda_max / 2, lambda_max / 2])
+
+
+def largest_magnitude(polynomial: Series, radius: float) -> float:
+    """The maximum of |polynomial| on [-radius, radius], which is at an end or a stationary point."""
+    slope = polynomial.deriv()
+    stationary = slope.trim(1e-15 * abs(slope.coef).max()).roots().real
+    candidates = np.clip([-radius, radius, *stationary], -radius, radius)
+    return float(abs(polynomial(candidates)).max())
+
+
+def bound_on(polynomial: Series, spectrum: Spectrum) -> float:
+    """A bound on the norm of polynomial(L), in the norm in which L has no distortion."""
+    if spectrum.real:
+        return largest_magnitude(polynomial, spectrum.radius)
+    monomials = polynomial.convert(kind=Polynomial, domain=[-1, 1])
+    return float(Polynomial(abs(monomials.coef))(spectrum.radius))
+
+
+def stable_radius(loop: Series, real: bool) -> float:
+    """The spectral radius up to which the loop contracts; below 0 if it never does."""
+
+    def contracts(radius: float) -> bool:
+        return bound_on(loop, Spectrum(radius, real, 1.0)) < 1
+
+    if not contracts(0.0):
+        return -1.0
+    low, high = 0.0, 1.0
+    while contracts(high):
+        if high > _FARTHEST:
+            return float("inf")
+        low, high = high, 2 * high
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if contracts(middle) else (low, middle)
+    return low

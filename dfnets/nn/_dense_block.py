@@ -1,0 +1,87 @@
+"""Layers that each read everything before them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dfnets._checks import fraction, whole_number
+from dfnets.nn._conv import FeedbackConv
+from dfnets.nn._features import Block, as_blocks, dense_dropout, select
+from dfnets.nn._norm import FeatureBatchNorm
+from dfnets.ops._backends import Backend
+
+
+class DenseBlock(nn.Module):
+    """For each layer: batch norm (optional), the layer, ReLU, dropout, concatenation.
+
+    Args:
+        in_channels: Columns of the features.
+        hidden_channels: The width of each layer.
+        layer: Makes a layer from `(in_channels, out_channels, source_channels=...)`, as
+            `functools.partial(FeedbackConv, steps=4)` does. A layer with a `source_weight` gets the
+            block's input as its `source`.
+        dense: If false, each layer reads only the one before it, and the last is the result.
+        batch_norm: Normalises each layer's input, sparse features included.
+        dropout: On each layer's output.
+        backend: For the statistics of sparse features.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: Sequence[int],
+        *,
+        layer: Callable[..., nn.Module] = FeedbackConv,
+        dense: bool = True,
+        batch_norm: bool = False,
+        dropout: float = 0.0,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        if not isinstance(hidden_channels, Sequence) or not hidden_channels:
+            raise ValueError(
+                f"hidden_channels must list a width for each layer, but it is {hidden_channels!r}."
+            )
+        self.in_channels = whole_number("in_channels", in_channels, 1)
+        self.dense, self.dropout = dense, fraction("dropout", dropout)
+        self.layers, self.norms = nn.ModuleList(), nn.ModuleList()
+        widths = [in_channels]  # of the features and of all hidden columns, as two blocks
+        for width in hidden_channels:
+            whole_number("each of hidden_channels", width, 1)
+            made = layer(sum(widths), width, source_channels=in_channels)
+            self.layers.append(made)
+            norms = [FeatureBatchNorm(w, backend=backend) for w in widths if batch_norm]
+            self.norms.append(nn.ModuleList(norms))
+            widths = [in_channels, sum(widths[1:]) + width] if dense else [width]
+        self.out_channels = sum(widths)
+
+    def forward(self, x: Any, edge_index: Any, edge_weight: Tensor | None = None) -> list[Block]:
+        """The result as blocks of columns, which layers of this package take as they are.
+
+        With `dense` these are the features, still sparse if they were, and all hidden columns.
+        """
+        return self._run(x, edge_index, edge_weight, None)
+
+    def _run(
+        self, x: Any, graph: Any, edge_weight: Tensor | None, nodes: Tensor | None
+    ) -> list[Block]:
+        """With `nodes`, which needs `dense` to be false, the last layer keeps only those rows."""
+        [source] = as_blocks("x", x, self.in_channels)
+        blocks: list[Any] = [source]
+        for depth, layer in enumerate(self.layers):
+            norms: Any = self.norms[depth]
+            inputs = [norm(b) for norm, b in zip(norms, blocks, strict=False)] or blocks
+            extra = {} if getattr(layer, "source_weight", None) is None else {"source": source}
+            kept = nodes if depth + 1 == len(self.layers) else None
+            if isinstance(layer, FeedbackConv):  # which then adds its bias to those rows alone
+                hidden = layer(inputs, graph, edge_weight, nodes=kept, **extra)
+            else:
+                hidden = select(layer(inputs, graph, edge_weight, **extra), kept)
+            hidden = dense_dropout(hidden.relu(), self.dropout, self.training)
+            if self.dense:
+                blocks = [source, torch.cat([blocks[1], hidden], -1) if depth else hidden]
+            else:
+                blocks = [hidden]
+        return blocks

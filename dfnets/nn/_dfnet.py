@@ -1,0 +1,89 @@
+"""The paper's model."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from dfnets._checks import fraction
+from dfnets.filters import Filter
+from dfnets.graph import laplacian
+from dfnets.nn._conv import FeedbackConv
+from dfnets.nn._dense_block import DenseBlock
+from dfnets.nn._features import as_blocks, dropout
+from dfnets.nn._graph_cache import GraphCache
+from dfnets.nn._linear import BlockLinear, Init
+from dfnets.ops._backends import Backend
+
+
+class DFNet(nn.Module):
+    """A `DenseBlock` of `FeedbackConv` layers, and a linear head that gives logits.
+
+    Args:
+        input_dropout: On the features; for sparse ones, on the stored values.
+
+    The other arguments are those of `DenseBlock` and `FeedbackConv`.
+
+    Example:
+        >>> import torch
+        >>> model = DFNet(4, [8, 16], 3)
+        >>> model(torch.randn(5, 4), torch.tensor([[0, 1], [1, 2]])).shape
+        torch.Size([5, 3])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: Sequence[int],
+        out_channels: int,
+        *,
+        filter: Filter | None = None,
+        steps: int | None = None,
+        tie_weights: bool = False,
+        dense: bool = True,
+        batch_norm: bool = False,
+        dropout: float = 0.5,
+        input_dropout: float = 0.0,
+        init: Init = "glorot",
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        self.input_dropout = fraction("input_dropout", input_dropout)
+        self.lambda_max = getattr(filter, "lambda_max", 2.0)
+        layer = partial(
+            FeedbackConv,
+            filter=filter,
+            steps=steps,
+            tie_weights=tie_weights,
+            init=init,
+            backend=backend,
+        )
+        self.block = DenseBlock(
+            in_channels,
+            hidden_channels,
+            layer=layer,
+            dense=dense,
+            batch_norm=batch_norm,
+            dropout=dropout,
+            backend=backend,
+        )
+        self.head = BlockLinear(self.block.out_channels, out_channels, init=init, backend=backend)
+        self._graphs = GraphCache()
+
+    def forward(
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_weight: Tensor | None = None,
+        *,
+        nodes: Tensor | None = None,
+    ) -> Tensor:
+        """Logits of all nodes, or of the indices `nodes` alone, which is faster."""
+        [features] = as_blocks("x", x, self.block.in_channels)
+        settings = {"num_nodes": features.shape[-2], "lambda_max": self.lambda_max}
+        operator = self._graphs.get(laplacian, edge_index, edge_weight, **settings)
+        features = dropout(features, self.input_dropout, self.training)
+        if self.block.dense:
+            return self.head(self.block(features, operator), nodes)
+        return self.head(self.block._run(features, operator, None, nodes))

@@ -1,0 +1,62 @@
+"""Remembers the operator of the last graph that a layer was called with."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dfnets.graph import GraphOperator
+
+
+class GraphCache:
+    """Graphs are compared by content: a tensor's version misses edits through numpy or `.data`."""
+
+    def __init__(self) -> None:
+        self._last: tuple[tuple[Any, ...], list[Tensor], GraphOperator] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GraphCache, ()  # copies and pickles of a layer carry no graph
+
+    def get(
+        self, build: Callable[..., GraphOperator], graph: Any, edge_weight: Any, **settings: Any
+    ) -> GraphOperator:
+        """`build(graph, edge_weight, **settings)`, or `graph` itself if it is an operator."""
+        if isinstance(graph, GraphOperator):
+            if edge_weight is not None:
+                raise ValueError("an operator has its own weights; omit edge_weight.")
+            return graph
+        lookup = torch.compiler.disable(self._get) if torch.compiler.is_compiling() else self._get
+        return lookup(build, graph, edge_weight, settings)
+
+    def _get(
+        self, build: Callable[..., GraphOperator], graph: Any, weight: Any, settings: dict[str, Any]
+    ) -> GraphOperator:
+        given = [graph] if weight is None else [graph, weight]
+        if not all(isinstance(t, Tensor) and not _carries_gradient(t) for t in given):
+            return build(graph, weight, **settings)
+        parts = [part for tensor in given for part in _dense_parts(tensor)]
+        key = (settings, [(t.layout, t.shape, t.dtype, t.device) for t in (*given, *parts)])
+        last = self._last
+        if last is None or last[0] != key or not all(map(torch.equal, last[1], parts)):
+            # Tensors made in inference mode could not be used for training later.
+            with torch.inference_mode(False):
+                last = key, [part.clone() for part in parts], build(graph, weight, **settings)
+            self._last = last
+        return last[2]
+
+
+def _carries_gradient(tensor: Tensor) -> bool:
+    return tensor.requires_grad or (
+        tensor.is_floating_point() and torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def _dense_parts(tensor: Tensor) -> list[Tensor]:
+    if tensor.layout == torch.strided:
+        return [tensor.as_subclass(Tensor)]
+    if tensor.layout == torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]

@@ -1,0 +1,157 @@
+"""The LightningModule."""
+
+import os
+from collections.abc import Sequence
+from typing import IO, Any, Self
+
+import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.trainer.states import TrainerFn
+from torch import Tensor
+
+from dfnets._checks import non_negative, positive
+from dfnets.data import GraphBatch
+from dfnets.filters._settings import filter_from_settings
+from dfnets.nn import DFNet
+from dfnets.nn._linear import Init
+from dfnets.ops._backends import Backend
+from dfnets.training._checkpoints import FORMAT_VERSION, SECTION, read_checkpoint
+from dfnets.training._plain import plain
+from dfnets.training._regularisers import apply_unit_norm, kernels
+
+# No `Any`, under which the config parser would import a `class_path`.
+FilterSettings = dict[str, bool | int | float | str | list[float] | None]
+
+
+class NodePredictor(LightningModule):
+    """Trains a DFNet to classify nodes, with Adam.
+
+    Args:
+        in_channels: Feature columns.
+        out_channels: Classes.
+        hidden_channels: The width of each layer.
+        filter: `kind` ("first_order", "low_pass", "high_pass", "band_pass", "band_stop", "heat",
+            "authors" or "coefficients") and that filter's arguments. Default: first order.
+        steps: Steps of the recursion in each layer.
+        tie_weights: One weight matrix in each layer, not Eq. 13's two.
+        dense: Each layer, and the head, reads the features and all layers before it.
+        batch_norm: On each layer's input.
+        dropout: On each layer's output.
+        input_dropout: On the features.
+        init: "glorot", or the paper's Xavier-normal weights and biases.
+        unit_norm: Scales each kernel column and bias vector to length 1 after each update.
+        kernel_l2: Minimises this times the sum of the layers' squared weights too.
+        learning_rate: Adam's.
+        weight_decay: Adam's, on all weights and biases.
+        backend: "auto", "native" or "reference".
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        hidden_channels: Sequence[int] = (64,),
+        filter: FilterSettings | None = None,
+        steps: int = 10,
+        tie_weights: bool = False,
+        dense: bool = False,
+        batch_norm: bool = False,
+        dropout: float = 0.5,
+        input_dropout: float = 0.5,
+        init: Init = "glorot",
+        unit_norm: bool = False,
+        kernel_l2: float = 0.0,
+        learning_rate: float = 0.01,
+        weight_decay: float = 5e-4,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        self.hparams.update(plain(dict(self.hparams)))
+        positive("learning_rate", learning_rate)
+        non_negative("weight_decay", weight_decay)
+        non_negative("kernel_l2", kernel_l2)
+        self.network = DFNet(
+            in_channels,
+            hidden_channels,
+            out_channels,
+            filter=filter_from_settings(self.hparams["filter"] or {}),
+            steps=steps,
+            tie_weights=tie_weights,
+            dense=dense,
+            batch_norm=batch_norm,
+            dropout=dropout,
+            input_dropout=input_dropout,
+            init=init,
+            backend=backend,
+        )
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | os.PathLike[str] | IO[bytes],
+        map_location: torch.device | str | None = None,
+        *,
+        strict: bool = True,
+        weights_only: bool = True,
+        **overrides: Any,
+    ) -> Self:
+        """The saved model in evaluation mode, on the CPU by default. No code in the file is run."""
+        if not weights_only:
+            raise ValueError("weights_only must be True; every dfnets checkpoint loads with it.")
+        checkpoint = read_checkpoint(checkpoint_path)
+        model = cls(**{**checkpoint["hyper_parameters"], **overrides})
+        model.load_state_dict(checkpoint["state_dict"], strict)
+        model.on_load_checkpoint(checkpoint)
+        return model.to(map_location or "cpu").eval()
+
+    def forward(self, x: Any, edge_index: Any, *arguments: Any, **options: Any) -> Tensor:
+        """Logits, as in `DFNet.forward`."""
+        return self.network(x, edge_index, *arguments, **options)
+
+    def training_step(self, batch: GraphBatch, batch_idx: int) -> Tensor:
+        logits = self.network(batch.features, batch.operator, nodes=batch.nodes)
+        loss = torch.nn.functional.cross_entropy(logits, batch.labels)
+        self._record({"train_loss": loss.detach()}, batch)
+        return loss
+
+    def validation_step(self, batch: GraphBatch, batch_idx: int) -> None:
+        self._score("val", batch)
+
+    def test_step(self, batch: GraphBatch, batch_idx: int) -> None:
+        self._score("test", batch)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        # Adam's decay adds the gradient of the kernel penalty, within its one pass.
+        decay, penalised = self.hparams["weight_decay"], set(kernels(self))
+        groups = [
+            {
+                "params": [p for p in self.parameters() if (p in penalised) == is_kernel],
+                "weight_decay": decay + 2 * self.hparams["kernel_l2"] * is_kernel,
+            }
+            for is_kernel in (True, False)
+        ]
+        optimizer = torch.optim.Adam(groups, self.hparams["learning_rate"], fused=True)
+        if self.hparams["unit_norm"]:
+            optimizer.register_step_post_hook(lambda *_: apply_unit_norm(self))
+        return optimizer
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        checkpoint.pop("datamodule_hyper_parameters", None)
+        checkpoint[SECTION] = {
+            "format_version": FORMAT_VERSION,
+            "data": data and {"name": type(data).__name__, "arguments": plain(dict(data.hparams))},
+        }
+
+    def _score(self, split: str, batch: GraphBatch) -> None:
+        logits = self.network(batch.features, batch.operator, nodes=batch.nodes)
+        loss = torch.nn.functional.cross_entropy(logits, batch.labels)
+        accuracy = (logits.argmax(-1) == batch.labels).float().mean()
+        self._record({f"{split}_loss": loss, f"{split}_accuracy": accuracy}, batch)
+
+    def _record(self, metrics: dict[str, Tensor], batch: GraphBatch) -> None:
+        if self.trainer.state.fn != TrainerFn.FITTING or self.trainer.loggers:
+            self.log_dict(metrics, on_step=False, on_epoch=True, batch_size=len(batch.nodes))
+        else:  # an epoch is one batch, and `log` would take a fifth of it
+            self.trainer.callback_metrics.update(metrics)

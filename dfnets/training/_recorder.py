@@ -1,0 +1,168 @@
+"""Keeps the best weights, the log and the checkpoints of a run."""
+
+import csv
+import io
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+
+from dfnets._checks import non_negative, one_of, whole_number
+from dfnets._files import write_text
+from dfnets.training._checkpoints import write_checkpoint
+from dfnets.training._interrupts import Interrupts
+
+_MOST_SHARE_WRITING = 0.05
+
+
+class RunRecorder(Checkpoint):
+    """Writes `best.ckpt`, `last.ckpt` and `metrics.csv`, and can stop a run that stalls.
+
+    The best weights are kept in memory and the files are written by the clock, since an epoch can
+    be shorter than a write. They are also written at the end, and on Ctrl-C or SIGTERM.
+
+    Args:
+        folder: Where the files go.
+        monitor: The validation metric that picks the best epoch. The loss breaks ties.
+        patience: Stops after this many epochs without a better one. None: never.
+        save_seconds: The least time between writes.
+
+    Attributes:
+        history: A row of metrics for each epoch, counted from 1.
+        best: The row of the best epoch.
+        best_weights: Its `state_dict`.
+        seconds: Time spent training, earlier parts of a resumed run included.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        monitor: str = "val_accuracy",
+        patience: int | None = None,
+        save_seconds: float = 10.0,
+    ) -> None:
+        self.folder = Path(folder)
+        self.monitor = one_of("monitor", monitor, ("val_accuracy", "val_loss"))
+        self.patience = None if patience is None else whole_number("patience", patience, 1)
+        self.save_seconds = non_negative("save_seconds", save_seconds)
+        self.history: list[dict[str, float]] = []
+        self.best: dict[str, float] = {}
+        self.best_weights: dict[str, torch.Tensor] = {}
+        self.seconds = 0.0
+        self._random_state: dict[str, torch.Tensor] = {}
+        self._interrupts = Interrupts()
+        self._validated, self._best_is_written = False, False
+        self._clock = self._next_save = 0.0
+
+    def state_dict(self) -> dict[str, Any]:
+        kept = ("history", "best", "best_weights", "seconds")
+        return {"random_state": self._random_state, **{key: getattr(self, key) for key in kept}}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history, self.best = state_dict["history"], state_dict["best"]
+        self.best_weights, self.seconds = state_dict["best_weights"], state_dict["seconds"]
+        self._random_state = state_dict["random_state"]
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if "cpu" in self._random_state:
+            torch.set_rng_state(self._random_state["cpu"])
+        if "cuda" in self._random_state and pl_module.device.type == "cuda":
+            torch.cuda.set_rng_state(self._random_state["cuda"], pl_module.device)
+        self._interrupts.defer()
+        self._clock = time.monotonic()
+        self._next_save = self._clock + self.save_seconds
+        trainer.should_stop |= self._has_stalled()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated = not trainer.sanity_checking
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        row: dict[str, float] = {"epoch": trainer.current_epoch + 1}
+        for name, value in trainer.callback_metrics.items():
+            if self._validated or not name.startswith("val_"):
+                row[name] = value.item()
+        self.history.append(row)
+        if not all(math.isfinite(value) for name, value in row.items() if name.endswith("loss")):
+            self._write_best_and_log(trainer, pl_module)
+            raise FloatingPointError(
+                f"the loss stopped being finite in epoch {row['epoch']}. The likely cause is too "
+                "high a learning_rate, or features of a huge scale; lower or normalise them."
+                + (
+                    f" The best weights so far are in {self.folder / 'best.ckpt'}."
+                    if self.best
+                    else ""
+                )
+            )
+        if self._validated and (not self.best or self._rank(row) > self._rank(self.best)):
+            self._keep(row, pl_module)
+        self._validated = False
+        trainer.should_stop |= self._has_stalled()
+        received = self._interrupts.received
+        if received or time.monotonic() >= self._next_save:
+            self._save(trainer, pl_module)
+        if received:
+            print(f"Resume with --ckpt_path {self.folder / 'last.ckpt'}", flush=True)
+            raise SystemExit(128 + received)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save(trainer, pl_module)
+        self._interrupts.restore()
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        self._interrupts.restore()
+
+    def _rank(self, row: dict[str, float]) -> tuple[float, float]:
+        return row[self.monitor] * (-1 if self.monitor == "val_loss" else 1), -row["val_loss"]
+
+    def _has_stalled(self) -> bool:
+        if self.patience is None or not self.best:
+            return False
+        return self.history[-1]["epoch"] - self.best["epoch"] >= self.patience
+
+    def _keep(self, row: dict[str, float], module: LightningModule) -> None:
+        self.best, self._best_is_written = row, False
+        for name, value in module.state_dict().items():
+            kept = self.best_weights.get(name)
+            self.best_weights[name] = value.clone() if kept is None else kept.copy_(value)
+
+    def _save(self, trainer: Trainer, module: LightningModule) -> None:
+        start = time.monotonic()
+        self.seconds += start - self._clock
+        self._clock = start
+        self._random_state = {"cpu": torch.get_rng_state()}
+        if module.device.type == "cuda":
+            self._random_state["cuda"] = torch.cuda.get_rng_state(module.device)
+        # First, because it holds everything that the other two files are made from.
+        trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+        self._write_best_and_log(trainer, module)
+        now = time.monotonic()
+        self._next_save = now + max(self.save_seconds, (now - start) / _MOST_SHARE_WRITING)
+
+    def _write_best_and_log(self, trainer: Trainer, module: LightningModule) -> None:
+        if not trainer.is_global_zero:
+            return
+        if self.best and not self._best_is_written:
+            checkpoint = {
+                "epoch": int(self.best["epoch"]) - 1,
+                "pytorch-lightning_version": pytorch_lightning.__version__,
+                "state_dict": self.best_weights,
+                "hyper_parameters": dict(module.hparams),
+            }
+            module.on_save_checkpoint(checkpoint)
+            write_checkpoint(checkpoint, self.folder / "best.ckpt")
+            self._best_is_written = True
+        text = io.StringIO()
+        names = list({name: None for row in self.history for name in row})
+        writer = csv.DictWriter(text, names, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(self.history)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_text(self.folder / "metrics.csv", text.getvalue())

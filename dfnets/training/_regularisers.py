@@ -1,0 +1,26 @@
+"""The paper's constraints on weights."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+from dfnets.nn import BlockLinear, FeedbackConv
+
+
+@torch.no_grad()
+def apply_unit_norm(model: nn.Module) -> None:
+    """Scales each kernel column and each bias vector to length 1. Call it after each update."""
+    for module in model.modules():
+        if isinstance(module, (FeedbackConv, BlockLinear)):
+            for parameter in module.parameters(recurse=False):
+                # Several times faster than `norm` along the long axis of a tall matrix.
+                lengths = parameter.square().sum(0).sqrt()
+                parameter.div_(lengths.clamp_min(1e-7))
+
+
+def kernels(model: nn.Module) -> Iterator[nn.Parameter]:
+    """The weight matrices of the graph layers, on which the paper's term mu acts."""
+    for module in model.modules():
+        if isinstance(module, FeedbackConv):
+            yield from (p for p in module.parameters(recurse=False) if p.ndim == 2)
