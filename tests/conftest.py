@@ -17,6 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+REAL_DATA = Path(os.environ["DFNETS_DATA"]).resolve() if os.environ.get("DFNETS_DATA") else None
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 
@@ -59,7 +60,6 @@ def cache_bytes():
 
 @pytest.fixture
 def real_data():
-    folder = os.environ.get("DFNETS_DATA")
-    if not folder or not (Path(folder) / "cora").is_dir():
+    if REAL_DATA is None or not (REAL_DATA / "cora").is_dir():
         pytest.skip("needs the real datasets; point DFNETS_DATA at them")
-    return Path(folder).resolve()
+    return REAL_DATA

@@ -11,6 +11,7 @@ namespace dfnets::cpu {
 namespace {
 
 constexpr int kCacheLine = 64;
+constexpr int64_t kPrivateCacheBytes = 512 << 10;
 constexpr int kHotSlots = 3;  // a hop gathers one slot, adds one and stores one
 
 std::atomic<int64_t> assumed_cache_bytes{0};
@@ -56,6 +57,11 @@ Tiling choose_tiling(const FilterCall& call, int value_bytes, int widest, int64_
   for (int width = full; width >= line && !tiling.width; width /= 2) {
     if (cached(width, threads) && shares_evenly(width)) tiling.width = width;
   }
+  // On a tiny graph even half a cache line each beats passing rows between the cores.
+  if (!tiling.width && line * value_bytes == kCacheLine && shares_evenly(line / 2) &&
+      kHotSlots * slot_bytes(line / 2) <= kPrivateCacheBytes) {
+    tiling.width = line / 2;
+  }
   tiling.slab_per_thread = tiling.width != 0;
   for (int width = full; width >= line && !tiling.width; width /= 2) {
     if (cached(width, 1)) tiling.width = width;
@@ -68,7 +74,8 @@ Tiling choose_tiling(const FilterCall& call, int value_bytes, int widest, int64_
     }
     tiling.stream = kHotSlots * slot_bytes(tiling.width) > cache_bytes();
   }
-  tiling.prefetch = slot_bytes(tiling.width) > cache_bytes() / 8;
+  const bool shared = threads > 1 && !tiling.slab_per_thread;
+  tiling.prefetch = shared || slot_bytes(tiling.width) > kPrivateCacheBytes;
 
   for (int64_t batch = 0; batch < call.batches; ++batch) {
     for (int64_t first = 0; first < call.channels; first += tiling.width) {

@@ -111,7 +111,7 @@ class Training(LightningCLI):
             self._start_run()
 
     def instantiate_classes(self) -> None:
-        self.config_init = self.parser.instantiate_classes(self.config)
+        self.config_init = self.parser.instantiate(self.config)
         self.datamodule, self.model = (self._get(self.config_init, k) for k in ("data", "model"))
         for key, stored in (self.stored or {}).items():
             if key != "backend" and (given := plain(self.model.hparams.get(key))) != stored:
@@ -150,7 +150,7 @@ class Training(LightningCLI):
         # Without these two, the saved config serves for a new run as well as for resuming.
         config = self.settings.clone()
         config.ckpt_path = config.trainer.default_root_dir = None
-        text = self._parser(self.command).dump(config, skip_none=True)
+        text = self._parser(self.command).dump(config, skip_unset=False)
         write_text(self.recorder.folder / "config.yaml", text)
         (self.recorder.folder / "metrics.json").unlink(missing_ok=True)
         print(describe_data(self.datamodule), flush=True)

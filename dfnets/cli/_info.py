@@ -1,7 +1,7 @@
 """`info`."""
 
 import argparse
-import platform
+from platform import python_version
 
 import torch
 
@@ -13,9 +13,7 @@ from dfnets.ops import available_instruction_sets, instruction_set
 def run(command: str, arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(f"python -m dfnets {command}")
     parser.parse_args(arguments)
-    print(
-        f"dfnets {dfnets.__version__}, torch {torch.__version__}, Python {platform.python_version()}"
-    )
+    print(f"dfnets {dfnets.__version__}, torch {torch.__version__}, Python {python_version()}")
     for device in ("cpu", "cuda"):
         state = "native" if device in modules else f"reference, since {why_missing(device)}"
         print(f"{device} backend: {state}")

@@ -14,7 +14,7 @@ class Planetoid(GraphDataModule):
     Args:
         name: "cora", "citeseer", "pubmed" or "nell".
         root: The folder that holds `<name>/`. Default: `DFNETS_DATA`, or the user's cache.
-        split_file: An `.npz` with `train_idx`, `val_idx` and `test_idx`, to replace the public split.
+        split_file: An `.npz` with `train_idx`, `val_idx` and `test_idx`, to use instead.
         normalize_features: Divides each node's features by their sum.
         self_loops: Gives each node a loop.
     """

@@ -76,5 +76,5 @@ def read_pickle(path: Path) -> Any:
             return loaded.build() if isinstance(loaded, (_Array, _Csr)) else loaded
         except Exception as error:  # a damaged pickle can raise almost anything
             raise ValueError(
-                f"{path} is not a readable Planetoid file ({error}); delete it to download it again."
+                f"{path} is not a Planetoid file ({error}); delete it to download it again."
             ) from None

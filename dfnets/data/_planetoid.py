@@ -14,7 +14,7 @@ from dfnets.data._download import Source, data_root, fetch_missing
 from dfnets.data._pickles import read_pickle
 
 NAMES = ("cora", "citeseer", "pubmed", "nell")
-_PARTS = ("allx", "ally", "tx", "ty", "y", "graph", "test.index")
+_PARTS = ("x", "allx", "ally", "tx", "ty", "y", "graph", "test.index")
 _CITATION_URL = "https://github.com/kimiyoung/planetoid/raw/master/data"
 _NELL_URL = "https://www.cs.cmu.edu/~zhiliny/data/nell_data.tar.gz"
 _VALIDATION_NODES = 500
@@ -33,6 +33,7 @@ def read_planetoid(name: str, root: str | os.PathLike[str] | None = None) -> Nod
     paths = {part: folder / f"{prefix}.{part}" for part in _PARTS}
     fetch_missing(folder, _sources(name, tuple(path.name for path in paths.values())))
 
+    _matrix(paths["x"])  # repeated in allx, but a damaged part means a damaged download
     leading, trailing = (_matrix(paths[part]) for part in ("allx", "tx"))
     one_hot = {part: _matrix(paths[part]) for part in ("ally", "ty", "y")}
     test = _test_nodes(paths["test.index"], leading.shape[0])

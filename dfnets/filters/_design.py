@@ -39,8 +39,8 @@ def design_filter(
     """Designs a stable filter whose response is close to `response` on [0, lambda_max].
 
     Args:
-        response: A function of the uncentred frequency, such as `low_pass(0.5)`, or a name, which
-            takes that function's defaults: "low_pass", "high_pass", "band_pass", "band_stop", "heat".
+        response: A function of the uncentred frequency, such as `low_pass(0.5)`, or the name
+            of one: "low_pass", "high_pass", "band_pass", "band_stop", "heat".
         feedback_order: p. With 0 the filter is a polynomial.
         feedforward_order: q.
         max_contraction: gamma, the bound on |P| over the whole interval. Nearer to 1 gives a
@@ -177,7 +177,7 @@ def _warn_if_poor(result: Filter, error_of_zeros: float, peak: float) -> None:
     error, radius = result.error or 0.0, result.lambda_max / 2
     if error > _POOR_SHARE * error_of_zeros:
         message = (
-            f"The filter's RMS error is {error:.3g}, where all zeros would have {error_of_zeros:.3g}"
+            f"The filter's RMS error is {error:.3g}, and all zeros would have {error_of_zeros:.3g}"
             "; raise its orders or max_contraction, allow a transition, or use method='refined'."
         )
         warnings.warn(message, PoorFitWarning, stacklevel=3)

@@ -1,4 +1,4 @@
-"""Fits coefficients to samples of a response. Columns of `loop` and `forcing` are basis functions."""
+"""Fits coefficients to samples of a response."""
 
 import math
 from typing import NamedTuple
@@ -10,6 +10,8 @@ _RANDOM_STARTS = 8
 
 
 class Samples(NamedTuple):
+    """A row for each frequency; in the matrices, a column for each basis polynomial."""
+
     wanted: np.ndarray
     weights: np.ndarray  # multiply the errors; their squares add up to 1
     loop: np.ndarray  # P = -loop @ psi

@@ -19,9 +19,9 @@ def series(coefficients: Sequence[float] | np.ndarray, basis: str, lambda_max: f
 
 
 def largest_magnitude(polynomial: Series, radius: float) -> float:
-    """The maximum of |polynomial| on [-radius, radius], which is at an end or a stationary point."""
+    """The maximum of |polynomial| on [-radius, radius]: at an end or a stationary point."""
     slope = polynomial.deriv()
-    stationary = slope.trim(1e-15 * abs(slope.coef).max()).roots().real
+    stationary = slope.trim(1e-15 * np.abs(slope.coef).max()).roots().real
     candidates = np.clip([-radius, radius, *stationary], -radius, radius)
     return float(abs(polynomial(candidates)).max())
 
@@ -31,7 +31,7 @@ def bound_on(polynomial: Series, spectrum: Spectrum) -> float:
     if spectrum.real:
         return largest_magnitude(polynomial, spectrum.radius)
     monomials = polynomial.convert(kind=Polynomial, domain=[-1, 1])
-    return float(Polynomial(abs(monomials.coef))(spectrum.radius))
+    return float(Polynomial(np.abs(monomials.coef))(spectrum.radius))
 
 
 def stable_radius(loop: Series, real: bool) -> float:

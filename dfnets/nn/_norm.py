@@ -27,8 +27,8 @@ class FeatureBatchNorm(nn.BatchNorm1d):
         [block] = as_blocks("x", x, self.num_features)
         if not isinstance(block, SparseFeatures):
             return super().forward(block.flatten(0, -2)).view_as(block)
-        mean, variance, nodes = self.running_mean, self.running_var, block.shape[0]
-        assert mean is not None and variance is not None and self.momentum is not None
+        mean, variance = self.get_buffer("running_mean"), self.get_buffer("running_var")
+        nodes, momentum = block.shape[0], self.momentum or 0.0
         if self.training:
             if nodes < 2:
                 raise ValueError(f"batch norm needs two nodes to train, but x has {nodes}.")
@@ -36,8 +36,8 @@ class FeatureBatchNorm(nn.BatchNorm1d):
                 torch.promote_types(mean.dtype, torch.float32), self.backend
             )
             with torch.no_grad():
-                mean.lerp_(moments[0].to(mean.dtype), self.momentum)
-                variance.lerp_(moments[1].to(mean.dtype) * nodes / (nodes - 1), self.momentum)
+                mean.lerp_(moments[0].to(mean.dtype), momentum)
+                variance.lerp_(moments[1].to(mean.dtype) * nodes / (nodes - 1), momentum)
             mean, variance = moments
         scale = self.weight * (variance + self.eps).rsqrt()
         return block._scaled_and_shifted(scale, self.bias - mean * scale)

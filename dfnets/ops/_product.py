@@ -16,7 +16,8 @@ from dfnets.ops._reference import multiply
 _WORD = 2**32 - 1
 
 library.define(
-    f"sparse_product(Tensor dense, Tensor? key, float dropout, bool transposed, {MATRICES}) -> Tensor"
+    f"sparse_product(Tensor dense, Tensor? key, float dropout, bool transposed, {MATRICES}) "
+    "-> Tensor"
 )
 _native_product = torch.ops.dfnets.sparse_product.default
 

@@ -114,10 +114,14 @@ class SparseFeatures:
 
     def _require_plain(self, action: str) -> None:
         if self._key is not None or self._affine is not None:
-            raise ValueError(f"these features already had dropout; call {action} on the originals.")
+            raise ValueError(
+                f"these features had dropout or batch norm; call {action} on the originals."
+            )
 
     def _column_moments(self, dtype: torch.dtype, backend: Backend) -> tuple[Tensor, Tensor]:
         """The mean and the biased variance of each column, zeros included."""
+        if self._affine is not None:
+            raise ValueError("these features already had batch norm; normalise the originals.")
         matrix, transposed = (part.with_dtype(dtype) for part in self._exact)
         ones = torch.ones(self.shape[0], 1, dtype=dtype, device=self.device)
         key = None if self._key is None else self._key[[1, 0, 2]]

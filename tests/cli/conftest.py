@@ -1,0 +1,39 @@
+import json
+
+import pytest
+
+from dfnets.cli import main
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DFNETS_DEBUG", raising=False)
+
+
+@pytest.fixture
+def fit(tmp_path):
+    """Trains the demo briefly, and returns the run's metrics."""
+
+    def run(folder, *options, epochs=6, config="demo"):
+        limits = [f"--trainer.max_epochs={epochs}", f"--trainer.default_root_dir={folder}"]
+        assert main(["fit", "--config", str(config), *limits, *map(str, options)]) == 0
+        return json.loads((tmp_path / folder / "metrics.json").read_text())
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a command that must fail, and returns what it said."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            status = exit.code
+        assert status
+        return capsys.readouterr().err
+
+    return run

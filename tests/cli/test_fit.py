@@ -1,0 +1,185 @@
+import csv
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from dfnets.cli import main
+from dfnets.cli._arguments import shipped_configs
+from dfnets.data import Digits, GraphDataModule
+from dfnets.training import NodePredictor, read_checkpoint
+from tests.data.files import write_planetoid
+from tests.data.test_planetoid import MakesAFolder
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+
+
+def log(folder):
+    with open(Path(folder, "metrics.csv")) as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_demo_learns_and_leaves_a_whole_run(fit, capsys):
+    metrics = fit("run", epochs=40)
+    files = ["best.ckpt", "config.yaml", "last.ckpt", "metrics.csv", "metrics.json"]
+    assert sorted(os.listdir("run")) == files
+    assert metrics["backend"] == "native"
+    assert 0.85 < metrics["test_accuracy"] < 1
+    assert metrics["val_accuracy"] == max(float(row["val_accuracy"]) for row in log("run"))
+    assert len(log("run")) == 40
+    assert f"accuracy {metrics['test_accuracy']:.1%}" in capsys.readouterr().out
+    for name in ("best", "last"):
+        assert "state_dict" in torch.load(f"run/{name}.ckpt", weights_only=True)
+
+
+@pytest.mark.parametrize(("command", "split"), [("validate", "val"), ("test", "test")])
+def test_the_best_checkpoint_alone_gives_the_reported_scores(command, split, fit, capsys):
+    metrics = fit("run", "--model.learning_rate=0.5", epochs=12)
+    assert metrics["best_epoch"] < 12
+    capsys.readouterr()
+    assert main([command, "--ckpt_path", "run/best.ckpt"]) == 0
+    assert f"loss {metrics[split + '_loss']:.4g}" in capsys.readouterr().out
+
+
+def test_tuning_runs_never_ask_for_the_test_labels(fit, monkeypatch):
+    asked, batch = [], GraphDataModule.batch
+    monkeypatch.setattr(
+        GraphDataModule, "batch", lambda self, *a: asked.append(a[0]) or batch(self, *a)
+    )
+    assert "test_accuracy" not in fit("run", "--test_after_fit=false")
+    assert set(asked) == {"train", "val"}
+
+
+def test_a_resumed_run_equals_an_unbroken_one(fit):
+    whole = fit("whole", epochs=9)
+    fit("parts", epochs=4)
+    resumed = fit("parts", "--ckpt_path", "parts/last.ckpt", epochs=9, config="parts/config.yaml")
+    assert resumed["test_loss"] == whole["test_loss"]
+    assert log("parts") == log("whole")
+
+
+def test_patience_stops_a_stalled_run(fit):
+    metrics = fit("run", "--patience=3", "--model.learning_rate=0.5", epochs=100)
+    assert metrics["epochs"] == metrics["best_epoch"] + 3 < 100
+
+
+def test_validation_can_be_rarer_than_epochs(fit):
+    fit("run", "--trainer.check_val_every_n_epoch=3")
+    assert [row["epoch"] for row in log("run") if row["val_loss"]] == ["3", "6"]
+
+
+def test_a_lightning_logger_gets_the_metrics(fit):
+    fit("run", "--trainer.logger={class_path: CSVLogger, init_args: {save_dir: logs}}")
+    assert "val_accuracy" in next(Path("logs").rglob("metrics.csv")).read_text()
+
+
+def test_runs_never_overwrite_one_another(refused):
+    brief = ["fit", "--config=demo", "--trainer.max_epochs=1"]
+    assert main(brief) == main(brief) == 0
+    assert sorted(os.listdir("runs")) == ["1", "2"]
+    assert "runs/1 is not empty" in refused(*brief, "--trainer.default_root_dir=runs/1")
+    other = ["--trainer.default_root_dir=runs/1", "--ckpt_path=runs/2/last.ckpt"]
+    assert "runs/1 is not empty" in refused(*brief, *other)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--model.dropuot=0.1"], "dropuot"),
+        (["--model.dropout=1"], "dropout must be at least 0 and below 1"),
+        (["--model.filter={kind: authors}"], "would diverge"),
+        (["--format_version=99"], "upgrade"),
+        (["--config=nowhere.yaml"], "no config nowhere.yaml"),
+        (["--ckpt_path=nowhere.ckpt"], "nowhere.ckpt"),
+        (["--trainer.accelerator=abacus"], "abacus"),
+    ],
+)
+def test_bad_options_are_named_and_leave_no_folder(options, message, refused):
+    assert message in refused("fit", "--config=demo", *options)
+    assert os.listdir() == []
+
+
+def test_a_checkpoint_does_not_override_options_silently(fit, refused):
+    fit("run")
+    assert "trained with 10" in refused("test", "--ckpt_path=run/best.ckpt", "--model.steps=3")
+    assert "last.ckpt" in refused("fit", "--config=demo", "--ckpt_path=run/best.ckpt")
+
+
+def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_best(refused, monkeypatch):
+    step = NodePredictor.training_step
+    monkeypatch.setattr(
+        NodePredictor,
+        "training_step",
+        lambda self, *a: step(self, *a) * (torch.nan if self.current_epoch == 3 else 1),
+    )
+    assert "epoch 4. The likely cause" in refused("fit", "--config=demo")
+    weights = read_checkpoint("runs/1/best.ckpt")["state_dict"]
+    assert all(value.isfinite().all() for value in weights.values())
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda c: c["dfnets"].update(format_version=99), "upgrade"),
+        (lambda c: c.pop("dfnets"), "not a dfnets checkpoint"),
+        (lambda c: c.update(extra=MakesAFolder("made")), "could run code"),
+        (
+            lambda c: c["hyper_parameters"].update(filter={"class_path": "planted.X"}),
+            "names a class",
+        ),
+        (lambda c: c["hyper_parameters"].update(_class_path="planted.X"), "names a class"),
+        (lambda c: c["dfnets"]["data"].update(name="planted.X"), "data"),
+    ],
+)
+def test_a_checkpoint_runs_and_imports_nothing(spoil, message, refused, monkeypatch, tmp_path):
+    (tmp_path / "planted.py").write_text("X = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    checkpoint = read_checkpoint(SAMPLES / "run-1/best.ckpt")
+    spoil(checkpoint)
+    torch.save(checkpoint, "bad.ckpt")
+    assert message in refused("test", "--ckpt_path=bad.ckpt")
+    assert "planted" not in sys.modules
+    assert not os.path.exists("made")
+
+
+def test_a_cut_off_checkpoint_is_named(refused):
+    Path("cut.ckpt").write_bytes((SAMPLES / "run-1/best.ckpt").read_bytes()[:2000])
+    assert "cut.ckpt is cut off" in refused("test", "--ckpt_path=cut.ckpt")
+
+
+def test_format_1_still_scores_and_resumes(fit):
+    run = SAMPLES / "run-1"
+    recorded = yaml.safe_load((run / "metrics.json").read_text())
+    model, batch = NodePredictor.load_from_checkpoint(run / "best.ckpt"), Digits().batch("val")
+    logits = model(batch.features, batch.operator)[batch.nodes]
+    loss = torch.nn.functional.cross_entropy(logits, batch.labels)
+    assert loss.item() == pytest.approx(recorded["val_loss"], rel=0.02)  # ties among neighbours
+    resumed = fit("run", "--ckpt_path", run / "last.ckpt", config=run / "config.yaml", epochs=32)
+    assert resumed["epochs"] == 32
+    assert resumed["val_accuracy"] >= recorded["val_accuracy"]
+
+
+@pytest.mark.parametrize(
+    "config", sorted(shipped_configs().rglob("*.yaml")), ids=lambda path: path.stem
+)
+def test_every_shipped_config_trains(config, fit, tmp_path, monkeypatch):
+    monkeypatch.setenv("DFNETS_DATA", str(tmp_path / "data"))
+    for name in ("cora", "citeseer", "pubmed", "nell"):
+        write_planetoid(tmp_path / "data", name)
+    options = ["--trainer.check_val_every_n_epoch=1"]
+    assert fit("run", *options, config=config, epochs=2)["test_loss"] > 0
+
+
+def test_cora_trains_on_the_real_data(fit, real_data, monkeypatch):
+    monkeypatch.setenv("DFNETS_DATA", str(real_data))
+    assert fit("run", "--test_after_fit=false", config="cora", epochs=100)["val_accuracy"] > 0.75
+
+
+def test_info_names_the_backend(capsys):
+    assert main(["info"]) == 0
+    printed = capsys.readouterr().out
+    assert "cpu backend: native" in printed
+    assert f"threads: {torch.get_num_threads()}" in printed

@@ -1,0 +1,80 @@
+import copy
+import subprocess
+import sys
+
+import pytest
+import scipy.sparse
+import torch
+
+from dfnets import SparseFeatures
+from dfnets.nn import DFNet, FeatureBatchNorm
+from dfnets.nn._features import dense_dropout
+from tests.nn.test_conv import STABLE, sparse_rows
+from tests.support import PHI, PSI, assert_close, dense, dense_recursion, random_laplacian
+
+
+def paper_model(**options):
+    settings = {"filter": STABLE, "steps": 1, "batch_norm": True, "dropout": 0.0, "init": "paper"}
+    model = DFNet(6, [3, 4, 5], 2, **settings | options).double()
+    with torch.no_grad():
+        for parameter in model.block.norms.parameters():
+            parameter.normal_()
+    return model
+
+
+def test_sparse_features_through_the_papers_model_match_dense_formulas(device):
+    model, operator, x = paper_model(), random_laplacian(), sparse_rows().double()
+    seen = x
+    for conv, norms in zip(model.block.layers, model.block.norms, strict=True):
+        scale, shift = (torch.cat([getattr(n, part) for n in norms]) for part in ("weight", "bias"))
+        normed = (seen - seen.mean(0)) / (seen.var(0, correction=0) + 1e-3).sqrt() * scale + shift
+        state, signal = normed @ conv.weight, x @ conv.source_weight
+        hidden = dense_recursion(dense(operator), signal, PSI, PHI, 1, state) + conv.bias
+        seen = torch.cat([seen, hidden.relu()], 1)
+    expected = seen @ model.head.weight + model.head.bias
+
+    moved = copy.deepcopy(model).to(device)
+    actual = moved(SparseFeatures(x.to_sparse()).to(device), operator.to(device))
+
+    assert_close(actual, expected)
+    gradients = [
+        torch.autograd.grad(y.square().sum(), m.parameters())
+        for y, m in ((actual, moved), (expected, model))
+    ]
+    for pair in zip(*gradients, strict=True):
+        assert_close(*pair)
+
+
+def test_sparse_batch_norm_tracks_what_torch_tracks_after_dropout():
+    features = SparseFeatures(sparse_rows().to_sparse()).dropout(0.3)
+    ours, torchs = FeatureBatchNorm(6, momentum=0.5), torch.nn.BatchNorm1d(6, 1e-3, 0.5)
+    for training in (True, True, False):
+        normed = ours.train(training)(features) @ torch.eye(6)
+        assert_close(normed, torchs.train(training)(features @ torch.eye(6)))
+
+
+@pytest.mark.parametrize("dense_block", [False, True])
+def test_asking_for_some_nodes_gives_their_rows(dense_block):
+    model, operator = paper_model(dense=dense_block).eval(), random_laplacian()
+    x, nodes = sparse_rows().double().to_sparse(), torch.tensor([7, 2, 29])
+    assert_close(model(x, operator, nodes=nodes), model(x, operator)[nodes])
+
+
+def test_features_that_would_be_a_terabyte_if_dense():
+    nodes = 500_000
+    model = DFNet(nodes, [2, 2], 2, steps=1, batch_norm=True, input_dropout=0.5)
+    model(scipy.sparse.eye_array(nodes), [[0], [1]]).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("probability", [0.1, 0.9])
+def test_dense_dropout_keeps_the_mean(probability):
+    dropped = dense_dropout(torch.ones(301, 333), probability, training=True)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - probability)], rel=1e-3)
+    assert (dropped == 0).float().mean().item() == pytest.approx(probability, abs=0.005)
+
+
+def test_importing_dfnets_loads_nothing_heavy():
+    heavy = "pytorch_lightning cvxpy sklearn pandas matplotlib torch_geometric torch._dynamo"
+    script = f"import sys, dfnets; print([m for m in {heavy.split()} if m in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
