@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import os
 import statistics
 import warnings
 from collections import defaultdict
@@ -67,6 +68,12 @@ def captured(call: Callable[[], object]) -> Callable[[], object]:
     return graph.replay
 
 
+def per_hop(call: Callable[[], object]) -> None:
+    os.environ["DFNETS_CUDA_LAUNCH"] = "per_hop"
+    call()
+    del os.environ["DFNETS_CUDA_LAUNCH"]
+
+
 def copy_bandwidth(device: str) -> float:
     """Bytes read and written per second by a copy far larger than any cache."""
     source, target = torch.ones(2, 1 << 27, device=device)
@@ -110,6 +117,7 @@ def main() -> None:
             if device != "cpu":
                 for label in ("dfnets", "best torch"):
                     calls[f"{label}, graph"] = captured(calls[label])
+                calls["launch per hop"] = partial(per_hop, calls["dfnets"])
             times = race(calls, options.seconds, device)
             speedups = {
                 label: time / times["dfnets, graph" if label.endswith("graph") else "dfnets"]

@@ -21,3 +21,4 @@ def _load(device_type: str, remedy: str) -> None:
 
 
 _load("cpu", "reinstall dfnets with a C++17 compiler")
+_load("cuda", "reinstall dfnets with nvcc on the PATH and DFNETS_CUDA_ARCHS unset")

@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -18,7 +19,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 REAL_DATA = Path(os.environ["DFNETS_DATA"]).resolve() if os.environ.get("DFNETS_DATA") else None
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+HAS_GPU = torch.cuda.is_available()
+DEVICES = ["cpu", *(["cuda", "cuda-side-stream", "cuda-per-hop"] if HAS_GPU else [])]
+collect_ignore = [] if HAS_GPU else ["gpu"]
 
 
 def pytest_addoption(parser):
@@ -39,8 +42,12 @@ def _seeded():
 
 
 @pytest.fixture(params=DEVICES)
-def device(request):
-    return torch.device(request.param)
+def device(request, monkeypatch):
+    if request.param == "cuda-per-hop":
+        monkeypatch.setenv("DFNETS_CUDA_LAUNCH", "per_hop")
+    on_side = request.param == "cuda-side-stream"
+    with torch.cuda.stream(torch.cuda.Stream()) if on_side else contextlib.nullcontext():
+        yield torch.device(request.param.partition("-")[0])
 
 
 @pytest.fixture

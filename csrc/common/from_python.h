@@ -64,6 +64,9 @@ inline FilterCall filter_call(const py::tuple& t) {
   if (call.steps < 1 || call.feedback.count < 0 || call.feedforward.count < 1) {
     throw std::invalid_argument("a filter needs a step and a feedforward coefficient");
   }
+  if (call.steps > INT64_MAX / 16 / (int64_t{call.feedback.count} + call.feedforward.count)) {
+    throw std::invalid_argument("steps is too large to ever finish");
+  }
   return call;
 }
 

@@ -65,19 +65,25 @@ class Schedule {
     }
   }
 
-  // Calls run(pass) for every pass, in order, from a single place so that `run` is inlined once.
-  template <typename Run>
-  DFNETS_SHARED void for_each_pass(Run&& run) const {
-    for (int s = 0; s < stage_count_; ++s) {
-      const Stage& stage = stages_[s];
-      const int count = pass_count(stage);
-      for (int64_t repeat = 0; repeat < stage.repeats; ++repeat) {
-        for (int index = 0; index < count; ++index) {
-          run(stage.against == kNone ? horner_pass(stage, repeat, count - 1 - index)
-                                     : moment_pass(stage, index + lowest_power(stage.u)));
-        }
-      }
+  int64_t size() const {
+    int64_t passes = 0;
+    for (int s = 0; s < stage_count_; ++s) passes += stages_[s].repeats * pass_count(stages_[s]);
+    return passes;
+  }
+
+  DFNETS_SHARED Pass pass_at(int64_t index) const {
+    const Stage* stage = stages_;
+    for (; index >= stage->repeats * pass_count(*stage); ++stage) {
+      index -= stage->repeats * pass_count(*stage);
     }
+    const int count = pass_count(*stage), place = static_cast<int>(index % count);
+    return stage->against == kNone ? horner_pass(*stage, index / count, count - 1 - place)
+                                   : moment_pass(*stage, place + lowest_power(stage->u));
+  }
+
+  template <typename Run>
+  void for_each_pass(Run&& run) const {
+    for (int64_t index = 0, passes = size(); index < passes; ++index) run(pass_at(index));
   }
 
   // Bit s is set if any pass touches slot s.
@@ -194,7 +200,7 @@ class Schedule {
     if (repeat > 0) u.slot = iterate_slot(stage, repeat - 1);
     const auto partial = [&](int j) {
       if (j < pass_count(stage)) return Term{alternating(j)};
-      return j > degree(stage) ? Term{} : term(degree(u) == j ? u : stage.v, j);
+      return j > degree(stage) ? Term{} : degree(u) == j ? term(u, j) : term(stage.v, j);
     };
     Pass pass;
     pass.gathered = partial(power + 1);

@@ -14,7 +14,8 @@ from dfnets._native import modules, why_missing
 Backend = Literal["auto", "native", "reference"]
 
 _warned: set[str] = set()
-_native_devices = frozenset(modules)
+# ROCm builds of torch call their GPUs "cuda" too.
+_native_devices = frozenset(modules) - ({"cuda"} if torch.version.hip else set())
 _instruction_sets: list[str] = modules["cpu"].instruction_sets() if "cpu" in modules else []
 _forced_instruction_set = os.environ.get("DFNETS_INSTRUCTION_SET") or None
 
@@ -43,6 +44,12 @@ def use_instruction_set(name: str) -> Iterator[None]:
         yield
     finally:
         _forced_instruction_set = previous
+
+
+def launches_cooperatively() -> bool:
+    """Whether the CUDA kernel should run all hops in one launch, where the GPU can."""
+    chosen = os.environ.get("DFNETS_CUDA_LAUNCH") or "single"
+    return one_of("DFNETS_CUDA_LAUNCH", chosen, ("single", "per_hop")) == "single"
 
 
 def runs_natively(backend: str, device: torch.device, values_need_gradients: bool = False) -> bool:

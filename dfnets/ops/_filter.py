@@ -83,13 +83,14 @@ def feedback_filter(
     if steps == 0:
         return (x if state is None else state).clone()
 
-    start = None if state is None else _as_rows(state, dtype)
+    read_as = x.dtype if x.is_cuda else dtype  # the CUDA kernel converts as it loads and stores
+    start = None if state is None else _as_rows(state, read_as)
     plan = Plan(steps, scale, operator._order, matrices[0], matrices[-1])
     recursion = native_recursion if native else reference_recursion
-    result = recursion(_as_rows(x, dtype), start, psi, phi, plan)
+    result = recursion(_as_rows(x, read_as), start, psi, phi, plan)
     if x.ndim == 1:
         result = result[:, 0]
-    return result if x.dtype == dtype else result.to(x.dtype)
+    return result if x.dtype == read_as else result.to(x.dtype)
 
 
 def feedback_filter_reference(

@@ -23,6 +23,8 @@ def guard_filter(
             "a coefficient tensor",
             "shape [count] or [count, F], and the dtype and device of the matrix",
         )
+    is_half = x.is_cuda and x.dtype in (torch.float16, torch.bfloat16)
+    dtype = x.dtype if is_half and dtype == torch.float32 else dtype
     for signal in signals:
         _require(
             signal is None

@@ -1,8 +1,9 @@
 """Hands tensors to the native modules as addresses.
 
-Callers answer for dtypes, devices and shapes. The kernels check the contents of index arrays.
+Callers answer for dtypes, devices and shapes. The kernels stay in bounds whatever the indices are.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from dfnets._native import modules
 from dfnets.graph._csr import Csr
-from dfnets.ops._backends import instruction_set
+from dfnets.ops._backends import instruction_set, launches_cooperatively
 from dfnets.ops._plan import Plan
 
 DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
@@ -43,7 +44,11 @@ def launch_filter(
         *[None if signal is None else _signal(signal) for signal in signals],
         0 if coefficient_gradient is None else coefficient_gradient.data_ptr(),
     )
-    modules["cpu"].filter(arguments, instruction_set(), torch.get_num_threads())
+    if signals[0].is_cuda:
+        allocate = partial(feedforward.new_empty, dtype=torch.uint8)
+        modules["cuda"].filter(arguments, *_queue(signals[0]), allocate, launches_cooperatively())
+    else:
+        modules["cpu"].filter(arguments, instruction_set(), torch.get_num_threads())
 
 
 def launch_product(
@@ -61,7 +66,9 @@ def launch_product(
         dropout,
         transposed,
     )
-    if result.numel():
+    if result.numel() and result.is_cuda:
+        modules["cuda"].product(arguments, *_queue(result))
+    elif result.numel():
         modules["cpu"].product(arguments, instruction_set(), torch.get_num_threads())
     return result
 
@@ -85,6 +92,12 @@ def can_skip_dispatcher(*tensors: Any) -> bool:
         ):
             return False
     return True
+
+
+def _queue(tensor: Tensor) -> tuple[int, int]:
+    """The device, and the caller's stream on it."""
+    device = tensor.get_device()
+    return device, torch.cuda.current_stream(device).cuda_stream
 
 
 def _signal(signal: Tensor) -> tuple[Any, ...]:

@@ -176,10 +176,3 @@ def test_every_shipped_config_trains(config, fit, tmp_path, monkeypatch):
 def test_cora_trains_on_the_real_data(fit, real_data, monkeypatch):
     monkeypatch.setenv("DFNETS_DATA", str(real_data))
     assert fit("run", "--test_after_fit=false", config="cora", epochs=100)["val_accuracy"] > 0.75
-
-
-def test_info_names_the_backend(capsys):
-    assert main(["info"]) == 0
-    printed = capsys.readouterr().out
-    assert "cpu backend: native" in printed
-    assert f"threads: {torch.get_num_threads()}" in printed

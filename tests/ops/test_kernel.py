@@ -35,13 +35,13 @@ def operands(shape, p=5, q=3, per_channel=(False, False), state=True, dtype=torc
     ]
 
 
-def run(operator, inputs, steps, backend, **options):
+def run(operator, inputs, steps, backend, upstream=None, **options):
     def call(x, state, feedback, feedforward):
         return dfnets.feedback_filter(
             operator, x, feedback, feedforward, steps=steps, state=state, backend=backend, **options
         )
 
-    return value_and_gradients(call, inputs)
+    return value_and_gradients(call, inputs, upstream)
 
 
 def compare(operator, inputs, steps, device="cpu", **options):
@@ -56,11 +56,11 @@ def compare(operator, inputs, steps, device="cpu", **options):
 @pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("width", [1, 2, 3, 8, 16, 31, 33, 64, 129, 260])
-def test_every_instruction_set_and_width(instruction_set, dtype, width):
+def test_every_instruction_set_and_width(instruction_set, dtype, width, device):
     with use_instruction_set(instruction_set):
         for own in (False, True):
             inputs = operands((40, width), per_channel=(own, own), dtype=dtype)
-            compare(awkward_operator(), inputs, 3)
+            compare(awkward_operator(), inputs, 3, device)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 6])

@@ -32,8 +32,12 @@ def test_product_and_gradient_match_dense_ones(dtype, width, device):
 
 @pytest.mark.parametrize("width", [5, 64])
 def test_dropout_draws_the_mask_of_the_reference_both_ways(width, device):
-    dropped = random_features()[1].to(device).dropout(0.4)
-    weight = torch.randn(2500, width, device=device)
+    compare_dropout(random_features()[1].to(device), width)
+
+
+def compare_dropout(features, width):
+    dropped = features.dropout(0.4)
+    weight = torch.randn(features.shape[1], width, device=features.device)
     found = [
         value_and_gradients(lambda w, b=backend: dropped.matmul(w, backend=b), [weight])
         for backend in ("native", "reference")

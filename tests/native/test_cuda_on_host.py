@@ -1,0 +1,95 @@
+"""The CUDA sources and their launch planning, on host threads, under the sanitizers."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+import dfnets
+from dfnets.ops._launch import launch_filter
+from dfnets.ops._plan import Plan
+from tests.native.runner import CSRC, HERE, build, running
+from tests.ops.test_kernel import compare, operands, run
+from tests.ops.test_sparse_features import compare_dropout, random_features
+from tests.support import PHI, PSI, awkward_operator
+
+
+@pytest.fixture(scope="module", params=["address,undefined", "thread"])
+def gpu(request, tmp_path_factory):
+    flags = [f"-fsanitize={request.param}", "-fno-sanitize-recover=all", "-g1", "-pthread"]
+    flags += ["-DRUN_CUDA", f"-I{HERE / 'shim'}", "-Wno-unknown-pragmas"]
+    units = [[source] for source in CSRC.glob("cuda/*.cu")]
+    program = build(tmp_path_factory.mktemp("shim"), "g++", flags, units)
+
+    def start(threads=64, processors=3, cooperative=1):
+        sizes = {"SHIM_THREADS": threads, "SHIM_PROCESSORS": processors}
+        return running([program], SHIM_COOPERATIVE=cooperative, **sizes)
+
+    return start
+
+
+def with_hubs(nodes=600):
+    """Rows and columns of every class: empty, short, long, and several hubs side by side."""
+    rng = np.random.default_rng(0)
+    matrix = awkward_operator(nodes).to_scipy().toarray()
+    for node, length in enumerate([nodes, 513, 512, 33, 32, 100, 540]):
+        matrix[node + 8], matrix[:, node + 20] = 0, 0
+        matrix[node + 8, :length], matrix[:length, node + 20] = rng.normal(0, 0.02, (2, length))
+    return dfnets.GraphOperator.from_matrix(scipy.sparse.csr_array(matrix))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [1, 3, 16, 33, 129])
+def test_odd_widths_and_empty_rows(gpu, dtype, width):
+    with gpu():
+        own = width % 3 == 0
+        compare(awkward_operator(), operands((40, width), 2, 1, (own, not own), dtype=dtype), 3)
+
+
+@pytest.mark.parametrize(("width", "threads", "processors"), [(2, 64, 1), (7, 96, 4), (36, 384, 2)])
+def test_hubs(gpu, width, threads, processors):
+    with gpu(threads, processors):
+        compare(with_hubs(), operands((600, width), 1, 1), 2)
+
+
+@pytest.mark.parametrize("basis", ["monomial", "chebyshev"])
+@pytest.mark.parametrize(
+    ("p", "q", "steps"), [(0, 0, 1), (0, 4, 1), (1, 0, 4), (5, 3, 1), (3, 3, 2)]
+)
+def test_schedules_on_strided_batches(gpu, basis, p, q, steps):
+    x, _, *tables = operands((2, 13, 5), p, q)
+    with gpu(processors=2):
+        compare(awkward_operator(13), [x.mT.contiguous().mT, None, *tables], steps, basis=basis)
+
+
+def test_a_launch_per_hop_gives_the_same_bits(gpu):
+    inputs, results = operands((40, 9), 2, 1), []
+    for cooperative in (1, 1, 0, 2):
+        with gpu(cooperative=cooperative):
+            results.append(run(awkward_operator(), inputs, 2, "native"))
+    assert all(all(map(torch.equal, results[0], other)) for other in results[1:])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_rounded_once(gpu, dtype):
+    operator, x = awkward_operator(), torch.randn(40, 6).to(dtype)
+    plan, result = Plan(2, 0.0, operator._order, *operator._single), torch.empty_like(x)
+    with gpu():
+        expected = dfnets.feedback_filter(operator, x.float(), PSI, PHI, steps=2).to(dtype)
+        launch_filter(plan, torch.tensor(PSI), torch.tensor(PHI), (x, None, None, result, None))
+    assert torch.equal(result, expected)
+
+
+@pytest.mark.parametrize("width", [3, 8])
+def test_sparse_products_with_dropout(gpu, width):
+    with gpu():
+        compare_dropout(random_features(40, 600)[1], width)
+
+
+@pytest.mark.parametrize("value", [-1, 2**31 - 1])
+def test_edited_indices_stay_in_bounds(gpu, value):
+    operator = awkward_operator()
+    matrix = operator._single[0]
+    operator._order[3] = matrix.offsets[30] = matrix.columns[0] = value
+    with gpu():
+        assert dfnets.feedback_filter(operator, torch.ones(40, 4), PSI, PHI, steps=1).isnan().any()

@@ -1,0 +1,56 @@
+"""Instruction sets that the machine may lack: NEON under emulation, and AVX-512's vector size."""
+
+import platform
+import shutil
+
+import pytest
+import torch
+
+from tests.native.runner import CSRC, build, running
+from tests.ops.test_kernel import compare, operands
+from tests.ops.test_sparse_features import compare_dropout, random_features
+from tests.support import awkward_operator
+
+
+def units(**vector_bytes):
+    shared = [
+        [path]
+        for path in CSRC.glob("cpu/*.cpp")
+        if path.stem not in ("module", "kernels", "ordering")
+    ]
+    tables = [
+        [
+            CSRC / "cpu/kernels.cpp",
+            f"-DDFNETS_KERNELS=kernels_{name}",
+            f"-DDFNETS_VECTOR_BYTES={size}",
+        ]
+        for name, size in vector_bytes.items()
+    ]
+    return [*tables, *shared]
+
+
+def check_all_widths():
+    for dtype in (torch.float32, torch.float64):
+        for width in (1, 3, 16, 33, 64, 129, 260):
+            compare(awkward_operator(), operands((40, width), dtype=dtype), 3)
+            compare(awkward_operator(), operands((40, width), 2, 2, (True, True), dtype=dtype), 1)
+    for width in (5, 200):
+        compare_dropout(random_features()[1], width)
+
+
+def test_neon(tmp_path):
+    if not shutil.which("qemu-aarch64"):
+        pytest.skip("needs qemu-aarch64")
+    flags = ["-O3", "-static", '-DRUN_SET="neon"']
+    program = build(tmp_path, "aarch64-linux-gnu-g++", flags, units(portable=16, neon=16))
+    with running(["qemu-aarch64", program]):
+        check_all_widths()
+
+
+def test_64_byte_vectors(tmp_path):
+    others = ["avx2", "avx512"] if platform.machine() == "x86_64" else ["neon"]
+    # Under ASan the kernels use no assembly, so any machine can run any vector size.
+    flags = ["-fsanitize=address", "-Wno-psabi", '-DRUN_SET="portable"']
+    flags += [f"-Dkernels_{name}=kernels_portable" for name in others]
+    with running([build(tmp_path, "g++", flags, units(portable=64))]):
+        check_all_widths()
