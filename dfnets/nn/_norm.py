@@ -3,41 +3,62 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from dfnets._checks import fraction, positive, whole_number
 from dfnets.nn._features import Block, as_blocks
 from dfnets.ops import SparseFeatures
 from dfnets.ops._backends import Backend
 
 
-class FeatureBatchNorm(nn.BatchNorm1d):
+class FeatureBatchNorm(nn.Module):
     """Batch norm over the nodes, with the paper's `eps` and `momentum` by default.
 
     For sparse features it returns `SparseFeatures` whose scale and shift are applied within their
     next product, so nothing of size N x C is formed.
+
+    The running statistics are averages of the batches alone. torch's also remember their start of
+    variance 1, which after 200 full-batch updates is still a thousand times that of Cora's features.
     """
+
+    running_mean: Tensor
+    running_var: Tensor
+    updates: Tensor
 
     def __init__(
         self, channels: int, *, eps: float = 1e-3, momentum: float = 0.01, backend: Backend = "auto"
     ) -> None:
-        super().__init__(channels, eps, momentum)
-        self.backend = backend
+        super().__init__()
+        self.channels, self.eps = whole_number("channels", channels, 1), positive("eps", eps)
+        self.momentum, self.backend = positive("momentum", fraction("momentum", momentum)), backend
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+        self.register_buffer("updates", torch.tensor(0))
 
-    def forward(self, x: Any) -> Block:  # type: ignore[override]
-        [block] = as_blocks("x", x, self.num_features)
-        if not isinstance(block, SparseFeatures):
-            return super().forward(block.flatten(0, -2)).view_as(block)
-        mean, variance = self.get_buffer("running_mean"), self.get_buffer("running_var")
-        nodes, momentum = block.shape[0], self.momentum or 0.0
+    def forward(self, x: Any) -> Block:
+        [block] = as_blocks("x", x, self.channels)
+        mean, variance, nodes = self.running_mean, self.running_var, block.shape[-2]
+        if self.training and nodes < 2:
+            raise ValueError(f"batch norm needs two nodes to train, but x has {nodes}.")
+        if isinstance(block, SparseFeatures):
+            if self.training:
+                dtype = torch.promote_types(mean.dtype, torch.float32)
+                mean, variance = block._column_moments(dtype, self.backend)
+                self._track(mean, variance * nodes / (nodes - 1))
+            scale = self.weight * (variance + self.eps).rsqrt()
+            return block._scaled_and_shifted(scale, self.bias - mean * scale)
+        if self.training:  # with a momentum of 1 these receive this batch's statistics
+            mean, variance = torch.zeros_like(mean), torch.zeros_like(variance)
+        settings = self.weight, self.bias, self.training, 1.0, self.eps
+        result = nn.functional.batch_norm(block.flatten(0, -2), mean, variance, *settings)
         if self.training:
-            if nodes < 2:
-                raise ValueError(f"batch norm needs two nodes to train, but x has {nodes}.")
-            moments = block._column_moments(
-                torch.promote_types(mean.dtype, torch.float32), self.backend
-            )
-            with torch.no_grad():
-                mean.lerp_(moments[0].to(mean.dtype), momentum)
-                variance.lerp_(moments[1].to(mean.dtype) * nodes / (nodes - 1), momentum)
-            mean, variance = moments
-        scale = self.weight * (variance + self.eps).rsqrt()
-        return block._scaled_and_shifted(scale, self.bias - mean * scale)
+            self._track(mean, variance)
+        return result.view_as(block)
+
+    def _track(self, mean: Tensor, variance: Tensor) -> None:
+        self.updates += 1
+        share = self.momentum / (1 - (1 - self.momentum) ** self.updates.double())
+        for running, value in ((self.running_mean, mean), (self.running_var, variance)):
+            running.lerp_(value.detach().to(running.dtype), share.to(running.dtype))

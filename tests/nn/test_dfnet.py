@@ -45,12 +45,13 @@ def test_sparse_features_through_the_papers_model_match_dense_formulas(device):
         assert_close(*pair)
 
 
-def test_sparse_batch_norm_tracks_what_torch_tracks_after_dropout():
-    features = SparseFeatures(sparse_rows().to_sparse()).dropout(0.3)
-    ours, torchs = FeatureBatchNorm(6, momentum=0.5), torch.nn.BatchNorm1d(6, 1e-3, 0.5)
+@pytest.mark.parametrize("densify", [False, True])
+def test_batch_norm_evaluates_with_the_statistics_it_has_seen(densify):
+    features = SparseFeatures((sparse_rows() / 50).to_sparse()).dropout(0.3)
+    x, norm = features @ torch.eye(6), FeatureBatchNorm(6)
     for training in (True, True, False):
-        normed = ours.train(training)(features) @ torch.eye(6)
-        assert_close(normed, torchs.train(training)(features @ torch.eye(6)))
+        expected = (x - x.mean(0)) / (x.var(0, correction=int(not training)) + 1e-3).sqrt()
+        assert_close(norm.train(training)(x if densify else features) @ torch.eye(6), expected)
 
 
 @pytest.mark.parametrize("dense_block", [False, True])
