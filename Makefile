@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+BIN := $(abspath $(VENV))/bin
+NATIVE := $(shell find csrc tests/native \( -name '*.h' -o -name '*.cpp' -o -name '*.cu*' \))
+
+# Compiling for every architecture takes minutes, so build for the GPUs that are here, if any.
+GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -Ex '7\.5|([89]|[0-9]{2})\.[0-9]')
+export DFNETS_CUDA_ARCHS ?= $(or $(and $(shell command -v nvcc),$(GPUS)),off)
+
+.PHONY: demo test lint sanitize packages build
+
+demo: build
+	$(BIN)/python -m dfnets fit --config configs/demo.yaml
+
+test: build $(VENV)/developing
+	PATH="$(BIN):$$PATH" $(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: $(VENV)/developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/mypy
+
+# The op's tests on a copy of the CPU module that is built with ASan and UBSan.
+sanitize: $(VENV)/developing
+	DFNETS_SANITIZE=1 DFNETS_CUDA_ARCHS=off $(BIN)/python setup.py -q build -b build/sanitize --build-lib build/sanitize/lib
+	cp -r tests build/sanitize/lib
+	cd build/sanitize/lib && ASAN_OPTIONS=detect_leaks=0 \
+	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  $(BIN)/python -m pytest -q --capture=sys tests/ops tests/graph -k "not compiles and not opcheck"
+
+packages: $(VENV)/developing
+	bash .ci/packages $(BIN)/python
+
+build: $(VENV)/installed
+	$(BIN)/python setup.py -q build_ext --inplace
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q "$(TORCH)" "setuptools>=77" pybind11 ninja
+	$(BIN)/pip install -q --no-build-isolation -e .
+	touch $@
+
+$(VENV)/developing: $(VENV)/installed
+	$(BIN)/pip install -q --no-build-isolation -e ".[dev]"
+	touch $@

@@ -1,0 +1,49 @@
+"""Peak resident memory, each figure from a process of its own."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+from benchmarks.common import describe_machine, print_header, print_row
+
+OP = """
+import re, sys, torch, dfnets
+from benchmarks.common import load_operator
+from benchmarks.op import FEEDBACK, FEEDFORWARD
+def status(key): return int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+operator = load_operator("nell")
+x, state = (torch.randn(operator.num_nodes, 64, requires_grad=True) for _ in range(2))
+psi, phi = (torch.tensor(c, requires_grad=True) for c in (FEEDBACK, FEEDFORWARD))
+open("/proc/self/clear_refs", "w").write("5")  # forgets the peak of loading
+before = status("VmRSS")
+y = dfnets.feedback_filter(operator, x, psi, phi, steps=int(sys.argv[1]), state=state)
+y.sum().backward()
+print((status("VmHWM") - before) / 1024)
+"""
+
+
+def peak_of_fit(config: str, epochs: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        options = [f"--trainer.max_epochs={epochs}", f"--trainer.default_root_dir={folder}"]
+        options += ["--test_after_fit=false", "--trainer.check_val_every_n_epoch=1"]
+        command = [sys.executable, "-m", "dfnets", "fit", "--config", config, *options]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"fit failed on {config}")
+    return usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    print(describe_machine(), "\n")
+    print_header("what", "MiB")
+    for steps in (2, 100):
+        added = subprocess.check_output([sys.executable, "-c", OP, str(steps)])
+        print_row([f"the op with all gradients, NELL, F = 64, T = {steps}", float(added)])
+    for config, epochs in (("configs/nell.yaml", 30), ("configs/paper/dfnet_nell.yaml", 10)):
+        print_row([f"`fit` with `{config}`, {epochs} epochs", peak_of_fit(config, epochs)])
+
+
+if __name__ == "__main__":
+    main()
