@@ -1,7 +1,8 @@
-# DFNet with the paper's Table 3 and its authors' filter.
+# DFNet, with the paper's Table 3 and its authors' filter.
 format_version: 1
 trainer:
   max_epochs: 200
+  check_val_every_n_epoch: 5
 data:
   class_path: dfnets.data.Planetoid
   init_args:

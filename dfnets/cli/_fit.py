@@ -75,12 +75,13 @@ class Training(LightningCLI):
         add("--format_version", type=int, default=_CONFIG_VERSION, help="Of this config.")
         add("--test_after_fit", type=bool, default=True, help="Scores the best weights, once.")
         add(
-            "--monitor", type=str, default="val_accuracy", help="Picks the best epoch; or val_loss."
+            "--monitor", type=str, default="val_accuracy", help="Or val_loss, or val_roc_auc."
         )
         add(
             "--patience", type=int | None, help="Stops after this many epochs without a better one."
         )
         add("--save_seconds", type=float, default=10.0, help="The least time between checkpoints.")
+        add("--search", type=dict, help="Options, and the values that `tune` may try for them.")
         parser.link_arguments("data.num_features", "model.in_channels", apply_on="instantiate")
         parser.link_arguments("data.num_classes", "model.out_channels", apply_on="instantiate")
 
@@ -146,12 +147,16 @@ class Training(LightningCLI):
             options["default_root_dir"] = self.recorder.folder
         return self.instantiate_trainer(**options)
 
-    def _start_run(self) -> None:
-        # Without these two, the saved config serves for a new run as well as for resuming.
+    def saved_config(self, **changes: Any) -> str:
+        """The whole config as YAML. It names no folder, so it serves for a new run too."""
         config = self.settings.clone()
         config.ckpt_path = config.trainer.default_root_dir = None
-        text = self._parser(self.command).dump(config, skip_unset=False)
-        write_text(self.recorder.folder / "config.yaml", text)
+        for key, value in changes.items():
+            config[key] = value
+        return self._parser(self.command).dump(config, skip_unset=False)
+
+    def _start_run(self) -> None:
+        write_text(self.recorder.folder / "config.yaml", self.saved_config())
         (self.recorder.folder / "metrics.json").unlink(missing_ok=True)
         print(describe_data(self.datamodule), flush=True)
 

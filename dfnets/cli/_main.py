@@ -12,6 +12,8 @@ _COMMANDS = {
     "fit": ("_fit", "train a model from a config, then score it on the test nodes"),
     "validate": ("_fit", "score a checkpoint on the validation nodes"),
     "test": ("_fit", "score a checkpoint on the test nodes"),
+    "tune": ("_tune", "search a config's space on validation scores"),
+    "reproduce": ("_reproduce", "run one of the paper's experiments, or score the recipes"),
     "info": ("_info", "show the backends, instruction set and threads"),
 }
 _REPORTED = (ValueError, TypeError, OSError, FloatingPointError, MemoryError, RuntimeError)

@@ -3,6 +3,7 @@
 from dfnets.data._builtin import Digits, Planetoid
 from dfnets.data._dataset import NodeDataset, Split, normalize_rows
 from dfnets.data._download import data_root
+from dfnets.data._heterophilous import Heterophilous
 from dfnets.data._module import GraphBatch, GraphDataModule
 from dfnets.data._planetoid import read_planetoid
 
@@ -10,6 +11,7 @@ __all__ = [
     "Digits",
     "GraphBatch",
     "GraphDataModule",
+    "Heterophilous",
     "NodeDataset",
     "Planetoid",
     "Split",

@@ -1,11 +1,14 @@
 """DataModules of the datasets that need no files from the user."""
 
+from typing import Literal
+
 import numpy as np
 
-from dfnets._checks import one_of, whole_number
+from dfnets._checks import fraction, one_of, whole_number
 from dfnets.data._dataset import NodeDataset, Split
 from dfnets.data._module import GraphDataModule
 from dfnets.data._planetoid import NAMES, read_planetoid
+from dfnets.data._splits import draw_evenly
 
 
 class Planetoid(GraphDataModule):
@@ -17,6 +20,12 @@ class Planetoid(GraphDataModule):
         split_file: An `.npz` with `train_idx`, `val_idx` and `test_idx`, to use instead.
         normalize_features: Divides each node's features by their sum.
         self_loops: Gives each node a loop.
+        split: "public", or "authors" for the nodes that the DFNets code scores on: those up to 999
+            validate, and 1000 to 1999 test.
+        label_rate: Trains on this share of all nodes, drawn evenly by class from those that
+            neither validate nor test.
+        split_seed: Draws them.
+        lambda_max: Centres the Laplacian. The model's filter must have the same.
     """
 
     def __init__(
@@ -26,13 +35,32 @@ class Planetoid(GraphDataModule):
         split_file: str | None = None,
         normalize_features: bool = True,
         self_loops: bool = True,
+        split: Literal["public", "authors"] = "public",
+        label_rate: float | None = None,
+        split_seed: int = 0,
+        lambda_max: float = 2.0,
     ) -> None:
-        super().__init__(split_file, normalize_features, self_loops)
+        super().__init__(split_file, normalize_features, self_loops, lambda_max)
         self.save_hyperparameters(logger=False)
         self._name, self._root = one_of("name", name, NAMES), root
+        self._as_authors = one_of("split", split, ("public", "authors")) == "authors"
+        self._label_rate = None if label_rate is None else fraction("label_rate", label_rate)
+        self._seed = whole_number("split_seed", split_seed, 0)
+        if split_file is not None and (self._as_authors or label_rate is not None):
+            raise ValueError("split_file sets the whole split; omit split and label_rate.")
 
     def read(self) -> NodeDataset:
-        return read_planetoid(self._name, self._root)
+        data = read_planetoid(self._name, self._root)
+        train, val, test = data.split
+        labelled = np.flatnonzero(data.labels >= 0)
+        if self._as_authors:
+            val = np.setdiff1d(labelled[labelled < 1000], train)
+            test = labelled[(labelled >= 1000) & (labelled < 2000)]
+        if self._label_rate is not None:
+            free = np.setdiff1d(labelled, np.concatenate([val, test]))
+            train = draw_evenly(free, data.labels, round(self._label_rate * data.num_nodes), self._seed)
+        data.split = Split(train, val, test)
+        return data
 
 
 class Digits(GraphDataModule):

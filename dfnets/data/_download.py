@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import platformdirs
 from tqdm import tqdm
 
 from dfnets._files import atomic_write
@@ -27,7 +26,11 @@ class Source(NamedTuple):
 
 def data_root(root: str | os.PathLike[str] | None = None) -> Path:
     """`root`, or else `DFNETS_DATA`, or else the user's cache folder."""
-    chosen = root or os.environ.get("DFNETS_DATA") or platformdirs.user_cache_dir("dfnets")
+    chosen = root or os.environ.get("DFNETS_DATA")
+    if not chosen:
+        import platformdirs  # here, so that the benchmarks run without it
+
+        chosen = platformdirs.user_cache_dir("dfnets")
     return Path(chosen).expanduser()
 
 

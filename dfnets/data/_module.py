@@ -47,6 +47,7 @@ class GraphDataModule(LightningDataModule):
             on) to use instead of the dataset's own split.
         normalize_features: Divides each node's features by the sum of their magnitudes.
         self_loops: As in `laplacian`.
+        lambda_max: As in `laplacian`. The model's filter must have the same.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class GraphDataModule(LightningDataModule):
         split_file: str | None = None,
         normalize_features: bool = False,
         self_loops: bool = True,
+        lambda_max: float = 2.0,
     ) -> None:
         super().__init__()
         self._split_file, self._normalize, self._self_loops = (
@@ -61,6 +63,7 @@ class GraphDataModule(LightningDataModule):
             normalize_features,
             self_loops,
         )
+        self._lambda_max = lambda_max
         self._graphs: dict[torch.device, tuple[Tensor | SparseFeatures, GraphOperator]] = {}
 
     def read(self) -> NodeDataset:
@@ -120,7 +123,7 @@ class GraphDataModule(LightningDataModule):
     def _prepare(self, device: torch.device) -> tuple[Tensor | SparseFeatures, GraphOperator]:
         data = self.dataset
         operator = laplacian(
-            data.edge_index, data.edge_weight, num_nodes=data.num_nodes, self_loops=self._self_loops
+            data.edge_index, data.edge_weight, num_nodes=data.num_nodes, self_loops=self._self_loops, lambda_max=self._lambda_max
         )
         wrap = SparseFeatures if scipy.sparse.issparse(data.features) else torch.as_tensor
         features = wrap(data.features)

@@ -1,4 +1,4 @@
-"""Splits from a user's file, and their checks."""
+"""Splits from a user's file or drawn at random, and their checks."""
 
 import itertools
 import os
@@ -25,6 +25,16 @@ def read_split(path: str | os.PathLike[str], num_nodes: int) -> Split:
         else:
             parts.append(np.flatnonzero(mask))
     return Split(*parts)
+
+
+def draw_evenly(nodes: np.ndarray, labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """`count` of `nodes` at random, with the classes taking turns."""
+    shuffled = np.random.default_rng(seed).permutation(nodes)
+    turns = np.empty(len(nodes), np.int64)
+    for label in np.unique(labels[nodes]):
+        members = labels[shuffled] == label
+        turns[members] = np.arange(members.sum())
+    return np.sort(shuffled[np.argsort(turns, kind="stable")[:count]])
 
 
 def check_split(origin: str, split: Split, labelled: np.ndarray) -> None:

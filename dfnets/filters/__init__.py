@@ -2,10 +2,12 @@
 
 from dfnets.filters._design import PoorFitWarning, authors_filter, design_filter, first_order_filter
 from dfnets.filters._filter import Filter
+from dfnets.filters._learnable import LearnableFilter
 from dfnets.filters._responses import Response, band_pass, band_stop, heat, high_pass, low_pass
 
 __all__ = [
     "Filter",
+    "LearnableFilter",
     "PoorFitWarning",
     "Response",
     "authors_filter",

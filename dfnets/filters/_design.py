@@ -129,13 +129,14 @@ def first_order_filter(contraction: float = 0.9, *, lambda_max: float = 2.0) -> 
 
 
 def authors_filter(
-    cutoff: float = 0.5,
+    cutoff: float | None = 0.5,
     *,
     feedback_order: int = 5,
     feedforward_order: int = 3,
     max_contraction: float = 0.9,
     points: int = 200,
     constraint: Literal["code", "paper"] = "code",
+    lambda_max: float = 2.0,
 ) -> Filter:
     """The filter as the authors of DFNets fit it, for reproducing their model.
 
@@ -143,20 +144,25 @@ def authors_filter(
     sharp low-pass. It diverges there, so it can only take a single step.
 
     Args:
+        cutoff: None fits the frequency itself, for the paper's ablation of the cut-off.
         points: The size of the grid on [0, 2].
         constraint: Their `"code"` bounds the powers 0..p-1; the `"paper"` has 1..p.
+        lambda_max: That of the operator; the fit ignores it. A value near 0 leaves the Laplacian
+            uncentred, for the paper's ablation of scaled normalisation.
     """
     from dfnets.filters._fitting import Samples, solve_linearised
 
     p = whole_number("feedback_order", feedback_order, 1)
     q = whole_number("feedforward_order", feedforward_order, 0)
     grid = np.linspace(0, 2, whole_number("points", points, 2))
-    powers, step = polyvander(grid, p), 1.0 * (grid >= positive("cutoff", cutoff))
+    powers = polyvander(grid, p)
+    step = grid if cutoff is None else 1.0 * (grid >= positive("cutoff", cutoff))
     as_code = one_of("constraint", constraint, ("code", "paper")) == "code"
     bounded = powers[:, :-1] if as_code else powers[:, 1:]
     weights = np.full(points, points**-0.5)
     samples = Samples(step, weights, powers[:, 1:], polyvander(grid, q), bounded)
-    return Filter(*solve_linearised(samples, fraction("max_contraction", max_contraction)), steps=1)
+    psi, phi = solve_linearised(samples, fraction("max_contraction", max_contraction))
+    return Filter(psi, phi, lambda_max=lambda_max, steps=1)
 
 
 def _weights(response: Any, weight: Any, frequencies: np.ndarray) -> np.ndarray:

@@ -1,9 +1,22 @@
 """Layers and models."""
 
+from dfnets.nn import baselines
+from dfnets.nn._attention import FeedbackAttentionConv
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import DenseBlock
 from dfnets.nn._dfnet import DFNet
 from dfnets.nn._linear import BlockLinear
 from dfnets.nn._norm import FeatureBatchNorm
+from dfnets.nn._residual import ResidualNet, WithOwnFeatures
 
-__all__ = ["BlockLinear", "DFNet", "DenseBlock", "FeatureBatchNorm", "FeedbackConv"]
+__all__ = [
+    "BlockLinear",
+    "DFNet",
+    "DenseBlock",
+    "FeatureBatchNorm",
+    "FeedbackAttentionConv",
+    "FeedbackConv",
+    "ResidualNet",
+    "WithOwnFeatures",
+    "baselines",
+]

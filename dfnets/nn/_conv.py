@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import whole_number
-from dfnets.filters import Filter, first_order_filter
+from dfnets.filters import Filter, LearnableFilter, first_order_filter
 from dfnets.filters._coefficients import FixedCoefficients
-from dfnets.graph import laplacian
+from dfnets.graph import GraphOperator, laplacian
 from dfnets.nn._features import as_blocks, project, select
 from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._linear import Init, initialize
@@ -27,7 +27,7 @@ class FeedbackConv(nn.Module):
     Args:
         in_channels: Columns of `x`, the paper's H.
         out_channels: F.
-        filter: P and Q. Default: `first_order_filter()` at 10 steps.
+        filter: P and Q, fixed or learnable. Default: `first_order_filter()` at 10 steps.
         steps: T. Default for a given filter: those it was designed for, or else enough to come
             within 1% of its limit.
         source_channels: Columns of `source`, the paper's X. Default: `in_channels`.
@@ -49,7 +49,7 @@ class FeedbackConv(nn.Module):
         in_channels: int,
         out_channels: int,
         *,
-        filter: Filter | None = None,
+        filter: Filter | LearnableFilter | None = None,
         steps: int | None = None,
         source_channels: int | None = None,
         tie_weights: bool = False,
@@ -64,14 +64,19 @@ class FeedbackConv(nn.Module):
         self.source_channels = whole_number("source_channels", sources, 1)
         if filter is None:
             filter, steps = first_order_filter(), DEFAULT_STEPS if steps is None else steps
-        if not isinstance(filter, Filter):
+        learns = isinstance(filter, LearnableFilter)
+        start = filter.initial if isinstance(filter, LearnableFilter) else filter
+        if not isinstance(start, Filter):
             raise TypeError(f"filter must be a Filter, but it is {filter!r}; use design_filter.")
+        if learns and getattr(filter, "channels", None) not in (None, out_channels):
+            raise ValueError(f"the filter's channels must be out_channels, which is {out_channels}.")
         if steps is None:
-            steps = filter.steps or filter.steps_needed(_DEFAULT_TOLERANCE)
+            steps = start.steps or start.steps_needed(_DEFAULT_TOLERANCE)
         self.steps = whole_number("steps", steps, 1)
         if steps > 1:
-            filter.steps_needed()  # raises if it diverges
-        self.coefficients = FixedCoefficients(filter)
+            start.steps_needed()  # raises if it diverges
+        self.coefficients: Any = filter if learns else FixedCoefficients(start)
+        self.reads_source = not tie_weights
         self.init, self.backend = init, backend
         self.weight = nn.Parameter(torch.empty(in_channels, out_channels))
         self.source_weight = (
@@ -82,11 +87,14 @@ class FeedbackConv(nn.Module):
         self.reset_parameters()
 
     @property
-    def filter(self) -> Filter:
-        return self.coefficients.filter
+    def filter(self) -> Filter | LearnableFilter:
+        module = self.coefficients
+        return module.filter if isinstance(module, FixedCoefficients) else module
 
     def reset_parameters(self) -> None:
         initialize(self.init, [self.weight, self.source_weight], self.bias)
+        if isinstance(self.coefficients, LearnableFilter):
+            self.coefficients.reset_parameters()
 
     def forward(
         self,
@@ -108,9 +116,7 @@ class FeedbackConv(nn.Module):
             nodes: Indices of the only rows to return.
         """
         blocks = as_blocks("x", x, self.in_channels)
-        filter = self.filter
-        settings = {"num_nodes": blocks[0].shape[-2], "lambda_max": filter.lambda_max}
-        operator = self._graphs.get(laplacian, edge_index, edge_weight, **settings)
+        operator = self._operator(blocks, edge_index, edge_weight)
         signal, state = project(blocks, self.weight, self.backend), None
         if self.source_weight is not None:
             sources = as_blocks(
@@ -119,17 +125,24 @@ class FeedbackConv(nn.Module):
             signal, state = project(sources, self.source_weight, self.backend), signal
         elif source is not None:
             raise ValueError("a layer with tie_weights takes no source; omit one of the two.")
+        if state is not None and state.ndim != signal.ndim:  # only one of the two is a batch
+            signal, state = torch.broadcast_tensors(signal, state)
         y = feedback_filter(
             operator,
             signal,
             *self.coefficients(operator, self.steps),
             steps=self.steps,
             state=state,
-            basis=filter.basis,
+            basis=self.filter.basis,
             backend=self.backend,
         )
         y = select(y, nodes)
         return y if self.bias is None else y + self.bias
+
+    def _operator(self, x: Any, graph: Any, edge_weight: Tensor | None) -> GraphOperator:
+        nodes = (x[0] if isinstance(x, (list, tuple)) else x).shape[-2]
+        settings = {"num_nodes": nodes, "lambda_max": self.filter.lambda_max}
+        return self._graphs.get(laplacian, graph, edge_weight, **settings)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, steps={self.steps}"

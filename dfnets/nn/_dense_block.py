@@ -13,6 +13,14 @@ from dfnets.nn._norm import FeatureBatchNorm
 from dfnets.ops._backends import Backend
 
 
+def check_widths(hidden_channels: Any) -> list[int]:
+    if not isinstance(hidden_channels, Sequence) or not hidden_channels:
+        raise ValueError(
+            f"hidden_channels must list a width for each layer, but it is {hidden_channels!r}."
+        )
+    return [whole_number("each of hidden_channels", width, 1) for width in hidden_channels]
+
+
 class DenseBlock(nn.Module):
     """For each layer: batch norm (optional), the layer, ReLU, dropout, concatenation.
 
@@ -20,11 +28,11 @@ class DenseBlock(nn.Module):
         in_channels: Columns of the features.
         hidden_channels: The width of each layer.
         layer: Makes a layer from `(in_channels, out_channels, source_channels=...)`, as
-            `functools.partial(FeedbackConv, steps=4)` does. A layer with a `source_weight` gets the
-            block's input as its `source`.
+            `functools.partial(FeedbackConv, steps=4)` does. A layer whose `reads_source` is true
+            gets the block's input as its `source`.
         dense: If false, each layer reads only the one before it, and the last is the result.
         batch_norm: Normalises each layer's input, sparse features included.
-        dropout: On each layer's output.
+        dropout: On each layer's output: one rate, or one for each layer.
         backend: For the statistics of sparse features.
     """
 
@@ -36,22 +44,22 @@ class DenseBlock(nn.Module):
         layer: Callable[..., nn.Module] = FeedbackConv,
         dense: bool = True,
         batch_norm: bool = False,
-        dropout: float = 0.0,
+        dropout: float | Sequence[float] = 0.0,
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
-        if not isinstance(hidden_channels, Sequence) or not hidden_channels:
-            raise ValueError(
-                f"hidden_channels must list a width for each layer, but it is {hidden_channels!r}."
-            )
         self.in_channels = whole_number("in_channels", in_channels, 1)
-        self.dense, self.dropout = dense, fraction("dropout", dropout)
+        count = len(check_widths(hidden_channels))
+        rates = dropout if isinstance(dropout, Sequence) else [dropout] * count
+        if len(rates) != count:
+            raise ValueError(f"dropout has {len(rates)} rates for {count} layers; give one each.")
+        self.dense, self.dropout = dense, [fraction("dropout", rate) for rate in rates]
         self.layers, self.norms = nn.ModuleList(), nn.ModuleList()
         widths = [in_channels]  # of the features and of all hidden columns, as two blocks
         for width in hidden_channels:
-            whole_number("each of hidden_channels", width, 1)
             made = layer(sum(widths), width, source_channels=in_channels)
             self.layers.append(made)
+            width = getattr(made, "out_channels", width)
             norms = [FeatureBatchNorm(w, backend=backend) for w in widths if batch_norm]
             self.norms.append(nn.ModuleList(norms))
             widths = [in_channels, sum(widths[1:]) + width] if dense else [width]
@@ -70,16 +78,17 @@ class DenseBlock(nn.Module):
         """With `nodes`, which needs `dense` to be false, the last layer keeps only those rows."""
         [source] = as_blocks("x", x, self.in_channels)
         blocks: list[Any] = [source]
+        edges = (graph,) if edge_weight is None else (graph, edge_weight)
         for depth, layer in enumerate(self.layers):
             norms: Any = self.norms[depth]
             inputs = [norm(b) for norm, b in zip(norms, blocks, strict=False)] or blocks
-            extra = {} if getattr(layer, "source_weight", None) is None else {"source": source}
+            extra = {"source": source} if getattr(layer, "reads_source", False) else {}
             kept = nodes if depth + 1 == len(self.layers) else None
             if isinstance(layer, FeedbackConv):  # which then adds its bias to those rows alone
-                hidden = layer(inputs, graph, edge_weight, nodes=kept, **extra)
+                hidden = layer(inputs, *edges, nodes=kept, **extra)
             else:
-                hidden = select(layer(inputs, graph, edge_weight, **extra), kept)
-            hidden = dense_dropout(hidden.relu(), self.dropout, self.training)
+                hidden = select(layer(inputs, *edges, **extra), kept)
+            hidden = dense_dropout(hidden.relu(), self.dropout[depth], self.training)
             if self.dense:
                 blocks = [source, torch.cat([blocks[1], hidden], -1) if depth else hidden]
             else:

@@ -1,6 +1,6 @@
 """The paper's model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from dfnets.filters import Filter
 from dfnets.graph import laplacian
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import DenseBlock
-from dfnets.nn._features import as_blocks, dropout
+from dfnets.nn._features import as_blocks, dropout, select
 from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._linear import BlockLinear, Init
 from dfnets.ops._backends import Backend
@@ -22,6 +22,8 @@ class DFNet(nn.Module):
 
     Args:
         input_dropout: On the features; for sparse ones, on the stored values.
+        layer: Makes other layers, as in `DenseBlock`, in place of `filter`, `steps` and `tie_weights`.
+        head: Makes a graph layer to be the head, from `(in_channels, out_channels)`.
 
     The other arguments are those of `DenseBlock` and `FeedbackConv`.
 
@@ -41,9 +43,11 @@ class DFNet(nn.Module):
         filter: Filter | None = None,
         steps: int | None = None,
         tie_weights: bool = False,
+        layer: Callable[..., nn.Module] | None = None,
+        head: Callable[..., nn.Module] | None = None,
         dense: bool = True,
         batch_norm: bool = False,
-        dropout: float = 0.5,
+        dropout: float | Sequence[float] = 0.5,
         input_dropout: float = 0.0,
         init: Init = "glorot",
         backend: Backend = "auto",
@@ -51,7 +55,9 @@ class DFNet(nn.Module):
         super().__init__()
         self.input_dropout = fraction("input_dropout", input_dropout)
         self.lambda_max = getattr(filter, "lambda_max", 2.0)
-        layer = partial(
+        if layer is not None and (filter, steps, tie_weights) != (None, None, False):
+            raise ValueError("layer makes the layers; omit filter, steps and tie_weights.")
+        layer = layer or partial(
             FeedbackConv,
             filter=filter,
             steps=steps,
@@ -68,7 +74,8 @@ class DFNet(nn.Module):
             dropout=dropout,
             backend=backend,
         )
-        self.head = BlockLinear(self.block.out_channels, out_channels, init=init, backend=backend)
+        head = head or partial(BlockLinear, init=init, backend=backend)
+        self.head = head(self.block.out_channels, out_channels)
         self._graphs = GraphCache()
 
     def forward(
@@ -84,6 +91,8 @@ class DFNet(nn.Module):
         settings = {"num_nodes": features.shape[-2], "lambda_max": self.lambda_max}
         operator = self._graphs.get(laplacian, edge_index, edge_weight, **settings)
         features = dropout(features, self.input_dropout, self.training)
+        if not isinstance(self.head, BlockLinear):
+            return select(self.head(self.block(features, operator), operator), nodes)
         if self.block.dense:
             return self.head(self.block(features, operator), nodes)
         return self.head(self.block._run(features, operator, None, nodes))

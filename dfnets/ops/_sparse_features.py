@@ -32,6 +32,7 @@ class SparseFeatures:
         self._key: Tensor | None = None
         self._dropout = 0.0
         self._affine: tuple[Tensor, Tensor] | None = None
+        self._row_scale: Tensor | None = None
 
     @property
     def shape(self) -> torch.Size:
@@ -77,6 +78,8 @@ class SparseFeatures:
         result = sparse_product(matrices[0], matrices[1], scaled, self._key, self._dropout, backend)
         if self._affine is not None:
             result = result + self._affine[1].to(dense.dtype) @ dense
+        if self._row_scale is not None:
+            result = result * self._row_scale
         return result.to(weight.dtype)
 
     def __matmul__(self, weight: Tensor) -> Tensor:
@@ -110,6 +113,7 @@ class SparseFeatures:
         twin = object.__new__(SparseFeatures)  # torch.compile cannot trace copy.copy
         twin._exact, twin._single = self._exact, self._single
         twin._key, twin._dropout, twin._affine = self._key, self._dropout, self._affine
+        twin._row_scale = self._row_scale
         return twin
 
     def _require_plain(self, action: str) -> None:
@@ -139,4 +143,10 @@ class SparseFeatures:
         """Stands for X * scale + shift, which would be dense; both fold into the product."""
         twin = self._copy()
         twin._affine = (scale, shift)
+        return twin
+
+    def _with_rows_scaled(self, scale: Tensor) -> "SparseFeatures":
+        """Products are multiplied by `scale`, which is `[B, N, 1]`, and so become batches."""
+        twin = self._copy()
+        twin._row_scale = scale
         return twin

@@ -8,11 +8,14 @@ import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor
+from torchmetrics.functional.classification import binary_auroc
 
-from dfnets._checks import non_negative, positive
+from dfnets._checks import fraction, non_negative, positive, whole_number
 from dfnets.data import GraphBatch
-from dfnets.filters._settings import filter_from_settings
-from dfnets.nn import DFNet
+from dfnets.filters import LearnableFilter
+from dfnets.nn.baselines import LabelPropagation
+from dfnets.training._consistency import consistency_loss, drop_nodes
+from dfnets.training._networks import Architecture, Layer, Learnable, build_network
 from dfnets.nn._linear import Init
 from dfnets.ops._backends import Backend
 from dfnets.training._checkpoints import FORMAT_VERSION, SECTION, read_checkpoint
@@ -24,7 +27,7 @@ FilterSettings = dict[str, bool | int | float | str | list[float] | None]
 
 
 class NodePredictor(LightningModule):
-    """Trains a DFNet to classify nodes, with Adam.
+    """Trains a network to classify nodes, with Adam.
 
     Args:
         in_channels: Feature columns.
@@ -32,18 +35,31 @@ class NodePredictor(LightningModule):
         hidden_channels: The width of each layer.
         filter: `kind` ("first_order", "low_pass", "high_pass", "band_pass", "band_stop", "heat",
             "authors" or "coefficients") and that filter's arguments. Default: first order.
-        steps: Steps of the recursion in each layer.
+        steps: Steps of the recursion in each layer. For "chebyshev", "lanczos" and "cayley" layers
+            it is their order, and for "arma1" their iterations.
         tie_weights: One weight matrix in each layer, not Eq. 13's two.
         dense: Each layer, and the head, reads the features and all layers before it.
         batch_norm: On each layer's input.
-        dropout: On each layer's output.
+        dropout: On each layer's output: one rate, or one for each layer.
         input_dropout: On the features.
         init: "glorot", or the paper's Xavier-normal weights and biases.
         unit_norm: Scales each kernel column and bias vector to length 1 after each update.
         kernel_l2: Minimises this times the sum of the layers' squared weights too.
         learning_rate: Adam's.
-        weight_decay: Adam's, on all weights and biases.
+        weight_decay: Adam's, on everything but filter coefficients.
         backend: "auto", "native" or "reference".
+        architecture: "dfnet" (layers and a linear head), "stack" (the head is a graph layer too),
+            "residual", or "label_propagation".
+        layer: "feedback", "feedback_attention", a baseline's name, or "linear" to ignore the graph.
+        learnable_filter: "none", "shared" or "per_channel". It starts from `filter`.
+        own_features: Adds to each layer a linear map of the node's own input.
+        heads: Of attention layers, whose widths they multiply.
+        attention_dropout: On the attention weights.
+        node_dropout: The share of nodes whose features are set to zero in each pass.
+        passes: Forward passes in each step, each with its own dropped nodes and hidden units.
+        consistency_weight: Of the distance of each pass's probabilities from their sharpened mean.
+        temperature: Sharpens that mean; lower is sharper.
+        confidence: Nodes whose mean has no probability this high are left out of that distance.
     """
 
     def __init__(
@@ -56,7 +72,7 @@ class NodePredictor(LightningModule):
         tie_weights: bool = False,
         dense: bool = False,
         batch_norm: bool = False,
-        dropout: float = 0.5,
+        dropout: float | list[float] = 0.5,
         input_dropout: float = 0.5,
         init: Init = "glorot",
         unit_norm: bool = False,
@@ -64,6 +80,17 @@ class NodePredictor(LightningModule):
         learning_rate: float = 0.01,
         weight_decay: float = 5e-4,
         backend: Backend = "auto",
+        architecture: Architecture = "dfnet",
+        layer: Layer = "feedback",
+        learnable_filter: Learnable = "none",
+        own_features: bool = False,
+        heads: int = 8,
+        attention_dropout: float = 0.0,
+        node_dropout: float = 0.0,
+        passes: int = 1,
+        consistency_weight: float = 0.0,
+        temperature: float = 0.5,
+        confidence: float = 0.0,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -71,20 +98,12 @@ class NodePredictor(LightningModule):
         positive("learning_rate", learning_rate)
         non_negative("weight_decay", weight_decay)
         non_negative("kernel_l2", kernel_l2)
-        self.network = DFNet(
-            in_channels,
-            hidden_channels,
-            out_channels,
-            filter=filter_from_settings(self.hparams["filter"] or {}),
-            steps=steps,
-            tie_weights=tie_weights,
-            dense=dense,
-            batch_norm=batch_norm,
-            dropout=dropout,
-            input_dropout=input_dropout,
-            init=init,
-            backend=backend,
-        )
+        non_negative("consistency_weight", consistency_weight)
+        fraction("node_dropout", node_dropout)
+        fraction("confidence", confidence)
+        whole_number("passes", passes, 1)
+        positive("temperature", temperature)
+        self.network = build_network(self.hparams)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -110,8 +129,18 @@ class NodePredictor(LightningModule):
         return self.network(x, edge_index, *arguments, **options)
 
     def training_step(self, batch: GraphBatch, batch_idx: int) -> Tensor:
-        logits = self.network(batch.features, batch.operator, nodes=batch.nodes)
-        loss = torch.nn.functional.cross_entropy(logits, batch.labels)
+        settings, features = self.hparams, batch.features
+        if isinstance(self.network, LabelPropagation):
+            self.network.remember(batch.nodes, batch.labels)
+        if settings["passes"] > 1 or settings["node_dropout"]:
+            features = drop_nodes(features, settings["node_dropout"], settings["passes"])
+        weight = settings["consistency_weight"]
+        logits = self.network(features, batch.operator, nodes=None if weight else batch.nodes)
+        passes = logits if logits.ndim == 3 else logits[None]
+        labelled = passes.index_select(1, batch.nodes) if weight else passes
+        loss = torch.nn.functional.cross_entropy(labelled.flatten(0, 1), batch.labels.repeat(len(passes)))
+        if weight:
+            loss = loss + weight * consistency_loss(passes, settings["temperature"], settings["confidence"])
         self._record({"train_loss": loss.detach()}, batch)
         return loss
 
@@ -123,13 +152,17 @@ class NodePredictor(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Adam's decay adds the gradient of the kernel penalty, within its one pass.
-        decay, penalised = self.hparams["weight_decay"], set(kernels(self))
-        groups = [
+        decay, penalised = self.hparams["weight_decay"], set(kernels(self.network))
+        filters = [module for module in self.modules() if isinstance(module, LearnableFilter)]
+        coefficients = [parameter for module in filters for parameter in module.parameters()]
+        exempt = penalised | set(coefficients)
+        groups: list[dict[str, Any]] = [
             {
-                "params": [p for p in self.parameters() if (p in penalised) == is_kernel],
-                "weight_decay": decay + 2 * self.hparams["kernel_l2"] * is_kernel,
-            }
-            for is_kernel in (True, False)
+                "params": [p for p in self.parameters() if p in penalised],
+                "weight_decay": decay + 2 * self.hparams["kernel_l2"],
+            },
+            {"params": [p for p in self.parameters() if p not in exempt], "weight_decay": decay},
+            *([{"params": coefficients}] if coefficients else []),
         ]
         optimizer = torch.optim.Adam(groups, self.hparams["learning_rate"], fused=True)
         if self.hparams["unit_norm"]:
@@ -148,7 +181,11 @@ class NodePredictor(LightningModule):
         logits = self.network(batch.features, batch.operator, nodes=batch.nodes)
         loss = torch.nn.functional.cross_entropy(logits, batch.labels)
         accuracy = (logits.argmax(-1) == batch.labels).float().mean()
-        self._record({f"{split}_loss": loss, f"{split}_accuracy": accuracy}, batch)
+        metrics = {f"{split}_loss": loss, f"{split}_accuracy": accuracy}
+        if logits.shape[1] == 2:
+            chances = logits.double().softmax(1)[:, 1]
+            metrics[f"{split}_roc_auc"] = binary_auroc(chances, batch.labels, validate_args=False)
+        self._record(metrics, batch)
 
     def _record(self, metrics: dict[str, Tensor], batch: GraphBatch) -> None:
         if self.trainer.state.fn != TrainerFn.FITTING or self.trainer.loggers:

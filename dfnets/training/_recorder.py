@@ -48,7 +48,7 @@ class RunRecorder(Checkpoint):
         save_seconds: float = 10.0,
     ) -> None:
         self.folder = Path(folder)
-        self.monitor = one_of("monitor", monitor, ("val_accuracy", "val_loss"))
+        self.monitor = one_of("monitor", monitor, ("val_accuracy", "val_loss", "val_roc_auc"))
         self.patience = None if patience is None else whole_number("patience", patience, 1)
         self.save_seconds = non_negative("save_seconds", save_seconds)
         self.history: list[dict[str, float]] = []
@@ -99,6 +99,8 @@ class RunRecorder(Checkpoint):
                     else ""
                 )
             )
+        if self._validated and self.monitor not in row:
+            raise ValueError(f"monitor is {self.monitor}, which needs two classes; choose another.")
         if self._validated and (not self.best or self._rank(row) > self._rank(self.best)):
             self._keep(row, pl_module)
         self._validated = False

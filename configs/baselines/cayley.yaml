@@ -1,0 +1,13 @@
+# Two Cayley layers of order 2. Set --data.name for another graph.
+format_version: 1
+trainer:
+  max_epochs: 200
+data:
+  class_path: dfnets.data.Planetoid
+  init_args:
+    name: cora
+model:
+  layer: cayley
+  steps: 2
+  architecture: stack
+  hidden_channels: [16]

@@ -1,0 +1,23 @@
+# The paper's DFNet-ATT with GAT layers. Set --data.name for another graph.
+format_version: 1
+trainer:
+  max_epochs: 200
+  check_val_every_n_epoch: 5
+data:
+  class_path: dfnets.data.Planetoid
+  init_args:
+    name: cora
+model:
+  layer: gat
+  heads: 8
+  attention_dropout: 0.5
+  hidden_channels: [8, 16, 32, 64]
+  dense: true
+  batch_norm: true
+  dropout: 0.9
+  input_dropout: 0.0
+  init: paper
+  unit_norm: true
+  kernel_l2: 0.0009
+  learning_rate: 0.002
+  weight_decay: 0.0

@@ -1,0 +1,25 @@
+# DF-ATT, with the paper's Table 3 and its authors' filter.
+format_version: 1
+trainer:
+  max_epochs: 200
+  check_val_every_n_epoch: 5
+data:
+  class_path: dfnets.data.Planetoid
+  init_args:
+    name: pubmed
+model:
+  layer: feedback_attention
+  heads: 6
+  attention_dropout: 0.3
+  hidden_channels: [32, 64]
+  filter: {kind: authors}
+  steps: 1
+  dense: false
+  batch_norm: true
+  dropout: [0.1, 0.9]
+  input_dropout: 0.0
+  init: paper
+  unit_norm: true
+  kernel_l2: 0.009
+  learning_rate: 0.002
+  weight_decay: 0.0

@@ -1,0 +1,25 @@
+"""Polynomials of L with a signal of its own for each degree."""
+
+from torch import Tensor
+
+from dfnets.graph import GraphOperator
+from dfnets.ops import feedback_filter
+from dfnets.ops._backends import Backend
+
+
+def sum_over_hops(
+    operator: GraphOperator,
+    terms: list[Tensor],
+    *,
+    factor: float = 1.0,
+    chebyshev: bool = False,
+    backend: Backend = "auto",
+) -> Tensor:
+    """The sum of M^k terms[k], or of T_k(M) terms[k], for M = factor * L. One call for each hop."""
+    total, before = terms[-1], None
+    for degree in range(len(terms) - 2, -1, -1):
+        added = terms[degree] if before is None else terms[degree] - before
+        scale = 2 * factor if chebyshev and degree else factor
+        before = total if chebyshev else None
+        total = feedback_filter(operator, added, [-scale], [1.0], steps=1, state=total, backend=backend)
+    return total

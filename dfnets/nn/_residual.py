@@ -1,0 +1,77 @@
+"""A deep network for graphs where a node's own features say other things than its neighbours'."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from dfnets._checks import fraction
+from dfnets.graph import laplacian
+from dfnets.nn._conv import FeedbackConv
+from dfnets.nn._dense_block import check_widths
+from dfnets.nn._features import as_blocks, dense_dropout, dropout, select
+from dfnets.nn._graph_cache import GraphCache
+from dfnets.nn._linear import BlockLinear
+from dfnets.ops._backends import Backend
+
+
+class WithOwnFeatures(nn.Module):
+    """A graph layer's result plus x @ W, so that a node's own features have weights of their own."""
+
+    def __init__(self, layer: nn.Module, in_channels: int, *, backend: Backend = "auto") -> None:
+        super().__init__()
+        self.layer, self.reads_source = layer, getattr(layer, "reads_source", False)
+        self.out_channels: Any = layer.out_channels
+        self.own = BlockLinear(in_channels, self.out_channels, bias=False, backend=backend)
+
+    def forward(self, x: Any, *graph: Any, **options: Any) -> Tensor:
+        return self.layer(x, *graph, **options) + self.own(x)
+
+
+class ResidualNet(nn.Module):
+    """A linear embedding, blocks h <- h + dropout(GELU(layer(LayerNorm(h)))), and a linear head.
+
+    Args:
+        hidden_channels: The width, once for each block.
+        layer: Makes a layer from `(in_channels, out_channels)`.
+        dropout: On the embedding and on each block's result.
+        input_dropout: On the features.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: Sequence[int],
+        out_channels: int,
+        *,
+        layer: Callable[..., nn.Module] = FeedbackConv,
+        dropout: float = 0.2,
+        input_dropout: float = 0.0,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        width = check_widths(hidden_channels)[0]
+        self.dropout, self.input_dropout = fraction("dropout", dropout), fraction("input_dropout", input_dropout)
+        self.embedding = BlockLinear(in_channels, width, backend=backend)
+        self.layers = nn.ModuleList(layer(width, channels) for channels in hidden_channels)
+        if any(made.out_channels != width for made in self.layers):
+            raise ValueError(
+                f"residual blocks need one width and one head, but hidden_channels is {hidden_channels}."
+            )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(len(hidden_channels) + 1))
+        self.head = BlockLinear(width, out_channels, backend=backend)
+        self._graphs = GraphCache()
+
+    def forward(
+        self, x: Any, edge_index: Any, edge_weight: Tensor | None = None, *, nodes: Tensor | None = None
+    ) -> Tensor:
+        """As `DFNet.forward`."""
+        [features] = as_blocks("x", x, self.embedding.in_channels)
+        operator = self._graphs.get(laplacian, edge_index, edge_weight, num_nodes=features.shape[-2])
+        hidden = self._activate(self.embedding(dropout(features, self.input_dropout, self.training)))
+        for norm, layer in zip(self.norms, self.layers, strict=False):
+            hidden = hidden + self._activate(layer(norm(hidden), operator))
+        return self.head(self.norms[-1](select(hidden, nodes)))
+
+    def _activate(self, hidden: Tensor) -> Tensor:
+        return dense_dropout(nn.functional.gelu(hidden), self.dropout, self.training)

@@ -1,0 +1,207 @@
+"""The layers that the paper compares with, on the fused op and with sparse features.
+
+Each is called as `layer(x, operator)`, with a `laplacian` of the default `lambda_max`. S is the
+normalised adjacency, which is -L.
+"""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dfnets._checks import fraction, whole_number
+from dfnets.filters import Filter, first_order_filter
+from dfnets.filters._filter import check_centring
+from dfnets.graph import GraphOperator
+from dfnets.nn._attention import GATConv
+from dfnets.nn._conv import FeedbackConv
+from dfnets.nn._features import select
+from dfnets.nn._hops import sum_over_hops
+from dfnets.nn._linear import BlockLinear, Init
+from dfnets.ops import feedback_filter
+from dfnets.ops._backends import Backend
+
+__all__ = [
+    "ARMA1Conv",
+    "CayleyConv",
+    "ChebyshevConv",
+    "GATConv",
+    "GCNConv",
+    "LabelPropagation",
+    "LanczosConv",
+]
+
+
+class GCNConv(FeedbackConv):
+    """S x W + b (Kipf and Welling 2017)."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, *, init: Init = "glorot", backend: Backend = "auto"
+    ) -> None:
+        hop = Filter([], [0.0, -1.0])
+        super().__init__(
+            in_channels, out_channels, filter=hop, steps=1, tie_weights=True, init=init, backend=backend
+        )
+
+
+class _Terms(nn.Module):
+    """A sum of terms f_k(L) x W_k and a bias. All products x W_k come first, in one call."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, terms: int, init: Init, backend: Backend
+    ) -> None:
+        super().__init__()
+        self.out_channels, self.backend = whole_number("out_channels", out_channels, 1), backend
+        self.linear = BlockLinear(in_channels, terms * out_channels, bias=False, init=init, backend=backend)
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+
+    def forward(self, x: Any, operator: GraphOperator) -> Tensor:
+        check_centring(operator, 2.0, "monomial")
+        return self._combine(list(self.linear(x).split(self.out_channels, -1)), operator) + self.bias
+
+    def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
+        raise NotImplementedError
+
+
+class ChebyshevConv(_Terms):
+    """The sum of T_k(L) x W_k for k = 0..order, plus b (Defferrard et al. 2016)."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, *, order: int = 2, init: Init = "glorot", backend: Backend = "auto"
+    ) -> None:
+        super().__init__(in_channels, out_channels, whole_number("order", order, 0) + 1, init, backend)
+
+    def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
+        return sum_over_hops(operator, terms, chebyshev=True, backend=self.backend)
+
+
+class LanczosConv(_Terms):
+    """LanczosNet's layer (Liao et al. 2019): S^k x W_k for k = 0..order, and V R^t V' x W_t for each
+    t of `scales`, where V R V' approximates S after `rank` Lanczos steps from a fixed start."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, *, order: int = 2, scales: tuple[int, ...] = (10, 20),
+        rank: int = 20, init: Init = "glorot", backend: Backend = "auto",
+    ) -> None:
+        count = whole_number("order", order, 0) + 1 + len(scales)
+        super().__init__(in_channels, out_channels, count, init, backend)
+        self.order, self.rank = order, whole_number("rank", rank, 1)
+        self.scales = [whole_number("each of scales", scale, 1) for scale in scales]
+
+    def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
+        near = sum_over_hops(operator, terms[: self.order + 1], factor=-1.0, backend=self.backend)
+        values, vectors = (part.to(near) for part in _ritz_pairs(operator, self.rank))
+        far = zip(self.scales, terms[self.order + 1 :], strict=True)
+        return sum(((vectors * values**scale) @ (vectors.T @ term) for scale, term in far), near)
+
+
+_ritz: "weakref.WeakKeyDictionary[GraphOperator, dict[int, Any]]" = weakref.WeakKeyDictionary()
+
+
+def _ritz_pairs(operator: GraphOperator, rank: int) -> tuple[Tensor, Tensor]:
+    known = _ritz.setdefault(operator, {})
+    if rank not in known:
+        with torch.inference_mode(False), torch.no_grad():
+            start = torch.randn(operator.num_nodes, 1, generator=torch.Generator().manual_seed(0))
+            basis = nn.functional.normalize(start.double().to(operator.device), dim=0)
+            images = feedback_filter(operator, basis, [], [0, -1], steps=1)
+            while basis.shape[1] < min(rank, operator.num_nodes):
+                basis = torch.linalg.qr(torch.cat([basis, images[:, -1:]], 1)).Q
+                images = feedback_filter(operator, basis, [], [0, -1], steps=1)
+            values, rotation = torch.linalg.eigh(basis.T @ images)
+            known[rank] = values, basis @ rotation
+    return known[rank]
+
+
+class CayleyConv(_Terms):
+    """x W_0 + 2 Re(sum of C^k x W_k for k = 1..order) + b, with complex W_k (Levie et al. 2017).
+
+    C = (h D + i)^-1 (h D - i) for the uncentred Laplacian D and a learned zoom h. Each inverse
+    takes `iterations` Jacobi steps.
+    """
+
+    def __init__(
+        self, in_channels: int, out_channels: int, *, order: int = 2, iterations: int = 5,
+        init: Init = "glorot", backend: Backend = "auto",
+    ) -> None:
+        super().__init__(in_channels, out_channels, 2 * whole_number("order", order, 1) + 1, init, backend)
+        self.iterations = whole_number("iterations", iterations, 1)
+        self.zoom = nn.Parameter(torch.tensor(1.0))
+
+    def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
+        # C = I - 2i (h + i + h L)^-1, and the powers nest as in Horner's rule.
+        diagonal = torch.complex(self.zoom, torch.ones_like(self.zoom))
+        total: Any = 0
+        for real, imaginary in zip(terms[-2:0:-2], terms[:0:-2], strict=True):
+            total = total + torch.complex(real, imaginary)
+            solved = start = total / diagonal
+            for _ in range(self.iterations):
+                pairs = torch.view_as_real(solved).flatten(-2)
+                hopped = feedback_filter(operator, pairs, [], [0, 1], steps=1, backend=self.backend)
+                solved = start - self.zoom / diagonal * torch.view_as_complex(hopped.unflatten(-1, (-1, 2)))
+            total = total - 2j * solved
+        return terms[0] + 2 * total.real
+
+
+class ARMA1Conv(nn.Module):
+    """The mean over parallel stacks of h <- S h W + x V + b, from h = x, with ReLU between the
+    `iterations` (Bianchi et al. 2019)."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, *, stacks: int = 2, iterations: int = 1,
+        init: Init = "glorot", backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        self.out_channels = out_channels
+        options: dict[str, Any] = {"filter": Filter([1.0], [1.0]), "steps": 1, "init": init}
+        options |= {"source_channels": in_channels, "backend": backend}
+        widths = [in_channels] + [out_channels] * (whole_number("iterations", iterations, 1) - 1)
+        self.stacks = nn.ModuleList(
+            nn.ModuleList(FeedbackConv(width, out_channels, **options) for width in widths)
+            for _ in range(whole_number("stacks", stacks, 1))
+        )
+
+    def forward(self, x: Any, operator: GraphOperator) -> Tensor:
+        results = []
+        for stack in self.stacks:
+            first, *rest = stack.children()
+            hidden = first(x, operator)
+            for conv in rest:
+                hidden = conv(hidden.relu(), operator, source=x)
+            results.append(hidden)
+        return torch.stack(results).mean(0)
+
+
+class LabelPropagation(nn.Module):
+    """Label spreading (Zhou et al. 2004): the first-order filter on the one-hot training labels.
+
+    It ignores the features. Its one parameter scales the logits and changes no prediction.
+    """
+
+    def __init__(
+        self, out_channels: int, *, contraction: float = 0.9, steps: int = 50, backend: Backend = "auto"
+    ) -> None:
+        super().__init__()
+        self.out_channels, self.backend = whole_number("out_channels", out_channels, 1), backend
+        self.filter = first_order_filter(fraction("contraction", contraction))
+        self.steps = whole_number("steps", steps, 1)
+        self.log_scale = nn.Parameter(torch.tensor(1.0))
+        self._known = torch.empty(2, 0, dtype=torch.long)
+
+    def remember(self, nodes: Tensor, labels: Tensor) -> None:
+        """Sets the labels to spread. They are part of the `state_dict`."""
+        self._known = torch.stack([nodes, labels])
+
+    def get_extra_state(self) -> Tensor:
+        return self._known
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._known = state
+
+    def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
+        seeds = self.log_scale.new_zeros(operator.num_nodes, self.out_channels)
+        seeds[tuple(self._known.to(seeds.device))] = 1
+        scores = self.filter.apply(operator, seeds, self.steps, backend=self.backend)
+        shares = nn.functional.normalize(select(scores, nodes), p=1, eps=1e-30)
+        return shares * self.log_scale.exp()

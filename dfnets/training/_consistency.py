@@ -1,0 +1,30 @@
+"""Consistency training (Feng et al. 2020). It reads no labels."""
+
+import torch
+from torch import Tensor
+
+from dfnets.nn._features import Block
+from dfnets.ops import SparseFeatures
+
+
+def drop_nodes(features: Block, probability: float, copies: int) -> Block:
+    """A batch of copies of the features, each with its own rows set to zero and the rest scaled up."""
+    draws = torch.rand(copies, features.shape[0], 1, device=features.device)
+    scale = (draws >= probability) / (1 - probability)
+    if isinstance(features, SparseFeatures):
+        return features._with_rows_scaled(scale)  # one product then serves all copies
+    return features * scale
+
+
+def consistency_loss(logits: Tensor, temperature: float, confidence: float) -> Tensor:
+    """The mean squared distance of each pass's probabilities from their sharpened average.
+
+    `logits` is `[passes, N, classes]`. Nodes whose average is below `confidence` are left out.
+    """
+    # With the classes outermost, the reductions over them are vectorised along the nodes.
+    probabilities = logits.float().transpose(1, 2).contiguous().softmax(1)
+    average = probabilities.detach().mean(0)
+    target = (average.log() / temperature).softmax(0)
+    counted = average.amax(0) >= confidence
+    distances = (probabilities - target).square().sum(1).mean(0)
+    return (distances * counted).sum() / counted.sum().clamp_min(1)
