@@ -1,7 +1,7 @@
 """Feedback-looped graph filters and spectral networks for PyTorch, on one fused kernel."""
 
 from dfnets import filters, nn, ops
-from dfnets.filters import Filter, design_filter
+from dfnets.filters import Filter, design_filter, solve_filter
 from dfnets.graph import GraphOperator, laplacian
 from dfnets.ops import SparseFeatures, feedback_filter, feedback_filter_reference
 
@@ -18,4 +18,5 @@ __all__ = [
     "laplacian",
     "nn",
     "ops",
+    "solve_filter",
 ]

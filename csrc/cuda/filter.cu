@@ -45,7 +45,9 @@ __device__ __forceinline__ int64_t node_of(const FilterCall& call, int64_t row) 
   return node < call.matrix.rows ? node : row;
 }
 
-__device__ __forceinline__ int64_t grid_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ __forceinline__ int64_t grid_thread() {
+  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
 __device__ __forceinline__ int64_t grid_threads() { return int64_t{gridDim.x} * blockDim.x; }
 
 template <typename T>
@@ -55,33 +57,37 @@ __device__ __forceinline__ void pack_inputs(const FilterArguments<T>& a) {
   for_each_unit(a.geometry, [&](const Unit& unit) {
     if (!unit.active) return;
     const Channels at = channels_of<kPerVector<T>>(unit.vector, a.call.channels);
-    for (int64_t row = unit.share * groups + threadIdx.x / a.geometry.lanes; row < a.call.matrix.rows;
-         row += a.geometry.shares * groups) {
+    for (int64_t row = unit.share * groups + threadIdx.x / a.geometry.lanes;
+         row < a.call.matrix.rows; row += a.geometry.shares * groups) {
       const int64_t node = node_of(a.call, row);
       for (int input = 0; input < kInputCount; ++input) {
         if (!a.slots[input]) continue;
-        a.slots[input][row * a.geometry.vectors + unit.vector] = load<T, kPerVector<T>>(a.call.inputs[input], node, at);
+        a.slots[input][row * a.geometry.vectors + unit.vector] =
+            load<T, kPerVector<T>>(a.call.inputs[input], node, at);
       }
     }
   });
 }
 
 template <typename T>
-__device__ __forceinline__ void share_factors(const FilterArguments<T>& a, const Pass& pass, const Unit& unit, FilterMemory<T>& memory) {
+__device__ __forceinline__ void share_factors(const FilterArguments<T>& a, const Pass& pass,
+                                              const Unit& unit, FilterMemory<T>& memory) {
   const int lane = threadIdx.x & (a.geometry.lanes - 1), which = threadIdx.x / a.geometry.lanes;
   if (which <= kMostAdded) {
     const Term& term = which == 0 ? pass.gathered : pass.added[which - 1];
     const Channels at = channels_of<kPerVector<T>>(unit.vector, a.call.channels);
     if (which == 0) memory.channels[lane] = at;
     for (int i = 0; i < kPerVector<T>; ++i) {
-      memory.factors[which][lane].at[i] = i < at.count ? coefficient<T>(a.call, term, at.first + i) : 0;
+      memory.factors[which][lane].at[i] =
+          i < at.count ? coefficient<T>(a.call, term, at.first + i) : 0;
     }
   }
   __syncthreads();  // the factors are written
 }
 
 template <typename T>
-__device__ __forceinline__ void run_pass(const FilterArguments<T>& a, const Pass& pass, const Unit& unit, FilterMemory<T>& memory) {
+__device__ __forceinline__ void run_pass(const FilterArguments<T>& a, const Pass& pass,
+                                         const Unit& unit, FilterMemory<T>& memory) {
   constexpr int V = kPerVector<T>;
   const Geometry& geometry = a.geometry;
   const int lane = threadIdx.x & (geometry.lanes - 1);
@@ -106,17 +112,23 @@ __device__ __forceinline__ void run_pass(const FilterArguments<T>& a, const Pass
     if (pass.store != kNone) a.slots[pass.store][own] = value;
     if (pass.sum) accumulate(kSum, 1);
     if (pass.ramp_weight != 0) accumulate(kRamp, static_cast<T>(pass.ramp_weight));
-    if (pass.emit != kNone) store(a.call.outputs[pass.emit], node_of(a.call, row), memory.channels[lane], value);
+    if (pass.emit != kNone)
+      store(a.call.outputs[pass.emit], node_of(a.call, row), memory.channels[lane], value);
   };
-  const Gathered<T, V> dense{pass.gathered.slot == kNone ? nullptr : a.slots[pass.gathered.slot] + unit.vector,
-                             geometry.vectors, static_cast<uint32_t>(a.call.matrix.rows)};
-  for_each_row(a.call.matrix, dense, geometry, unit, memory.rows, [](uint32_t, uint32_t) { return true; }, finish);
+  const Gathered<T, V> dense{
+      pass.gathered.slot == kNone ? nullptr : a.slots[pass.gathered.slot] + unit.vector,
+      geometry.vectors, static_cast<uint32_t>(a.call.matrix.rows)};
+  for_each_row(
+      a.call.matrix, dense, geometry, unit, memory.rows, [](uint32_t, uint32_t) { return true; },
+      finish);
 
   if (pass.dot.slot != kNone) {
     const Packed<T> total = block_sum(dot, geometry.lanes, memory.rows);
     if (static_cast<int>(threadIdx.x) < geometry.lanes && unit.active) {
       const int64_t coefficients = a.call.feedback.count + a.call.feedforward.count;
-      double* own = a.dots + ((unit.share * coefficients + pass.dot.row) * geometry.vectors + unit.vector) * V;
+      double* own =
+          a.dots +
+          ((unit.share * coefficients + pass.dot.row) * geometry.vectors + unit.vector) * V;
       for (int i = 0; i < V; ++i) own[i] += pass.dot.scale * total.at[i];
     }
   }
@@ -140,7 +152,8 @@ __device__ __forceinline__ void add_up_dots(const FilterArguments<T>& a) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kMostThreads, sizeof(T) == 4 ? 2 : 1) filter_kernel(const __grid_constant__ FilterArguments<T> a) {
+__global__ void __launch_bounds__(kMostThreads, sizeof(T) == 4 ? 2 : 1)
+    filter_kernel(const __grid_constant__ FilterArguments<T> a) {
   FilterMemory<T>& memory = block_memory<FilterMemory<T>>();
   // The phase before the first only works out the first one's pass.
   for (int64_t phase = a.first_phase - 1; phase < a.end_phase; ++phase) {
@@ -167,7 +180,9 @@ template <typename T>
 void filter_as(const FilterCall& call, const Context& context) {
   const Capacity room = capacity(filter_kernel<T>, context.device);
   const int64_t vectors = call.batches * divide_up(call.channels, kPerVector<T>);
-  FilterArguments<T> a{call, Schedule(call), plan_geometry(call.matrix.rows, vectors, room), {}, nullptr, 0, 0, 0, 0};
+  FilterArguments<T> a{
+      call, Schedule(call), plan_geometry(call.matrix.rows, vectors, room), {}, nullptr, 0, 0, 0,
+      0};
   a.passes = a.schedule.size();
   if (call.coefficient_gradient) {
     const int64_t coefficients = call.feedback.count + call.feedforward.count;
@@ -176,7 +191,8 @@ void filter_as(const FilterCall& call, const Context& context) {
 
   const unsigned used = a.schedule.slots_used();
   const int64_t slot_size = call.matrix.rows * vectors;
-  const size_t bytes = __builtin_popcount(used) * slot_size * sizeof(Packed<T>) + a.dot_count * sizeof(double);
+  const size_t bytes =
+      __builtin_popcount(used) * slot_size * sizeof(Packed<T>) + a.dot_count * sizeof(double);
   auto* next = static_cast<Packed<T>*>(context.allocate(bytes));
   for (int slot = 0; slot < kSlotCount; ++slot) {
     if (used >> slot & 1) a.slots[slot] = std::exchange(next, next + slot_size);

@@ -76,8 +76,10 @@ inline Geometry plan_geometry(int64_t rows, int64_t vectors, const Capacity& cap
   while (geometry.lanes < vectors && geometry.lanes < kMostLanes) geometry.lanes *= 2;
   geometry.tiles = divide_up(vectors, geometry.lanes);
   const int64_t useful = divide_up(rows * geometry.lanes, capacity.threads);
-  geometry.shares = static_cast<int>(std::max<int64_t>(1, std::min(capacity.blocks / geometry.tiles, useful)));
-  geometry.blocks = static_cast<int>(std::min<int64_t>(capacity.blocks, geometry.tiles * geometry.shares));
+  geometry.shares =
+      static_cast<int>(std::max<int64_t>(1, std::min(capacity.blocks / geometry.tiles, useful)));
+  geometry.blocks =
+      static_cast<int>(std::min<int64_t>(capacity.blocks, geometry.tiles * geometry.shares));
   geometry.threads = capacity.threads;
   return geometry;
 }

@@ -12,21 +12,28 @@ struct ProductArguments {
 };
 
 template <typename T, int V>
-__global__ void __launch_bounds__(kMostThreads, sizeof(T) == 4 ? 2 : 1) product_kernel(const __grid_constant__ ProductArguments a) {
+__global__ void __launch_bounds__(kMostThreads, sizeof(T) == 4 ? 2 : 1)
+    product_kernel(const __grid_constant__ ProductArguments a) {
   const ProductCall& call = a.call;
   const DropoutMask mask = call.key ? dropout_mask(call) : DropoutMask{};
   const auto scale = static_cast<T>(call.key ? 1 / (1 - call.dropout) : 1);
-  const auto keep = [&](uint32_t row, uint32_t column) { return !call.key || is_kept(mask, row, column); };
+  const auto keep = [&](uint32_t row, uint32_t column) {
+    return !call.key || is_kept(mask, row, column);
+  };
   RowMemory<T, V>& memory = block_memory<RowMemory<T, V>>();
   for_each_unit(a.geometry, [&](const Unit& unit) {
-    const auto* first = call.dense ? static_cast<const Vector<T, V>*>(call.dense) + unit.vector : nullptr;
-    const Gathered<T, V> dense{first, a.geometry.vectors,
-                               static_cast<uint32_t>(call.dense_rows < INT32_MAX ? call.dense_rows : INT32_MAX)};
-    for_each_row(call.matrix, dense, a.geometry, unit, memory, keep, [&](uint32_t row, const Vector<T, V>& sum) {
-      Vector<T, V> value{};
-      value.add(scale, sum);
-      static_cast<Vector<T, V>*>(call.result)[row * a.geometry.vectors + unit.vector] = value;
-    });
+    const auto* first =
+        call.dense ? static_cast<const Vector<T, V>*>(call.dense) + unit.vector : nullptr;
+    const Gathered<T, V> dense{
+        first, a.geometry.vectors,
+        static_cast<uint32_t>(call.dense_rows < INT32_MAX ? call.dense_rows : INT32_MAX)};
+    for_each_row(call.matrix, dense, a.geometry, unit, memory, keep,
+                 [&](uint32_t row, const Vector<T, V>& sum) {
+                   Vector<T, V> value{};
+                   value.add(scale, sum);
+                   static_cast<Vector<T, V>*>(call.result)[row * a.geometry.vectors + unit.vector] =
+                       value;
+                 });
   });
 }
 
@@ -40,7 +47,8 @@ void product_by(const ProductCall& call, const Context& context) {
 template <typename T>
 void product_as(const ProductCall& call, const Context& context) {
   constexpr int V = 16 / sizeof(T);
-  const auto addresses = reinterpret_cast<uintptr_t>(call.dense) | reinterpret_cast<uintptr_t>(call.result);
+  const auto addresses =
+      reinterpret_cast<uintptr_t>(call.dense) | reinterpret_cast<uintptr_t>(call.result);
   if (call.channels % V == 0 && addresses % 16 == 0) {
     product_by<T, V>(call, context);
   } else {

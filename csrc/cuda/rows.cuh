@@ -14,7 +14,7 @@ namespace dfnets::cuda {
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xffffffffu;
 constexpr int kMostThreads = 384;  // two such blocks leave 80 registers a thread, and no spills
-constexpr int kMostLanes = 8;  // a cache line of 16-byte vectors
+constexpr int kMostLanes = 8;      // a cache line of 16-byte vectors
 constexpr int kLongRow = 32;
 constexpr int kHubRow = 512;
 
@@ -67,7 +67,8 @@ __device__ __forceinline__ void for_each_unit(const Geometry& geometry, Work wor
     const int64_t tile = geometry.shares == 1 ? unit : blockIdx.x / geometry.shares;
     const int64_t vector = tile * geometry.lanes + (threadIdx.x & (geometry.lanes - 1));
     const bool active = vector < geometry.vectors;
-    work(Unit{active ? vector : geometry.vectors - 1, static_cast<int>(blockIdx.x % geometry.shares), active});
+    work(Unit{active ? vector : geometry.vectors - 1,
+              static_cast<int>(blockIdx.x % geometry.shares), active});
   }
 }
 
@@ -82,13 +83,15 @@ __device__ __forceinline__ Vector<T, V> warp_sum(Vector<T, V> value, int lanes) 
 
 // The block's first `lanes` threads get the sum over its threads of the same lane.
 template <typename T, int V>
-__device__ __forceinline__ Vector<T, V> block_sum(Vector<T, V> value, int lanes, RowMemory<T, V>& memory) {
+__device__ __forceinline__ Vector<T, V> block_sum(Vector<T, V> value, int lanes,
+                                                  RowMemory<T, V>& memory) {
   const int thread = threadIdx.x;
   value = warp_sum(value, lanes);
   if (thread % kWarp < lanes) memory.partial[thread / kWarp][thread % kWarp] = value;
   __syncthreads();  // all partial sums are written
   if (thread < lanes) {
-    for (unsigned warp = 1; warp < blockDim.x / kWarp; ++warp) value.add(1, memory.partial[warp][thread]);
+    for (unsigned warp = 1; warp < blockDim.x / kWarp; ++warp)
+      value.add(1, memory.partial[warp][thread]);
   }
   __syncthreads();  // and read
   return value;
@@ -102,7 +105,8 @@ struct Span {
 // Checking indices on the host would stall the stream, so bad ones are only kept within bounds.
 __device__ __forceinline__ Span span_of(const Csr& matrix, int64_t row) {
   const int64_t begin = matrix.offsets[row], end = matrix.offsets[row + 1];
-  const bool valid = begin >= 0 && begin <= end && end <= matrix.entries && end - begin < INT32_MAX - 4 * kMostThreads;
+  const bool valid = begin >= 0 && begin <= end && end <= matrix.entries &&
+                     end - begin < INT32_MAX - 4 * kMostThreads;
   return valid ? Span{begin, static_cast<int>(end - begin)} : Span{0, 0};
 }
 
@@ -115,8 +119,9 @@ struct Gathered {
 };
 
 template <typename T, int V, typename Keep>
-__device__ __forceinline__ Vector<T, V> gather(const Csr& matrix, const Gathered<T, V>& dense, Keep keep,
-                                                uint32_t row, Span span, int start, int step) {
+__device__ __forceinline__ Vector<T, V> gather(const Csr& matrix, const Gathered<T, V>& dense,
+                                               Keep keep, uint32_t row, Span span, int start,
+                                               int step) {
   constexpr int kInFlight = 4;  // loads that are issued before the first is needed
   const int32_t* columns = matrix.columns + span.begin;
   const T* values = static_cast<const T*>(matrix.values) + span.begin;
@@ -141,8 +146,9 @@ __device__ __forceinline__ Vector<T, V> gather(const Csr& matrix, const Gathered
 }
 
 template <typename T, int V, typename Keep, typename Finish>
-__device__ __forceinline__ void sum_hubs(const Csr& matrix, const Gathered<T, V>& dense, const Geometry& geometry,
-    const Unit& unit, RowMemory<T, V>& memory, Keep keep, Finish finish) {
+__device__ __forceinline__ void sum_hubs(const Csr& matrix, const Gathered<T, V>& dense,
+                                         const Geometry& geometry, const Unit& unit,
+                                         RowMemory<T, V>& memory, Keep keep, Finish finish) {
   const int thread = threadIdx.x, threads = blockDim.x, lanes = geometry.lanes;
   // Neighbouring rows go to different blocks, since hubs are often stored together.
   for (int64_t first = unit.share; first < matrix.rows; first += geometry.shares * threads) {
@@ -153,8 +159,10 @@ __device__ __forceinline__ void sum_hubs(const Csr& matrix, const Gathered<T, V>
     if (!__syncthreads_or(is_hub)) continue;
     for (int warp = 0; warp < threads / kWarp; ++warp) {
       for (unsigned left = memory.hubs[warp]; left; left &= left - 1) {
-        const auto row = static_cast<uint32_t>(first + (warp * kWarp + __ffs(left) - 1) * geometry.shares);
-        const auto part = gather(matrix, dense, keep, row, span_of(matrix, row), thread / lanes, threads / lanes);
+        const auto row =
+            static_cast<uint32_t>(first + (warp * kWarp + __ffs(left) - 1) * geometry.shares);
+        const auto part =
+            gather(matrix, dense, keep, row, span_of(matrix, row), thread / lanes, threads / lanes);
         const auto total = block_sum(part, lanes, memory);
         if (thread < lanes && unit.active) finish(row, total);
       }
@@ -166,8 +174,9 @@ __device__ __forceinline__ void sum_hubs(const Csr& matrix, const Gathered<T, V>
 // Calls finish(row, sum) once for each row of the unit, in the lane that holds the sum. All threads
 // of the block must call this together.
 template <typename T, int V, typename Keep, typename Finish>
-__device__ __forceinline__ void for_each_row(const Csr& matrix, const Gathered<T, V>& dense, const Geometry& geometry,
-    const Unit& unit, RowMemory<T, V>& memory, Keep keep, Finish finish) {
+__device__ __forceinline__ void for_each_row(const Csr& matrix, const Gathered<T, V>& dense,
+                                             const Geometry& geometry, const Unit& unit,
+                                             RowMemory<T, V>& memory, Keep keep, Finish finish) {
   if (dense.first) sum_hubs(matrix, dense, geometry, unit, memory, keep, finish);
 
   const int lanes = geometry.lanes, groups = kWarp / lanes, group = threadIdx.x % kWarp / lanes;
@@ -175,16 +184,19 @@ __device__ __forceinline__ void for_each_row(const Csr& matrix, const Gathered<T
   int place = threadIdx.x / kWarp * geometry.shares + unit.share;
   for (int64_t round = 0; round < matrix.rows; round += warps * groups) {
     const auto first = static_cast<uint32_t>(round + place * groups), row = first + group;
-    // Rows are stored by length within windows; moving on keeps a warp from drawing all the longest.
+    // Rows are stored by length within windows; moving on keeps a warp from drawing all the
+    // longest.
     place = (place + 37) % warps;
     const bool exists = row < matrix.rows;
     const Span span = exists && dense.first ? span_of(matrix, row) : Span{0, 0};
     const bool is_hub = span.size > kHubRow, is_long = span.size > kLongRow;
     auto total = gather(matrix, dense, keep, row, is_long ? Span{0, 0} : span, 0, 1);
     const bool leads = (threadIdx.x & (lanes - 1)) == 0;
-    for (unsigned left = __ballot_sync(kWholeWarp, leads && is_long && !is_hub); left; left &= left - 1) {
+    for (unsigned left = __ballot_sync(kWholeWarp, leads && is_long && !is_hub); left;
+         left &= left - 1) {
       const int owner = (__ffs(left) - 1) / lanes;
-      const auto part = gather(matrix, dense, keep, first + owner, span_of(matrix, first + owner), group, groups);
+      const auto part =
+          gather(matrix, dense, keep, first + owner, span_of(matrix, first + owner), group, groups);
       const auto shared = warp_sum(part, lanes);
       if (group == owner) total = shared;
     }

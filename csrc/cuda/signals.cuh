@@ -23,8 +23,10 @@ __device__ __forceinline__ Channels channels_of(int64_t vector, int64_t channels
   return {batch, first, channels - first < V ? static_cast<int>(channels - first) : V};
 }
 
-__device__ __forceinline__ int64_t offset_of(const Signal& signal, int64_t node, const Channels& at) {
-  return at.batch * signal.batch_stride + node * signal.node_stride + at.first * signal.channel_stride;
+__device__ __forceinline__ int64_t offset_of(const Signal& signal, int64_t node,
+                                             const Channels& at) {
+  return at.batch * signal.batch_stride + node * signal.node_stride +
+         at.first * signal.channel_stride;
 }
 
 // The address, if the channels can move as one vector; otherwise null.
@@ -37,7 +39,8 @@ __device__ __forceinline__ Vector<T, V>* whole(const Signal& signal, int64_t off
 }
 
 template <typename T, int V>
-__device__ __forceinline__ Vector<T, V> load(const Signal& signal, int64_t node, const Channels& at) {
+__device__ __forceinline__ Vector<T, V> load(const Signal& signal, int64_t node,
+                                             const Channels& at) {
   int64_t offset = offset_of(signal, node, at);
   if (const auto* address = whole<T, V>(signal, offset, at.count)) return *address;
   Vector<T, V> value{};
@@ -56,7 +59,8 @@ __device__ __forceinline__ Vector<T, V> load(const Signal& signal, int64_t node,
 }
 
 template <typename T, int V>
-__device__ __forceinline__ void store(const Signal& signal, int64_t node, const Channels& at, const Vector<T, V>& value) {
+__device__ __forceinline__ void store(const Signal& signal, int64_t node, const Channels& at,
+                                      const Vector<T, V>& value) {
   int64_t offset = offset_of(signal, node, at);
   if (auto* address = whole<T, V>(signal, offset, at.count)) {
     *address = value;

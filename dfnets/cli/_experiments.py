@@ -49,7 +49,9 @@ def _model(name: str, dataset: str, *options: str) -> Cell:
         return Cell(name, dataset, f"paper/{_PAPER[name]}_{dataset}", options)
     if (name, dataset) == ("GCN", "nell"):
         options += tuple(f"--model.{setting}" for setting in _GCN_ON_NELL)
-    return Cell(name, dataset, f"baselines/{_BASELINES[name]}", (f"--data.name={dataset}", *options))
+    return Cell(
+        name, dataset, f"baselines/{_BASELINES[name]}", (f"--data.name={dataset}", *options)
+    )
 
 
 def _table(models: list[str], datasets: tuple[str, ...]) -> Iterator[Cell]:
@@ -69,7 +71,9 @@ def authors_nodes() -> Iterator[Cell]:
 
 def dense() -> Iterator[Cell]:
     """With and without the dense block."""
-    return _table(["GCN", "GCN, dense", "GAT", "GAT, dense", "DFNet, not dense", "DFNet"], _CITATION)
+    return _table(
+        ["GCN", "GCN, dense", "GAT", "GAT, dense", "DFNet, not dense", "DFNet"], _CITATION
+    )
 
 
 def few_labels() -> Iterator[Cell]:

@@ -74,9 +74,7 @@ class Training(LightningCLI):
         add = parser.add_argument
         add("--format_version", type=int, default=_CONFIG_VERSION, help="Of this config.")
         add("--test_after_fit", type=bool, default=True, help="Scores the best weights, once.")
-        add(
-            "--monitor", type=str, default="val_accuracy", help="Or val_loss, or val_roc_auc."
-        )
+        add("--monitor", type=str, default="val_accuracy", help="Or val_loss, or val_roc_auc.")
         add(
             "--patience", type=int | None, help="Stops after this many epochs without a better one."
         )

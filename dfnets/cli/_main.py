@@ -14,6 +14,8 @@ _COMMANDS = {
     "test": ("_fit", "score a checkpoint on the test nodes"),
     "tune": ("_tune", "search a config's space on validation scores"),
     "reproduce": ("_reproduce", "run one of the paper's experiments, or score the recipes"),
+    "design": ("_design", "design a filter, and save or plot it"),
+    "filter": ("_filter", "apply a saved filter to a signal on a graph"),
     "info": ("_info", "show the backends, instruction set and threads"),
 }
 _REPORTED = (ValueError, TypeError, OSError, FloatingPointError, MemoryError, RuntimeError)

@@ -32,7 +32,9 @@ def run(command: str, arguments: list[str]) -> None:
     )
     parser.add_argument("name", choices=EXPERIMENTS, metavar="NAME")
     parser.add_argument("--seeds", type=int, default=10, help="0 only reports what has been run")
-    parser.add_argument("--only", default="", help="runs the cells whose 'row/column' has this regex")
+    parser.add_argument(
+        "--only", default="", help="runs the cells whose 'row/column' has this regex"
+    )
     parser.add_argument("--output", type=Path, default=Path("runs/reproduce"), help="a folder")
     options, for_fit = parser.parse_known_args(arguments)
     try:
@@ -41,7 +43,9 @@ def run(command: str, arguments: list[str]) -> None:
         parser.error(f"--only is not a regular expression: {error}")
 
     embeds = options.name == "tsne"
-    cells = [cell._replace(options=(*cell.options, *for_fit)) for cell in EXPERIMENTS[options.name]()]
+    cells = [
+        cell._replace(options=(*cell.options, *for_fit)) for cell in EXPERIMENTS[options.name]()
+    ]
     chosen = [cell for cell in cells if only.search(f"{cell.row}/{cell.column}")]
     if not chosen:
         parser.error(f"--only matches no cell; the first is '{cells[0].row}/{cells[0].column}'")
@@ -55,14 +59,18 @@ def run(command: str, arguments: list[str]) -> None:
             _run_once(cell, seed, folders[cell], embeds)
 
     results: Results = {
-        (cell.row, cell.column): [json.loads(path.read_bytes()) for path in sorted(folder.glob("*.json"))]
+        (cell.row, cell.column): [
+            json.loads(path.read_bytes()) for path in sorted(folder.glob("*.json"))
+        ]
         for cell, folder in folders.items()
     }
     options.output.mkdir(parents=True, exist_ok=True)
     table, stem = markdown_table(results), options.output / options.name
     write_text(stem.with_suffix(".md"), table)
     if embeds:
-        draw_embeddings({cell[:2]: folders[cell] / "0.npz" for cell in cells}, stem.with_suffix(".png"))
+        draw_embeddings(
+            {cell[:2]: folders[cell] / "0.npz" for cell in cells}, stem.with_suffix(".png")
+        )
     else:
         draw_scores(results, stem.with_suffix(".png"))
     print(f"{table}\nWrote {stem}.md and {stem}.png")
@@ -85,7 +93,9 @@ def _run_once(cell: Cell, seed: int, folder: Path, embeds: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     result = folder / f"{seed}.json"
     try:
-        done = fit_quietly(str(_config(cell)), [*options, f"--seed_everything={seed}"], test=not result.exists())
+        done = fit_quietly(
+            str(_config(cell)), [*options, f"--seed_everything={seed}"], test=not result.exists()
+        )
     except FloatingPointError:
         write_text(result, json.dumps({"seed": seed, "diverged": True}))
         return

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from dfnets._files import atomic_write
+from dfnets.cli._figures import save_figure
 
 Results = dict[tuple[str, str], list[dict[str, Any]]]  # the runs of each (row, column)
 
@@ -17,7 +17,9 @@ def markdown_table(results: Results) -> str:
     rows, columns = _labels(results)
     lines = [["", *columns], ["---"] * (len(columns) + 1)]
     for row in rows:
-        lines.append([row, *(_cell(results[row, c]) if (row, c) in results else "" for c in columns)])
+        lines.append(
+            [row, *(_cell(results[row, c]) if (row, c) in results else "" for c in columns)]
+        )
     legend = "Test accuracy or ROC AUC in %: mean ± deviation (runs, seconds to train one)."
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{legend}\n"
 
@@ -27,7 +29,9 @@ def draw_scores(results: Results, path: Path) -> None:
     figure = Figure(figsize=(7, 1.5 + 0.4 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for place, column in enumerate(columns):
-        means, deviations = zip(*(_summary(results.get((r, column), [])) for r in rows), strict=True)
+        means, deviations = zip(
+            *(_summary(results.get((r, column), [])) for r in rows), strict=True
+        )
         heights = np.arange(len(rows)) + 0.6 * ((place + 0.5) / len(columns) - 0.5)
         axes.errorbar(means, heights, xerr=deviations, fmt="o", markersize=4, label=column)
     axes.set(yticks=range(len(rows)), yticklabels=rows, ylim=(len(rows) - 0.5, -0.5))
@@ -47,13 +51,10 @@ def draw_embeddings(files: dict[tuple[str, str], Path], path: Path) -> None:
         axes.set_axis_off()
         if file.exists():
             with np.load(file) as saved:
-                axes.scatter(*saved["points"].T, c=saved["labels"], s=3, cmap="tab10", vmin=0, vmax=9)
+                axes.scatter(
+                    *saved["points"].T, c=saved["labels"], s=3, cmap="tab10", vmin=0, vmax=9
+                )
     save_figure(figure, path)
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix.lstrip(".") or "png", dpi=100)
 
 
 def _labels(cells: dict[tuple[str, str], Any]) -> tuple[list[str], list[str]]:
@@ -61,7 +62,9 @@ def _labels(cells: dict[tuple[str, str], Any]) -> tuple[list[str], list[str]]:
 
 
 def _summary(runs: list[dict[str, Any]]) -> tuple[float, float]:
-    scores = [100 * run.get("test_roc_auc", run["test_accuracy"]) for run in runs if "diverged" not in run]
+    scores = [
+        100 * run.get("test_roc_auc", run["test_accuracy"]) for run in runs if "diverged" not in run
+    ]
     mean = statistics.mean(scores) if scores else math.nan
     return mean, statistics.stdev(scores) if len(scores) > 1 else 0.0
 

@@ -43,10 +43,14 @@ def run(command: str, arguments: list[str]) -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     journal = optuna.storages.journal.JournalFileBackend(str(options.output / "study.jsonl"))
     storage = optuna.storages.JournalStorage(journal)
-    study = optuna.create_study(study_name="dfnets", storage=storage, direction="maximize", load_if_exists=True)
+    study = optuna.create_study(
+        study_name="dfnets", storage=storage, direction="maximize", load_if_exists=True
+    )
     identity = json.dumps([yaml.safe_load(Path(config).read_bytes()), for_fit, options.seeds])
     if study.user_attrs.get("settings", identity) != identity:
-        raise ValueError(f"{options.output} holds a study of other settings; choose another folder.")
+        raise ValueError(
+            f"{options.output} holds a study of other settings; choose another folder."
+        )
     study.set_user_attr("settings", identity)
     # Seeded by the trials so far, so that a resumed study does not draw the first ones again.
     study.sampler = optuna.samplers.TPESampler(seed=len(study.trials), n_startup_trials=6)
@@ -56,13 +60,17 @@ def run(command: str, arguments: list[str]) -> None:
         scores = []
         for seed in range(_FIRST_SEED, _FIRST_SEED + options.seeds):
             try:
-                done = fit_quietly(config, [*for_fit, *chosen, f"--seed_everything={seed}"], test=False)
+                done = fit_quietly(
+                    config, [*for_fit, *chosen, f"--seed_everything={seed}"], test=False
+                )
             except FloatingPointError:
                 raise optuna.TrialPruned from None
             is_auc = done.settings.monitor == "val_roc_auc"
             scores.append(done.metrics["val_roc_auc" if is_auc else "val_accuracy"])
         trial.set_user_attr("config", done.saved_config(**_ORDINARY_RUN))
-        print(f"trial {trial.number}: {statistics.mean(scores):.4f}  {' '.join(chosen)}", flush=True)
+        print(
+            f"trial {trial.number}: {statistics.mean(scores):.4f}  {' '.join(chosen)}", flush=True
+        )
         return statistics.mean(scores)
 
     states = optuna.trial.TrialState
@@ -86,13 +94,17 @@ def _read_space(config: str) -> dict[str, Any]:
     for name, values in space.items():
         is_range = isinstance(values, dict) and set(values) - {"log"} == {"low", "high"}
         if not is_range and not (isinstance(values, list) and values):
-            raise ValueError(f"{config}: search {name} must be a list, or have low, high and maybe log.")
+            raise ValueError(
+                f"{config}: search {name} must be a list, or have low, high and maybe log."
+            )
     return space
 
 
 def _suggest(trial: Any, name: str, values: Any) -> str:
     if isinstance(values, list):
-        return trial.suggest_categorical(name, [v if isinstance(v, str) else json.dumps(v) for v in values])
+        return trial.suggest_categorical(
+            name, [v if isinstance(v, str) else json.dumps(v) for v in values]
+        )
     low, high, log = values["low"], values["high"], bool(values.get("log"))
     if isinstance(low, int) and isinstance(high, int):
         return str(trial.suggest_int(name, low, high, log=log))

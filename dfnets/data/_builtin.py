@@ -58,7 +58,9 @@ class Planetoid(GraphDataModule):
             test = labelled[(labelled >= 1000) & (labelled < 2000)]
         if self._label_rate is not None:
             free = np.setdiff1d(labelled, np.concatenate([val, test]))
-            train = draw_evenly(free, data.labels, round(self._label_rate * data.num_nodes), self._seed)
+            train = draw_evenly(
+                free, data.labels, round(self._label_rate * data.num_nodes), self._seed
+            )
         data.split = Split(train, val, test)
         return data
 

@@ -41,16 +41,23 @@ class Heterophilous(GraphDataModule):
 
     def read(self) -> NodeDataset:
         path = data_root(self._root) / "heterophilous" / self._file
-        fetch_missing(path.parent, [Source(f"{_URL}/{path.name}", CHECKSUMS[path.name], (path.name,))])
+        fetch_missing(
+            path.parent, [Source(f"{_URL}/{path.name}", CHECKSUMS[path.name], (path.name,))]
+        )
         arrays = read_npz(path)
         try:
             features, labels = arrays["node_features"], arrays["node_labels"]
-            masks, edges = np.stack([arrays[f"{part}_masks"] for part in Split._fields], 1), arrays["edges"]
+            masks, edges = (
+                np.stack([arrays[f"{part}_masks"] for part in Split._fields], 1),
+                arrays["edges"],
+            )
             agree = features.ndim == 2 and masks.shape[2:] == labels.shape == features.shape[:1]
         except (KeyError, ValueError):
             agree = False
         if not agree or not np.isfinite(features).all():
-            raise ValueError(f"{path} lacks an array or has a bad one; delete it to download it again.")
+            raise ValueError(
+                f"{path} lacks an array or has a bad one; delete it to download it again."
+            )
         if self._split >= len(masks):
             raise ValueError(f"split must be below {len(masks)}, but it is {self._split}.")
         features = features.astype(np.float32)

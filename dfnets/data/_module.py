@@ -123,7 +123,11 @@ class GraphDataModule(LightningDataModule):
     def _prepare(self, device: torch.device) -> tuple[Tensor | SparseFeatures, GraphOperator]:
         data = self.dataset
         operator = laplacian(
-            data.edge_index, data.edge_weight, num_nodes=data.num_nodes, self_loops=self._self_loops, lambda_max=self._lambda_max
+            data.edge_index,
+            data.edge_weight,
+            num_nodes=data.num_nodes,
+            self_loops=self._self_loops,
+            lambda_max=self._lambda_max,
         )
         wrap = SparseFeatures if scipy.sparse.issparse(data.features) else torch.as_tensor
         features = wrap(data.features)

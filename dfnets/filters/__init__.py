@@ -4,12 +4,17 @@ from dfnets.filters._design import PoorFitWarning, authors_filter, design_filter
 from dfnets.filters._filter import Filter
 from dfnets.filters._learnable import LearnableFilter
 from dfnets.filters._responses import Response, band_pass, band_stop, heat, high_pass, low_pass
+from dfnets.filters._solve import ConvergenceError, Solution, solve_filter
+from dfnets.filters._streaming import StreamingFilter
 
 __all__ = [
+    "ConvergenceError",
     "Filter",
     "LearnableFilter",
     "PoorFitWarning",
     "Response",
+    "Solution",
+    "StreamingFilter",
     "authors_filter",
     "band_pass",
     "band_stop",
@@ -18,4 +23,5 @@ __all__ = [
     "heat",
     "high_pass",
     "low_pass",
+    "solve_filter",
 ]

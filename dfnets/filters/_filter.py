@@ -14,6 +14,7 @@ from dfnets._checks import finite, non_negative, one_of, positive, whole_number
 from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets.filters._polynomials import Series, bound_on, largest_magnitude, series, stable_radius
+from dfnets.filters._solve import Method, Solution, solve_filter
 from dfnets.graph import GraphOperator
 from dfnets.graph._spectrum import Spectrum
 from dfnets.ops import feedback_filter
@@ -154,6 +155,32 @@ class Filter:
         coefficients = self._feedback, self._feedforward
         return feedback_filter(
             operator, x, *coefficients, steps=steps, basis=self._basis, backend=backend
+        )
+
+    def solve(
+        self,
+        operator: GraphOperator,
+        x: Tensor,
+        tolerance: float = 1e-4,
+        *,
+        state: Tensor | None = None,
+        method: Method = "auto",
+        max_steps: int = 10_000,
+        backend: Backend = "auto",
+    ) -> Solution:
+        """The limit, sooner than `apply` gets there and with its error; see `solve_filter`."""
+        self._check_runs(operator, 2)
+        return solve_filter(
+            operator,
+            x,
+            self._feedback,
+            self._feedforward,
+            tolerance=tolerance,
+            state=state,
+            method=method,
+            max_steps=max_steps,
+            basis=self._basis,
+            backend=backend,
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -125,6 +125,11 @@ class GraphOperator:
         self._exact = tuple(matrices)
         self._single = tuple(matrix.with_dtype(torch.float32) for matrix in matrices)
 
+    def _transposed(self) -> "GraphOperator":
+        twin = copy.copy(self)
+        twin._exact, twin._single = self._exact[::-1], self._single[::-1]
+        return twin
+
     def _matrices(self, dtype: torch.dtype) -> tuple[Csr, ...]:
         if dtype == torch.float32:
             return self._single

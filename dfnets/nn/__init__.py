@@ -8,15 +8,20 @@ from dfnets.nn._dfnet import DFNet
 from dfnets.nn._linear import BlockLinear
 from dfnets.nn._norm import FeatureBatchNorm
 from dfnets.nn._residual import ResidualNet, WithOwnFeatures
+from dfnets.nn._stand_ins import APPNP, ChebConv, SGConv, TAGConv
 
 __all__ = [
+    "APPNP",
     "BlockLinear",
+    "ChebConv",
     "DFNet",
     "DenseBlock",
     "FeatureBatchNorm",
     "FeedbackAttentionConv",
     "FeedbackConv",
     "ResidualNet",
+    "SGConv",
+    "TAGConv",
     "WithOwnFeatures",
     "baselines",
 ]

@@ -30,7 +30,11 @@ class EdgeAttention(nn.Module):
     ) -> None:
         super().__init__()
         self.heads, self.activation = whole_number("heads", heads, 1), activation
-        self.dropout, self.init, self.backend = fraction("attention_dropout", dropout), init, backend
+        self.dropout, self.init, self.backend = (
+            fraction("attention_dropout", dropout),
+            init,
+            backend,
+        )
         self.vectors = nn.Parameter(torch.empty(heads, channels, 2))  # a' and a''
         self.bias = nn.Parameter(torch.empty(heads))
         self.reset_parameters()
@@ -78,7 +82,9 @@ class FeedbackAttentionConv(nn.Module):
             out_channels, heads, nn.functional.elu, attention_dropout, init, backend
         )
         self.out_channels = heads * out_channels
-        self.conv = FeedbackConv(in_channels, self.out_channels, init=init, backend=backend, **conv_options)
+        self.conv = FeedbackConv(
+            in_channels, self.out_channels, init=init, backend=backend, **conv_options
+        )
         self.reads_source = self.conv.reads_source
 
     def forward(
@@ -103,7 +109,9 @@ class GATConv(nn.Module):
     ) -> None:
         super().__init__()
         activation = nn.LeakyReLU(0.2)
-        self.attention = EdgeAttention(out_channels, heads, activation, attention_dropout, init, backend)
+        self.attention = EdgeAttention(
+            out_channels, heads, activation, attention_dropout, init, backend
+        )
         self.out_channels = heads * out_channels
         # The weights add up to 1, so a bias before the attention is also one after it.
         self.linear = BlockLinear(in_channels, self.out_channels, init=init, backend=backend)

@@ -69,7 +69,9 @@ class FeedbackConv(nn.Module):
         if not isinstance(start, Filter):
             raise TypeError(f"filter must be a Filter, but it is {filter!r}; use design_filter.")
         if learns and getattr(filter, "channels", None) not in (None, out_channels):
-            raise ValueError(f"the filter's channels must be out_channels, which is {out_channels}.")
+            raise ValueError(
+                f"the filter's channels must be out_channels, which is {out_channels}."
+            )
         if steps is None:
             steps = start.steps or start.steps_needed(_DEFAULT_TOLERANCE)
         self.steps = whole_number("steps", steps, 1)

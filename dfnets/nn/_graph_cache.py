@@ -19,29 +19,29 @@ class GraphCache:
         return GraphCache, ()  # copies and pickles of a layer carry no graph
 
     def get(
-        self, build: Callable[..., GraphOperator], graph: Any, edge_weight: Any, **settings: Any
+        self, build: Callable[..., GraphOperator], *inputs: Any, **settings: Any
     ) -> GraphOperator:
-        """`build(graph, edge_weight, **settings)`, or `graph` itself if it is an operator."""
-        if isinstance(graph, GraphOperator):
-            if edge_weight is not None:
-                raise ValueError("an operator has its own weights; omit edge_weight.")
-            return graph
+        """`build(graph, edge_weight, ..., **settings)`, or the graph itself if it is an operator."""
+        if isinstance(inputs[0], GraphOperator):
+            if any([extra is not None for extra in inputs[1:]]):
+                raise ValueError("an operator is used as it is; omit edge_weight and lambda_max.")
+            return inputs[0]
         lookup = torch.compiler.disable(self._get) if torch.compiler.is_compiling() else self._get
-        return lookup(build, graph, edge_weight, settings)
+        return lookup(build, inputs, settings)
 
     def _get(
-        self, build: Callable[..., GraphOperator], graph: Any, weight: Any, settings: dict[str, Any]
+        self, build: Callable[..., GraphOperator], inputs: tuple[Any, ...], settings: dict[str, Any]
     ) -> GraphOperator:
-        given = [graph] if weight is None else [graph, weight]
+        given = [value for value in inputs if value is not None]
         if not all(isinstance(t, Tensor) and not _carries_gradient(t) for t in given):
-            return build(graph, weight, **settings)
+            return build(*inputs, **settings)
         parts = [part for tensor in given for part in _dense_parts(tensor)]
-        key = (settings, [(t.layout, t.shape, t.dtype, t.device) for t in (*given, *parts)])
-        last = self._last
+        forms = [(t.layout, t.shape, t.dtype, t.device) for t in (*given, *parts)]
+        key, last = (settings, [value is None for value in inputs], forms), self._last
         if last is None or last[0] != key or not all(map(torch.equal, last[1], parts)):
             # Tensors made in inference mode could not be used for training later.
             with torch.inference_mode(False):
-                last = key, [part.clone() for part in parts], build(graph, weight, **settings)
+                last = key, [part.clone() for part in parts], build(*inputs, **settings)
             self._last = last
         return last[2]
 

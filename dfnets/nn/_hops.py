@@ -21,5 +21,7 @@ def sum_over_hops(
         added = terms[degree] if before is None else terms[degree] - before
         scale = 2 * factor if chebyshev and degree else factor
         before = total if chebyshev else None
-        total = feedback_filter(operator, added, [-scale], [1.0], steps=1, state=total, backend=backend)
+        total = feedback_filter(
+            operator, added, [-scale], [1.0], steps=1, state=total, backend=backend
+        )
     return total

@@ -51,7 +51,10 @@ class ResidualNet(nn.Module):
     ) -> None:
         super().__init__()
         width = check_widths(hidden_channels)[0]
-        self.dropout, self.input_dropout = fraction("dropout", dropout), fraction("input_dropout", input_dropout)
+        self.dropout, self.input_dropout = (
+            fraction("dropout", dropout),
+            fraction("input_dropout", input_dropout),
+        )
         self.embedding = BlockLinear(in_channels, width, backend=backend)
         self.layers = nn.ModuleList(layer(width, channels) for channels in hidden_channels)
         if any(made.out_channels != width for made in self.layers):
@@ -63,12 +66,21 @@ class ResidualNet(nn.Module):
         self._graphs = GraphCache()
 
     def forward(
-        self, x: Any, edge_index: Any, edge_weight: Tensor | None = None, *, nodes: Tensor | None = None
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_weight: Tensor | None = None,
+        *,
+        nodes: Tensor | None = None,
     ) -> Tensor:
         """As `DFNet.forward`."""
         [features] = as_blocks("x", x, self.embedding.in_channels)
-        operator = self._graphs.get(laplacian, edge_index, edge_weight, num_nodes=features.shape[-2])
-        hidden = self._activate(self.embedding(dropout(features, self.input_dropout, self.training)))
+        operator = self._graphs.get(
+            laplacian, edge_index, edge_weight, num_nodes=features.shape[-2]
+        )
+        hidden = self._activate(
+            self.embedding(dropout(features, self.input_dropout, self.training))
+        )
         for norm, layer in zip(self.norms, self.layers, strict=False):
             hidden = hidden + self._activate(layer(norm(hidden), operator))
         return self.head(self.norms[-1](select(hidden, nodes)))

@@ -37,11 +37,22 @@ class GCNConv(FeedbackConv):
     """S x W + b (Kipf and Welling 2017)."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, *, init: Init = "glorot", backend: Backend = "auto"
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        init: Init = "glorot",
+        backend: Backend = "auto",
     ) -> None:
         hop = Filter([], [0.0, -1.0])
         super().__init__(
-            in_channels, out_channels, filter=hop, steps=1, tie_weights=True, init=init, backend=backend
+            in_channels,
+            out_channels,
+            filter=hop,
+            steps=1,
+            tie_weights=True,
+            init=init,
+            backend=backend,
         )
 
 
@@ -53,12 +64,16 @@ class _Terms(nn.Module):
     ) -> None:
         super().__init__()
         self.out_channels, self.backend = whole_number("out_channels", out_channels, 1), backend
-        self.linear = BlockLinear(in_channels, terms * out_channels, bias=False, init=init, backend=backend)
+        self.linear = BlockLinear(
+            in_channels, terms * out_channels, bias=False, init=init, backend=backend
+        )
         self.bias = nn.Parameter(torch.zeros(out_channels))
 
     def forward(self, x: Any, operator: GraphOperator) -> Tensor:
         check_centring(operator, 2.0, "monomial")
-        return self._combine(list(self.linear(x).split(self.out_channels, -1)), operator) + self.bias
+        return (
+            self._combine(list(self.linear(x).split(self.out_channels, -1)), operator) + self.bias
+        )
 
     def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
         raise NotImplementedError
@@ -68,9 +83,17 @@ class ChebyshevConv(_Terms):
     """The sum of T_k(L) x W_k for k = 0..order, plus b (Defferrard et al. 2016)."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, *, order: int = 2, init: Init = "glorot", backend: Backend = "auto"
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        order: int = 2,
+        init: Init = "glorot",
+        backend: Backend = "auto",
     ) -> None:
-        super().__init__(in_channels, out_channels, whole_number("order", order, 0) + 1, init, backend)
+        super().__init__(
+            in_channels, out_channels, whole_number("order", order, 0) + 1, init, backend
+        )
 
     def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
         return sum_over_hops(operator, terms, chebyshev=True, backend=self.backend)
@@ -81,8 +104,15 @@ class LanczosConv(_Terms):
     t of `scales`, where V R V' approximates S after `rank` Lanczos steps from a fixed start."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, *, order: int = 2, scales: tuple[int, ...] = (10, 20),
-        rank: int = 20, init: Init = "glorot", backend: Backend = "auto",
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        order: int = 2,
+        scales: tuple[int, ...] = (10, 20),
+        rank: int = 20,
+        init: Init = "glorot",
+        backend: Backend = "auto",
     ) -> None:
         count = whole_number("order", order, 0) + 1 + len(scales)
         super().__init__(in_channels, out_channels, count, init, backend)
@@ -122,10 +152,18 @@ class CayleyConv(_Terms):
     """
 
     def __init__(
-        self, in_channels: int, out_channels: int, *, order: int = 2, iterations: int = 5,
-        init: Init = "glorot", backend: Backend = "auto",
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        order: int = 2,
+        iterations: int = 5,
+        init: Init = "glorot",
+        backend: Backend = "auto",
     ) -> None:
-        super().__init__(in_channels, out_channels, 2 * whole_number("order", order, 1) + 1, init, backend)
+        super().__init__(
+            in_channels, out_channels, 2 * whole_number("order", order, 1) + 1, init, backend
+        )
         self.iterations = whole_number("iterations", iterations, 1)
         self.zoom = nn.Parameter(torch.tensor(1.0))
 
@@ -139,7 +177,9 @@ class CayleyConv(_Terms):
             for _ in range(self.iterations):
                 pairs = torch.view_as_real(solved).flatten(-2)
                 hopped = feedback_filter(operator, pairs, [], [0, 1], steps=1, backend=self.backend)
-                solved = start - self.zoom / diagonal * torch.view_as_complex(hopped.unflatten(-1, (-1, 2)))
+                solved = start - self.zoom / diagonal * torch.view_as_complex(
+                    hopped.unflatten(-1, (-1, 2))
+                )
             total = total - 2j * solved
         return terms[0] + 2 * total.real
 
@@ -149,8 +189,14 @@ class ARMA1Conv(nn.Module):
     `iterations` (Bianchi et al. 2019)."""
 
     def __init__(
-        self, in_channels: int, out_channels: int, *, stacks: int = 2, iterations: int = 1,
-        init: Init = "glorot", backend: Backend = "auto",
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        stacks: int = 2,
+        iterations: int = 1,
+        init: Init = "glorot",
+        backend: Backend = "auto",
     ) -> None:
         super().__init__()
         self.out_channels = out_channels
@@ -180,7 +226,12 @@ class LabelPropagation(nn.Module):
     """
 
     def __init__(
-        self, out_channels: int, *, contraction: float = 0.9, steps: int = 50, backend: Backend = "auto"
+        self,
+        out_channels: int,
+        *,
+        contraction: float = 0.9,
+        steps: int = 50,
+        backend: Backend = "auto",
     ) -> None:
         super().__init__()
         self.out_channels, self.backend = whole_number("out_channels", out_channels, 1), backend

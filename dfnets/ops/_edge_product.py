@@ -68,7 +68,11 @@ class _EdgeProduct(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (weights, dense), pattern, gradient = ctx.saved_tensors, ctx.pattern, upstream[0].contiguous()
+        (weights, dense), pattern, gradient = (
+            ctx.saved_tensors,
+            ctx.pattern,
+            upstream[0].contiguous(),
+        )
         transposed = Csr(*pattern.transposed, weights[pattern.by_column])
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant)")

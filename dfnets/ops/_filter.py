@@ -73,8 +73,8 @@ def feedback_filter(
     steps = whole_number("steps", steps, 0)
     scale = 0.0 if one_of("basis", basis, BASES) == "monomial" else 2 / (operator.lambda_max or 2)
     dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-    psi = _coefficients("feedback", feedback, x, dtype)
-    phi = _coefficients("feedforward", feedforward, x, dtype)
+    psi = coefficient_table("feedback", feedback, x, dtype)
+    phi = coefficient_table("feedforward", feedforward, x, dtype)
     if phi.shape[0] == 0:
         raise ValueError("feedforward is empty, but it needs at least phi_0; pass [0.0] for none.")
     matrices = operator._matrices(dtype)
@@ -158,7 +158,7 @@ def _as_rows(signal: Tensor, dtype: torch.dtype) -> Tensor:
     return signal[:, None] if signal.ndim == 1 else signal
 
 
-def _coefficients(name: str, given: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
+def coefficient_table(name: str, given: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
     table = given if isinstance(given, Tensor) else _from_numbers(name, given, dtype)
     if table.dtype != dtype or table.device != x.device:
         if table.is_complex():

@@ -13,12 +13,12 @@ from torchmetrics.functional.classification import binary_auroc
 from dfnets._checks import fraction, non_negative, positive, whole_number
 from dfnets.data import GraphBatch
 from dfnets.filters import LearnableFilter
-from dfnets.nn.baselines import LabelPropagation
-from dfnets.training._consistency import consistency_loss, drop_nodes
-from dfnets.training._networks import Architecture, Layer, Learnable, build_network
 from dfnets.nn._linear import Init
+from dfnets.nn.baselines import LabelPropagation
 from dfnets.ops._backends import Backend
 from dfnets.training._checkpoints import FORMAT_VERSION, SECTION, read_checkpoint
+from dfnets.training._consistency import consistency_loss, drop_nodes
+from dfnets.training._networks import Architecture, Layer, Learnable, build_network
 from dfnets.training._plain import plain
 from dfnets.training._regularisers import apply_unit_norm, kernels
 
@@ -138,9 +138,13 @@ class NodePredictor(LightningModule):
         logits = self.network(features, batch.operator, nodes=None if weight else batch.nodes)
         passes = logits if logits.ndim == 3 else logits[None]
         labelled = passes.index_select(1, batch.nodes) if weight else passes
-        loss = torch.nn.functional.cross_entropy(labelled.flatten(0, 1), batch.labels.repeat(len(passes)))
+        loss = torch.nn.functional.cross_entropy(
+            labelled.flatten(0, 1), batch.labels.repeat(len(passes))
+        )
         if weight:
-            loss = loss + weight * consistency_loss(passes, settings["temperature"], settings["confidence"])
+            loss = loss + weight * consistency_loss(
+                passes, settings["temperature"], settings["confidence"]
+            )
         self._record({"train_loss": loss.detach()}, batch)
         return loss
 

@@ -9,15 +9,36 @@ from torch import nn
 from dfnets._checks import one_of
 from dfnets.filters import Filter, LearnableFilter
 from dfnets.filters._settings import filter_from_settings
-from dfnets.nn import DFNet, FeedbackAttentionConv, FeedbackConv, ResidualNet, WithOwnFeatures, baselines
+from dfnets.nn import (
+    DFNet,
+    FeedbackAttentionConv,
+    FeedbackConv,
+    ResidualNet,
+    WithOwnFeatures,
+    baselines,
+)
 
 Architecture = Literal["dfnet", "stack", "residual", "label_propagation"]
-Layer = Literal["feedback", "feedback_attention", "gcn", "gat", "chebyshev", "lanczos", "cayley", "arma1", "linear"]
+Layer = Literal[
+    "feedback",
+    "feedback_attention",
+    "gcn",
+    "gat",
+    "chebyshev",
+    "lanczos",
+    "cayley",
+    "arma1",
+    "linear",
+]
 Learnable = Literal["none", "shared", "per_channel"]
 
 
 def build_network(settings: Mapping[str, Any]) -> nn.Module:
-    for name, choices in (("architecture", Architecture), ("layer", Layer), ("learnable_filter", Learnable)):
+    for name, choices in (
+        ("architecture", Architecture),
+        ("layer", Layer),
+        ("learnable_filter", Learnable),
+    ):
         one_of(name, settings[name], get_args(choices))
     filter, architecture = filter_from_settings(settings["filter"] or {}), settings["architecture"]
     if architecture == "label_propagation":
@@ -30,7 +51,9 @@ def build_network(settings: Mapping[str, Any]) -> nn.Module:
         if settings["dense"] or settings["batch_norm"]:
             raise ValueError("the residual architecture has layer norm; omit dense and batch_norm.")
         return ResidualNet(layer=layer, **common)
-    head = partial(_make_layer, {**settings, "heads": 1}, filter) if architecture == "stack" else None
+    head = (
+        partial(_make_layer, {**settings, "heads": 1}, filter) if architecture == "stack" else None
+    )
     return DFNet(layer=layer, head=head, **common, **_some(settings, "dense", "batch_norm", "init"))
 
 
@@ -39,11 +62,19 @@ def _some(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 
 def _make_layer(
-    settings: Mapping[str, Any], filter: Filter, in_channels: int, out_channels: int, source_channels: int | None = None
+    settings: Mapping[str, Any],
+    filter: Filter,
+    in_channels: int,
+    out_channels: int,
+    source_channels: int | None = None,
 ) -> nn.Module:
     kind, steps = settings["layer"], settings["steps"]
     attention = _some(settings, "heads", "attention_dropout")
-    feedback = {"filter": filter, "source_channels": source_channels, **_some(settings, "steps", "tie_weights")}
+    feedback = {
+        "filter": filter,
+        "source_channels": source_channels,
+        **_some(settings, "steps", "tie_weights"),
+    }
     if settings["learnable_filter"] != "none" and kind.startswith("feedback"):
         width = out_channels * (settings["heads"] if kind == "feedback_attention" else 1)
         own = settings["learnable_filter"] == "per_channel"

@@ -23,5 +23,7 @@ def kernels(model: nn.Module) -> Iterator[nn.Parameter]:
     """The weight matrices on which the paper's term mu acts: all but those of a linear head."""
     head = getattr(model, "head", None)
     for module in model.modules():
-        if isinstance(module, FeedbackConv) or (isinstance(module, BlockLinear) and module is not head):
+        if isinstance(module, FeedbackConv) or (
+            isinstance(module, BlockLinear) and module is not head
+        ):
             yield from (p for p in module.parameters(recurse=False) if p.ndim == 2)

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from dfnets.cli import main
+from dfnets.data import GraphDataModule
+from tests.data.files import write_every_dataset
 
 
 @pytest.fixture(autouse=True)
@@ -37,3 +39,19 @@ def refused(capsys):
         return capsys.readouterr().err
 
     return run
+
+
+@pytest.fixture
+def tiny_data(tmp_path, monkeypatch):
+    write_every_dataset(tmp_path / "data")
+    monkeypatch.setenv("DFNETS_DATA", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def asked_splits(monkeypatch):
+    """The name of each split whose labels are handed out."""
+    asked, batch = [], GraphDataModule.batch
+    monkeypatch.setattr(
+        GraphDataModule, "batch", lambda self, *a: asked.append(a[0]) or batch(self, *a)
+    )
+    return asked

@@ -9,9 +9,8 @@ import yaml
 
 from dfnets.cli import main
 from dfnets.cli._arguments import shipped_configs
-from dfnets.data import Digits, GraphDataModule
+from dfnets.data import Digits
 from dfnets.training import NodePredictor, read_checkpoint
-from tests.data.files import write_planetoid
 from tests.data.test_planetoid import MakesAFolder
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -44,13 +43,9 @@ def test_the_best_checkpoint_alone_gives_the_reported_scores(command, split, fit
     assert f"loss {metrics[split + '_loss']:.4g}" in capsys.readouterr().out
 
 
-def test_tuning_runs_never_ask_for_the_test_labels(fit, monkeypatch):
-    asked, batch = [], GraphDataModule.batch
-    monkeypatch.setattr(
-        GraphDataModule, "batch", lambda self, *a: asked.append(a[0]) or batch(self, *a)
-    )
+def test_tuning_runs_never_ask_for_the_test_labels(fit, asked_splits):
     assert "test_accuracy" not in fit("run", "--test_after_fit=false")
-    assert set(asked) == {"train", "val"}
+    assert set(asked_splits) == {"train", "val"}
 
 
 def test_a_resumed_run_equals_an_unbroken_one(fit):
@@ -165,14 +160,12 @@ def test_format_1_still_scores_and_resumes(fit):
 @pytest.mark.parametrize(
     "config", sorted(shipped_configs().rglob("*.yaml")), ids=lambda path: path.stem
 )
-def test_every_shipped_config_trains(config, fit, tmp_path, monkeypatch):
-    monkeypatch.setenv("DFNETS_DATA", str(tmp_path / "data"))
-    for name in ("cora", "citeseer", "pubmed", "nell"):
-        write_planetoid(tmp_path / "data", name)
+@pytest.mark.usefixtures("tiny_data")
+def test_every_shipped_config_trains(config, fit):
     options = ["--trainer.check_val_every_n_epoch=1"]
     assert fit("run", *options, config=config, epochs=2)["test_loss"] > 0
 
 
 def test_cora_trains_on_the_real_data(fit, real_data, monkeypatch):
     monkeypatch.setenv("DFNETS_DATA", str(real_data))
-    assert fit("run", "--test_after_fit=false", config="cora", epochs=100)["val_accuracy"] > 0.75
+    assert fit("run", "--test_after_fit=false", config="cora", epochs=200)["val_accuracy"] > 0.75

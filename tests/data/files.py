@@ -27,3 +27,20 @@ def write_planetoid(root, name="cora", protocol=2, **parts):
         raw = content if isinstance(content, bytes) else pickle.dumps(content, protocol)
         (folder / f"{prefix}.{part.replace('index', 'test.index')}").write_bytes(raw)
     return folder
+
+
+def write_every_dataset(root):
+    for name in ("cora", "citeseer", "pubmed", "nell"):
+        write_planetoid(root, name)
+    (root / "heterophilous").mkdir()
+    masks = {
+        f"{part}_masks": [np.arange(12) // 4 == i] * 10
+        for i, part in enumerate(("train", "val", "test"))
+    }
+    arrays = {
+        "node_features": np.eye(12),
+        "node_labels": np.arange(12) % 2,
+        "edges": np.arange(12).reshape(6, 2),
+    }
+    for name in ("minesweeper", "tolokers", "chameleon_filtered", "squirrel_filtered", "actor"):
+        np.savez(root / "heterophilous" / name, **arrays, **masks)

@@ -76,12 +76,23 @@ int main() {
   for (;;) {
     Request r;
     if (r.number<bool>()) {
-      run(FilterCall{r.csr(), r.array<int32_t>(), r.number<int>(), r.number(), r.number(), r.number(),
-                     r.number<double>(), r.coefficients(), r.coefficients(),
-                     {r.signal(), r.signal(), r.signal()}, {r.signal(), r.signal()}, r.array()}, r);
+      run(FilterCall{r.csr(),
+                     r.array<int32_t>(),
+                     r.number<int>(),
+                     r.number(),
+                     r.number(),
+                     r.number(),
+                     r.number<double>(),
+                     r.coefficients(),
+                     r.coefficients(),
+                     {r.signal(), r.signal(), r.signal()},
+                     {r.signal(), r.signal()},
+                     r.array()},
+          r);
     } else {
       run(ProductCall{r.csr(), r.number<int>(), r.array(), r.number(), r.number(), r.array(),
-                      r.array<int64_t>(), r.number<double>(), r.number<bool>()}, r);
+                      r.array<int64_t>(), r.number<double>(), r.number<bool>()},
+          r);
     }
     r.reply();
   }

@@ -28,7 +28,8 @@ namespace shim {
 // Threads that can wait for one another and trade values.
 class Party {
  public:
-  explicit Party(unsigned size) : values_{std::vector<uint64_t>(size), std::vector<uint64_t>(size)}, turns_(size) {
+  explicit Party(unsigned size)
+      : values_{std::vector<uint64_t>(size), std::vector<uint64_t>(size)}, turns_(size) {
     pthread_barrier_init(&barrier_, nullptr, size);
   }
   ~Party() { pthread_barrier_destroy(&barrier_); }
@@ -117,7 +118,11 @@ T __shfl_xor_sync(unsigned mask, T value, int distance) {
 
 using cudaStream_t = void*;
 enum cudaError_t { cudaSuccess, cudaErrorCooperativeLaunchTooLarge };
-enum cudaDeviceAttr { cudaDevAttrMaxThreadsPerBlock, cudaDevAttrMultiProcessorCount, cudaDevAttrCooperativeLaunch };
+enum cudaDeviceAttr {
+  cudaDevAttrMaxThreadsPerBlock,
+  cudaDevAttrMultiProcessorCount,
+  cudaDevAttrCooperativeLaunch
+};
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "too many blocks"; }
@@ -141,14 +146,16 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, i
 }
 
 template <typename Kernel>
-cudaError_t cudaLaunchKernel(Kernel kernel, dim3 grid, dim3 block, void** arguments, size_t, cudaStream_t) {
+cudaError_t cudaLaunchKernel(Kernel kernel, dim3 grid, dim3 block, void** arguments, size_t,
+                             cudaStream_t) {
   shim::run(kernel, grid, block, arguments, false);
   return cudaSuccess;
 }
 
 // SHIM_COOPERATIVE is 0 for a GPU without such launches, and 2 for one that turns them down.
 template <typename Kernel>
-cudaError_t cudaLaunchCooperativeKernel(Kernel kernel, dim3 grid, dim3 block, void** arguments, size_t, cudaStream_t) {
+cudaError_t cudaLaunchCooperativeKernel(Kernel kernel, dim3 grid, dim3 block, void** arguments,
+                                        size_t, cudaStream_t) {
   shim::require(shim::setting("SHIM_COOPERATIVE") != 0);
   shim::require(static_cast<int>(grid.x) <= shim::setting("SHIM_PROCESSORS"));
   if (shim::setting("SHIM_COOPERATIVE") == 2) return cudaErrorCooperativeLaunchTooLarge;

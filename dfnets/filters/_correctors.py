@@ -1,0 +1,96 @@
+"""Three ways to solve (I - P) d = r until the residual has shrunk by a given factor."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+import torch
+from torch import Tensor
+
+from dfnets.filters._polynomials import Series
+from dfnets.graph import GraphOperator
+from dfnets.ops import feedback_filter
+from dfnets.ops._backends import Backend
+from dfnets.ops._filter import Basis
+
+
+class System(NamedTuple):
+    """I - P on one operator."""
+
+    operator: GraphOperator
+    feedback: Tensor
+    basis: Basis
+    backend: Backend
+    loops: list[Series]  # P, for all channels or for each
+    rate: float  # bounds every |P|
+
+    def step(
+        self, x: Tensor, feedforward: Tensor | list[float], state: Tensor | None, steps: int = 1
+    ) -> Tensor:
+        """With no state, P is left out."""
+        feedback = self.feedback[:0] if state is None else self.feedback
+        options = {"steps": steps, "state": state, "basis": self.basis, "backend": self.backend}
+        return feedback_filter(self.operator, x, feedback, feedforward, **options)  # type: ignore[arg-type]
+
+
+class Correction(NamedTuple):
+    change: Tensor
+    steps: int
+    products: int
+
+
+def by_recursion(system: System, residual: Tensor, factor: float, most: int) -> Correction:
+    # From d = r, the residual after T steps is P^(T + 1) r.
+    needed = math.log(factor) / math.log(system.rate) - 1 if system.rate else 1
+    steps = min(max(1, math.ceil(needed)), most)
+    return Correction(
+        system.step(residual, [1.0], residual, steps), steps, steps * len(system.feedback)
+    )
+
+
+def by_chebyshev(system: System, residual: Tensor, factor: float, most: int) -> Correction:
+    """One call, with the Chebyshev series of 1 / (1 - P) cut where its tail is small enough."""
+    radius = (system.operator.lambda_max or 2) / 2  # the interval of the op's Chebyshev basis
+    small, count = factor / (1 + system.rate), 64
+    while True:
+        nodes = radius * np.cos(np.pi * (np.arange(count) + 0.5) / count)
+        values = np.stack([1 / (1 - loop(nodes)) for loop in system.loops], 1)
+        series = scipy.fft.dct(values, axis=0) / count
+        series[0] /= 2
+        noise = 4 * np.finfo(float).eps * values.max()
+        tails = (np.abs(series) * (np.abs(series) > noise))[::-1].cumsum(0)[::-1].max(1)
+        if tails[count // 2] <= small or count > 2 * most:
+            break
+        count *= 2
+    degree = min(max(1, int((tails > small).sum()) - 1), most)
+    table = torch.from_numpy(series[: degree + 1]).squeeze(1)
+    change = system._replace(basis="chebyshev").step(residual, table, None)
+    return Correction(change, degree, degree)
+
+
+def by_conjugate_gradients(
+    system: System, residual: Tensor, factor: float, most: int
+) -> Correction:
+    """Each channel is a system of its own."""
+
+    def dot(left: Tensor, right: Tensor) -> Tensor:
+        return (left * right).sum(-2, keepdim=True)
+
+    size, tiny = residual.abs().amax(-2, keepdim=True), torch.finfo(residual.dtype).tiny
+    residual = residual / size.clamp_min(tiny)  # so that its squares stay in range
+    change, direction, square = (
+        torch.zeros_like(residual),
+        residual.clone(),
+        dot(residual, residual),
+    )
+    goal, steps = factor**2 * square, 0
+    while steps < most and (square > goal).any():
+        steps += 1
+        negated = system.step(direction, [-1.0], direction)  # -(I - P) @ direction
+        length = square / dot(direction, negated).neg().clamp_min(tiny)
+        change.addcmul_(length, direction)
+        residual.addcmul_(length, negated)
+        previous, square = square, dot(residual, residual)
+        direction = torch.addcmul(residual, square / previous.clamp_min(tiny), direction)
+    return Correction(change.mul_(size), steps, steps * len(system.feedback))

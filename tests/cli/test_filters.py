@@ -1,0 +1,120 @@
+import gzip
+from pathlib import Path
+
+import matplotlib.image
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+import torch
+
+import dfnets
+from dfnets.cli import main
+from dfnets.filters import first_order_filter, low_pass
+from tests.support import P3
+
+SIGNAL = np.array([[1.5, 0], [0, -2], [4, 0.25]])
+MATRIX = scipy.sparse.coo_array(([0.5, 2.0], P3), shape=(3, 3))
+FILTER = [
+    "filter",
+    "--filter=f.json",
+    "--graph=graph.csv",
+    "--signal=signal.csv",
+    "--output=out.npy",
+]
+
+
+@pytest.fixture
+def expected():
+    first_order_filter().save("f.json")
+    Path("graph.csv").write_text("source,target,weight\n0,1,0.5\n1,2,2\n")
+    Path("signal.csv").write_text("a,b\n1.5,0\n0,-2\n4,0.25\n")
+    limit = first_order_filter().apply(
+        dfnets.laplacian(MATRIX), torch.tensor(SIGNAL), tolerance=1e-9
+    )
+    return pytest.approx(limit.numpy(), abs=1e-5)
+
+
+def test_design_prints_saves_and_plots(capsys):
+    files = ["--output=f.json", "--plot=f.png"]
+    assert main(["design", "low_pass", "--cutoff=0.8", "--transition=0.2", *files]) == 0
+    designed, printed = dfnets.design_filter(low_pass(0.8, transition=0.2)), capsys.readouterr().out
+    assert dfnets.Filter.load("f.json") == designed
+    for shown in (
+        f"{designed.feedback[0]:.6g}",
+        f"{designed.error:.4g}",
+        f" {designed.steps_needed()} ",
+    ):
+        assert shown in printed
+    assert matplotlib.image.imread("f.png").std() > 0
+
+
+def test_design_names_a_setting_that_does_not_apply(refused):
+    assert "cutoff" in refused("design", "heat", "--cutoff=1")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("graph.csv", b"# SNAP style\n0\t1\t0.5\n1\t2\t2\n"),
+        ("graph.csv", gzip.compress(b"0 1 0.5\n1  2 2")),
+        (
+            "graph.csv",
+            "My edges\r\n\r\nWeight;Target;Source\r\n0,5;1;0\r\n2;2;1\r\n;;\r\n".encode("utf-16"),
+        ),
+        ("signal.csv", "\ufefftempérature,b\n1.5,0\n0,-2\n4,0.25\n".encode()),
+        ("signal.csv", "température;b\r1,5;0\r0;-2\r4;0,25\r".encode("cp1252")),
+        ("signal.csv", b"a,id,b\n4,2,0.25\n1.5,0,0\n0,1,-2\n"),
+        ("signal.csv", b",0,1\n0,1.5,0\n1,0,-2\n2,4,0.25\n"),
+    ],
+)
+def test_files_as_people_save_them(name, content, expected):
+    Path(name).write_bytes(content)
+    assert main(FILTER) == 0
+    assert np.load("out.npy") == expected
+
+
+@pytest.mark.parametrize("graph", ["sparse.npz", "listed.npz", "graph.mtx"])
+def test_binary_and_matrix_files(graph, expected):
+    scipy.sparse.save_npz("sparse.npz", MATRIX.tocsr())
+    np.savez("listed.npz", edge_index=P3, edge_weight=MATRIX.data)
+    scipy.io.mmwrite("graph.mtx", MATRIX)
+    np.save("signal.npy", SIGNAL)
+    assert main([*FILTER, f"--graph={graph}", "--signal=signal.npy", "--output=out.csv"]) == 0
+    assert np.loadtxt("out.csv", delimiter=",") == expected
+
+
+@pytest.mark.usefixtures("expected")
+def test_column_names_stay_text():
+    Path("signal.csv").write_text("id,=SUM(A1)\n0,1\n1,2\n2,3\n")
+    assert main([*FILTER, "--output=out.csv", "--steps=0"]) == 0
+    assert Path("out.csv").read_text() == "id,'=SUM(A1)\n0,1.0\n1,2.0\n2,3.0\n"
+
+
+@pytest.mark.usefixtures("expected")
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("graph.csv", "0,1\n1,1000000000000\n", "line 2: there is no node 1e+12"),
+        ("graph.csv", "0,1.5\n", "line 1: there is no node 1.5"),
+        ("graph.csv", "0,1,1\n1,2,-3\n", "line 2: the weight is negative"),
+        ("graph.csv", "a,b\nb,c\n", "node names must be numbers"),
+        ("graph.csv", "0,one\n1,2\n", "line 1: 'one' is not a finite number"),
+        ("signal.csv", "nan\n2\n3\n4\n", "line 1: 'nan' is not a finite number"),
+        ("signal.csv", "1;1,234\n2;0\n3;0\n", "could be read in two ways"),
+        ("signal.csv", "x\n1,5\n2,5\n3,5\n", "use decimal points"),
+        ("signal.csv", "1,2\n3\n4,5\n", "line 2: 1 values"),
+        ("signal.csv", "", "no rows"),
+    ],
+)
+def test_bad_files_are_named(name, content, message, refused):
+    Path(name).write_text(content)
+    said = refused(*FILTER)
+    assert name in said
+    assert message in said
+    assert not Path("out.npy").exists()
+
+
+@pytest.mark.usefixtures("expected")
+def test_an_input_is_never_overwritten(refused):
+    assert "would overwrite" in refused(*FILTER, "--output=signal.csv")
