@@ -1,4 +1,4 @@
-"""Learning five responses from 50 images on a 100 x 100 grid (He et al. 2021), with 11 coefficients.
+"""Learning five responses from 50 images on a grid (He et al. 2021), with 11 coefficients.
 
 The polynomials get their exact least-squares optimum; the feedback filter is trained by L-BFGS.
 """

@@ -1,4 +1,4 @@
-"""Products to smooth each hour of the Molene temperatures, from the hour before and from nothing."""
+"""Products to smooth each hour of the Molene temperatures, started warm and started cold."""
 
 import itertools
 

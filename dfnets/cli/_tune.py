@@ -34,6 +34,7 @@ def run(command: str, arguments: list[str]) -> None:
         parser.error("--trials and --seeds must be at least 1")
     try:
         import optuna
+        from optuna.storages.journal import JournalFileBackend
     except ImportError:
         raise RuntimeError("tune needs Optuna; run pip install optuna.") from None
 
@@ -41,7 +42,7 @@ def run(command: str, arguments: list[str]) -> None:
     space = _read_space(config)
     options.output.mkdir(parents=True, exist_ok=True)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    journal = optuna.storages.journal.JournalFileBackend(str(options.output / "study.jsonl"))
+    journal = JournalFileBackend(str(options.output / "study.jsonl"))
     storage = optuna.storages.JournalStorage(journal)
     study = optuna.create_study(
         study_name="dfnets", storage=storage, direction="maximize", load_if_exists=True

@@ -58,8 +58,8 @@ def read_numbers(path: Path) -> Table:
             text = cell.replace(".", "?").replace(",", ".") if uses_comma else cell
             if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
                 raise ValueError(
-                    f"{path}, line {number}: {cell[:40]!r} is not a finite number, or could be read "
-                    "in two ways; write it like 1234.5."
+                    f"{path}, line {number}: {cell[:40]!r} is not a finite number, or could be "
+                    "read in two ways; write it like 1234.5."
                 )
             values[row, column] = float(text)
     return Table(header if header and len(header) == width else None, values, [n for n, _ in rows])

@@ -20,7 +20,7 @@ class StreamingFilter:
 
     Example:
         >>> import torch, dfnets
-        >>> stream = StreamingFilter(dfnets.filters.first_order_filter(), dfnets.laplacian([[0], [1]]))
+        >>> stream = StreamingFilter(Filter([0.9], [0.1]), dfnets.laplacian([[0], [1]]))
         >>> [stream.update(torch.tensor([1.0, 2.0])).steps > 0 for _ in range(2)]
         [True, False]
     """

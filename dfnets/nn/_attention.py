@@ -17,7 +17,7 @@ from dfnets.ops._filter import check_operator
 
 
 class EdgeAttention(nn.Module):
-    """For each head: softmax over j of activation(a' z_i + c + a'' z_j), then the sum of those z_j."""
+    """For each head, the sum of z_j weighted by the softmax of activation(a' z_i + c + a'' z_j)."""
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ class DFNet(nn.Module):
 
     Args:
         input_dropout: On the features; for sparse ones, on the stored values.
-        layer: Makes other layers, as in `DenseBlock`, in place of `filter`, `steps` and `tie_weights`.
+        layer: Makes other layers, as in `DenseBlock`.
         head: Makes a graph layer to be the head, from `(in_channels, out_channels)`.
 
     The other arguments are those of `DenseBlock` and `FeedbackConv`.

@@ -21,7 +21,7 @@ class GraphCache:
     def get(
         self, build: Callable[..., GraphOperator], *inputs: Any, **settings: Any
     ) -> GraphOperator:
-        """`build(graph, edge_weight, ..., **settings)`, or the graph itself if it is an operator."""
+        """`build(graph, edge_weight, ..., **settings)`, or the graph if it is an operator."""
         if isinstance(inputs[0], GraphOperator):
             if any([extra is not None for extra in inputs[1:]]):
                 raise ValueError("an operator is used as it is; omit edge_weight and lambda_max.")

@@ -18,7 +18,7 @@ class FeatureBatchNorm(nn.Module):
     next product, so nothing of size N x C is formed.
 
     The running statistics are averages of the batches alone. torch's also remember their start of
-    variance 1, which after 200 full-batch updates is still a thousand times that of Cora's features.
+    variance 1, which after 200 full-batch updates still swamps that of normalised features.
     """
 
     running_mean: Tensor

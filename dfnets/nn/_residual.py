@@ -1,8 +1,9 @@
 """A deep network for graphs where a node's own features say other things than its neighbours'."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction
@@ -16,12 +17,12 @@ from dfnets.ops._backends import Backend
 
 
 class WithOwnFeatures(nn.Module):
-    """A graph layer's result plus x @ W, so that a node's own features have weights of their own."""
+    """A graph layer's result plus x @ W, which keeps a node apart from its neighbours."""
 
     def __init__(self, layer: nn.Module, in_channels: int, *, backend: Backend = "auto") -> None:
         super().__init__()
         self.layer, self.reads_source = layer, getattr(layer, "reads_source", False)
-        self.out_channels: Any = layer.out_channels
+        self.out_channels = cast(int, layer.out_channels)
         self.own = BlockLinear(in_channels, self.out_channels, bias=False, backend=backend)
 
     def forward(self, x: Any, *graph: Any, **options: Any) -> Tensor:
@@ -29,12 +30,14 @@ class WithOwnFeatures(nn.Module):
 
 
 class ResidualNet(nn.Module):
-    """A linear embedding, blocks h <- h + dropout(GELU(layer(LayerNorm(h)))), and a linear head.
+    """A linear embedding, blocks h <- h + W dropout(GELU(layer(LayerNorm(h)))), and a linear head.
+
+    Each W starts at zero, so that a deep network starts as a shallow one.
 
     Args:
         hidden_channels: The width, once for each block.
         layer: Makes a layer from `(in_channels, out_channels)`.
-        dropout: On the embedding and on each block's result.
+        dropout: Within each block.
         input_dropout: On the features.
     """
 
@@ -59,9 +62,10 @@ class ResidualNet(nn.Module):
         self.layers = nn.ModuleList(layer(width, channels) for channels in hidden_channels)
         if any(made.out_channels != width for made in self.layers):
             raise ValueError(
-                f"residual blocks need one width and one head, but hidden_channels is {hidden_channels}."
+                f"residual blocks need one width and one head, but the widths are {hidden_channels}."
             )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(len(hidden_channels) + 1))
+        self.mixers = nn.ParameterList(torch.zeros(width, width) for _ in hidden_channels)
         self.head = BlockLinear(width, out_channels, backend=backend)
         self._graphs = GraphCache()
 
@@ -78,12 +82,8 @@ class ResidualNet(nn.Module):
         operator = self._graphs.get(
             laplacian, edge_index, edge_weight, num_nodes=features.shape[-2]
         )
-        hidden = self._activate(
-            self.embedding(dropout(features, self.input_dropout, self.training))
-        )
-        for norm, layer in zip(self.norms, self.layers, strict=False):
-            hidden = hidden + self._activate(layer(norm(hidden), operator))
+        hidden = self.embedding(dropout(features, self.input_dropout, self.training))
+        for norm, layer, mixer in zip(self.norms, self.layers, self.mixers, strict=False):
+            active = nn.functional.gelu(layer(norm(hidden), operator))
+            hidden = hidden + dense_dropout(active, self.dropout, self.training) @ mixer
         return self.head(self.norms[-1](select(hidden, nodes)))
-
-    def _activate(self, hidden: Tensor) -> Tensor:
-        return dense_dropout(nn.functional.gelu(hidden), self.dropout, self.training)

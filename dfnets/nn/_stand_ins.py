@@ -129,7 +129,7 @@ class TAGConv(_Propagation):
 
 
 class ChebConv(nn.Module):
-    """The sum of T_k(2 L / lambda_max - I) x W_k for k = 0..K-1, plus b (Defferrard et al. 2016)."""
+    """The sum of T_k(2 L / lambda_max - I) x W_k for k < K, plus b (Defferrard et al. 2016)."""
 
     def __init__(
         self,

@@ -100,8 +100,11 @@ class ChebyshevConv(_Terms):
 
 
 class LanczosConv(_Terms):
-    """LanczosNet's layer (Liao et al. 2019): S^k x W_k for k = 0..order, and V R^t V' x W_t for each
-    t of `scales`, where V R V' approximates S after `rank` Lanczos steps from a fixed start."""
+    """The layer of LanczosNet (Liao et al. 2019).
+
+    It adds up S^k x W_k for k = 0..order and V R^t V' x W_t for each t of `scales`, where V R V'
+    approximates S after `rank` Lanczos steps from a fixed start.
+    """
 
     def __init__(
         self,

@@ -73,7 +73,7 @@ class _EdgeProduct(torch.autograd.Function):
             ctx.pattern,
             upstream[0].contiguous(),
         )
-        transposed = Csr(*pattern.transposed, weights[pattern.by_column])
+        transposed = Csr._make((*pattern.transposed, weights[pattern.by_column]))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant)")
             shape = len(dense), len(dense)

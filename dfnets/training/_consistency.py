@@ -8,7 +8,7 @@ from dfnets.ops import SparseFeatures
 
 
 def drop_nodes(features: Block, probability: float, copies: int) -> Block:
-    """A batch of copies of the features, each with its own rows set to zero and the rest scaled up."""
+    """A batch of copies, each with its own rows set to zero and the rest scaled up."""
     draws = torch.rand(copies, features.shape[0], 1, device=features.device)
     scale = (draws >= probability) / (1 - probability)
     if isinstance(features, SparseFeatures):

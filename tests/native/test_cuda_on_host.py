@@ -49,7 +49,7 @@ def test_odd_widths_and_empty_rows(gpu, dtype, width):
 @pytest.mark.parametrize(("width", "threads", "processors"), [(2, 64, 1), (7, 96, 4), (36, 384, 2)])
 def test_hubs(gpu, width, threads, processors):
     with gpu(threads, processors):
-        compare(with_hubs(), operands((600, width), 1, 1), 2)
+        compare(with_hubs(), operands((600, width), 1, 0), 1)
 
 
 @pytest.mark.parametrize("basis", ["monomial", "chebyshev"])
@@ -63,10 +63,10 @@ def test_schedules_on_strided_batches(gpu, basis, p, q, steps):
 
 
 def test_a_launch_per_hop_gives_the_same_bits(gpu):
-    inputs, results = operands((40, 9), 2, 1), []
+    inputs, results = operands((13, 5), 1, 1), []
     for cooperative in (1, 1, 0, 2):
-        with gpu(cooperative=cooperative):
-            results.append(run(awkward_operator(), inputs, 2, "native"))
+        with gpu(32, 2, cooperative):
+            results.append(run(awkward_operator(13), inputs, 2, "native"))
     assert all(all(map(torch.equal, results[0], other)) for other in results[1:])
 
 
@@ -86,6 +86,7 @@ def test_sparse_products_with_dropout(gpu, width):
         compare_dropout(random_features(40, 600)[1], width)
 
 
+@pytest.mark.parametrize("gpu", ["address,undefined"], indirect=True)  # two rows may share a node
 @pytest.mark.parametrize("value", [-1, 2**31 - 1])
 def test_edited_indices_stay_in_bounds(gpu, value):
     operator = awkward_operator()

@@ -99,12 +99,10 @@ def test_residual_blocks_with_own_features():
     )
 
     def formula():
-        hidden = F.gelu(model.embedding(X))
-        for norm, both in zip(model.norms, model.layers, strict=False):
-            z = norm(hidden)
-            hidden = hidden + F.gelu(
-                S @ z @ both.layer.weight + both.layer.bias + z @ both.own.weight
-            )
+        hidden = model.embedding(X)
+        for norm, both, mixer in zip(model.norms, model.layers, model.mixers, strict=False):
+            z, conv = norm(hidden), both.layer
+            hidden = hidden + F.gelu(S @ z @ conv.weight + conv.bias + z @ both.own.weight) @ mixer
         return model.head(model.norms[-1](hidden))
 
     check(model, formula)
