@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import yaml
+
+from dfnets.cli._arguments import shipped_configs
 from dfnets.data import data_root
 
 
@@ -114,16 +117,18 @@ def tsne() -> Iterator[Cell]:
 
 def recipes() -> Iterator[Cell]:
     """The recommended recipes, and the same training with simpler layers."""
-    first_order = "--model.filter={kind: first_order}", "--model.learnable_filter=none"
     variants = {
         "recipe": (),
-        "first-order filter": (*first_order, "--model.steps=10"),
+        "fixed first-order filter": ("--model.learnable_filter=none",),
         "GCN layer": ("--model.layer=gcn",),
     }
     for dataset in (*_PLANETOID, *_HETEROPHILOUS):
         split = ("--data.split={seed}",) if dataset in _HETEROPHILOUS else _validation(dataset)
+        config = yaml.safe_load((shipped_configs() / f"{dataset}.yaml").read_bytes())
         for column, options in variants.items():
-            yield Cell(dataset, column, dataset, (*split, *options))
+            # A recipe that learns no filter already has the fixed first-order one.
+            is_same = column.startswith("fixed") and "learnable_filter" not in config["model"]
+            yield Cell(dataset, column, dataset, split if is_same else (*split, *options))
         if dataset in ("chameleon", "squirrel", "actor"):
             yield Cell(dataset, "tuned GCN", f"baselines/gcn_{dataset}", split)
 
