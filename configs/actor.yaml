@@ -1,4 +1,4 @@
-# Layers that learn a filter for each channel, and a linear head.
+# Two residual blocks that learn a filter for each channel.
 format_version: 1
 patience: 40
 trainer:
@@ -8,17 +8,19 @@ data:
   class_path: dfnets.data.Heterophilous
   init_args:
     name: actor
-    normalize_features: true
+    normalize_features: false
 model:
-  filter: {kind: first_order, contraction: 0.267}
-  steps: 3
-  learnable_filter: per_channel
+  layer: feedback
   hidden_channels: [64, 64]
-  dropout: 0.326
-  input_dropout: 0.0902
-  learning_rate: 0.0062
-  weight_decay: 0.000123
+  dropout: 0.572
+  input_dropout: 0.295
+  learning_rate: 0.0136
+  weight_decay: 3.38e-05
+  architecture: residual
+  learnable_filter: per_channel
+  steps: 3
   tie_weights: true
+  filter: {kind: first_order, contraction: 0.267}
 search:
   model.hidden_channels: [[64], [64, 64]]
   model.dropout: {low: 0.2, high: 0.8}
@@ -26,5 +28,4 @@ search:
   model.learning_rate: {low: 0.003, high: 0.03, log: true}
   model.weight_decay: {low: 1.00e-05, high: 0.01, log: true}
   data.normalize_features: [true, false]
-  model.tie_weights: [true, false]
-  model.filter.contraction: {low: 0.1, high: 0.9}
+  model.architecture: [dfnet, stack, residual]

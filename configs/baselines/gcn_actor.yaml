@@ -1,4 +1,4 @@
-# GCN layers, tuned for as many trials as configs/actor.yaml.
+# GCN layers, tuned to compare with configs/actor.yaml.
 format_version: 1
 patience: 40
 trainer:

@@ -6,6 +6,7 @@ import gzip
 import math
 import re
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _NOT_FINITE = {"nan", "na", "n/a", "null", "none", "inf", "-inf", "+inf", "infinity", "-infinity"}
+_ERROR_CELL = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # a spreadsheet's, and no comment
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -22,15 +24,20 @@ class Table(NamedTuple):
     lines: list[int]  # of each row, for errors
 
 
-def read_numbers(path: Path) -> Table:
+def read_numbers(
+    path: Path, choose: Callable[[list[str]], list[int] | None] | None = None
+) -> Table:
     """Commas, semicolons (with decimal commas), tabs, bars or spaces part the columns.
 
     Blank lines and those that start with # or % are skipped. Lines of text may come first; the last
-    of them is the header if it is as wide as the table.
+    of them is the header if it is as wide as the table. `choose` may pick, from the header, the
+    only columns to read.
     """
     lines = re.split(r"\r\n|\r|\n", _text(path).rstrip("\x1a"))
     kept = [(n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;|"')]
-    kept = [(n, line) for n, line in kept if line.lstrip()[0] not in "#%"]
+    kept = [
+        (n, line) for n, line in kept if line.lstrip()[0] not in "#%" or _ERROR_CELL.match(line)
+    ]
     if not kept:
         raise ValueError(f"{path} holds no rows of numbers.")
     delimiter = next((d for d in "\t;|," if d in kept[-1][1]), " ")
@@ -40,8 +47,14 @@ def read_numbers(path: Path) -> Table:
         header = rows.pop(0)[1]
     if not rows:
         raise ValueError(f"{path} holds no rows of numbers; node names must be numbers from 0.")
+    if header and choose and (chosen := choose(header)):
+        for number, cells in rows:
+            if len(cells) > len(header):
+                raise ValueError(f"{path}, line {number}: more values than the header has names.")
+        rows = [(n, [cells[i] if i < len(cells) else "" for i in chosen]) for n, cells in rows]
+        header = [header[i] for i in chosen]
     width = len(rows[0][1])
-    if header is not None and 1 < len(header) < width:
+    if header is not None and len(header) not in (1, width):
         raise ValueError(f"{path}, line {rows[0][0]}: {width} values under {len(header)} names.")
     if header is not None and len(header) == 1 and width == 2 and delimiter == ",":
         raise ValueError(f"{path} has one name over two columns; name both, or use decimal points.")
@@ -100,5 +113,8 @@ def _is_text(cells: list[str], has_header: bool) -> bool:
     if not has_header and cells[0] == "" and cells[1:] == [str(i) for i in range(len(cells) - 1)]:
         return True  # pandas, with its index and unnamed columns
     return not any(
-        _NUMBER.fullmatch(cell.replace(",", ".")) or cell.lower() in _NOT_FINITE for cell in cells
+        _NUMBER.fullmatch(cell.replace(",", "."))
+        or cell.lower() in _NOT_FINITE
+        or _ERROR_CELL.match(cell)
+        for cell in cells
     )

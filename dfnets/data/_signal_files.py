@@ -75,14 +75,8 @@ def read_graph(path: Path, num_nodes: int) -> tuple[Any, Any]:
             )
         except (ValueError, KeyError, OverflowError) as error:
             raise ValueError(f"{path} is not a usable graph: {error}") from None
-    header, values, lines = read_numbers(path)
-    names = [name.lower() for name in header or []]
-    named = [
-        next((i for i, name in enumerate(names) if name in known), None) for known in _EDGE_COLUMNS
-    ]
-    if None not in named[:2]:
-        values = values[:, [column for column in named if column is not None]]
-    elif values.shape[1] not in (2, 3) or (names and names[0] in ("", "id", "index")):
+    header, values, lines = read_numbers(path, _edge_columns)
+    if values.shape[1] not in (2, 3) or (header and header[0].lower() in ("", "id", "index")):
         raise ValueError(
             f"{path} must have the columns source, target and maybe weight; name them so."
         )
@@ -91,6 +85,12 @@ def read_graph(path: Path, num_nodes: int) -> tuple[Any, Any]:
         line = lines[int(np.argmax(weights < 0))]
         raise ValueError(f"{path}, line {line}: the weight is negative; use weights of at least 0.")
     return _nodes(path, values[:, :2], lines, num_nodes).T, weights
+
+
+def _edge_columns(header: list[str]) -> list[int] | None:
+    names = [name.lower() for name in header]
+    found = [next((i for i, n in enumerate(names) if n in known), None) for known in _EDGE_COLUMNS]
+    return None if None in found[:2] else [column for column in found if column is not None]
 
 
 def _nodes(path: Path, values: np.ndarray, lines: list[int], count: int) -> np.ndarray:

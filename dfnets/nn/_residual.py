@@ -62,7 +62,7 @@ class ResidualNet(nn.Module):
         self.layers = nn.ModuleList(layer(width, channels) for channels in hidden_channels)
         if any(made.out_channels != width for made in self.layers):
             raise ValueError(
-                f"residual blocks need one width and one head, but the widths are {hidden_channels}."
+                f"residual blocks need one width and one head, but got {hidden_channels}."
             )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(len(hidden_channels) + 1))
         self.mixers = nn.ParameterList(torch.zeros(width, width) for _ in hidden_channels)

@@ -57,6 +57,7 @@ def test_design_names_a_setting_that_does_not_apply(refused):
     ("name", "content"),
     [
         ("graph.csv", b"# SNAP style\n0\t1\t0.5\n1\t2\t2\n"),
+        ("graph.csv", b"from,to,kind,weight\n0,1,road,0.5\n1,2,,2\n"),
         ("graph.csv", gzip.compress(b"0 1 0.5\n1  2 2")),
         (
             "graph.csv",
@@ -105,6 +106,8 @@ def test_column_names_stay_text():
         ("signal.csv", "x\n1,5\n2,5\n3,5\n", "use decimal points"),
         ("signal.csv", "1,2\n3\n4,5\n", "line 2: 1 values"),
         ("signal.csv", "", "no rows"),
+        ("signal.csv", "id,a,b\n0,1,\n1,2,\n2,3,\n", "2 values under 3 names"),
+        ("signal.csv", "1\n#N/A\n2\n3\n", "line 2: '#N/A'"),
     ],
 )
 def test_bad_files_are_named(name, content, message, refused):
