@@ -41,7 +41,8 @@ def main() -> None:
     for steps in (2, 100):
         added = subprocess.check_output([sys.executable, "-c", OP, str(steps)])
         print_row([f"the op with all gradients, NELL, F = 64, T = {steps}", float(added)])
-    for config, epochs in (("configs/nell.yaml", 30), ("configs/paper/dfnet_nell.yaml", 10)):
+    for name, epochs in (("nell", 30), ("paper/dfnet_nell", 10), ("paper/dfnet_att_nell", 3)):
+        config = f"configs/{name}.yaml"
         print_row([f"`fit` with `{config}`, {epochs} epochs", peak_of_fit(config, epochs)])
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from dfnets._files import write_text
 from dfnets._formats import check_version
@@ -39,7 +40,11 @@ def run(command: str, arguments: list[str]) -> "Training":
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "LightningCLI's args parameter")
         warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
-        return Training(command, separate(arguments))
+        warnings.filterwarnings("ignore", "Be aware that when using `ckpt_path`")
+        try:
+            return Training(command, separate(arguments))
+        except MisconfigurationException as error:
+            raise ValueError(f"the trainer's options cannot work here: {error}") from error
 
 
 class Training(LightningCLI):
@@ -110,7 +115,12 @@ class Training(LightningCLI):
             self._start_run()
 
     def instantiate_classes(self) -> None:
-        self.config_init = self.parser.instantiate(self.config)
+        try:
+            self.config_init = self.parser.instantiate(self.config)
+        except ValueError as error:
+            # The parser wraps a DataModule's complaint in a dump of all its arguments.
+            wrapped = isinstance(error.__cause__, (ValueError, TypeError))
+            raise (error.__cause__ if wrapped and error.__cause__ else error) from None
         self.datamodule, self.model = (self._get(self.config_init, k) for k in ("data", "model"))
         for key, stored in (self.stored or {}).items():
             if key != "backend" and (given := plain(self.model.hparams.get(key))) != stored:
@@ -140,7 +150,11 @@ class Training(LightningCLI):
                 "", settings.monitor, settings.patience, settings.save_seconds
             )
             callbacks.append(self.recorder)
-            self.instantiate_trainer(**options)  # a bad option must not leave a folder behind
+            # Made once before the folder is, so that a bad option leaves none behind.
+            if self.instantiate_trainer(**options).world_size > 1:
+                raise ValueError(
+                    "fit runs in one process; set --trainer.devices and num_nodes to 1."
+                )
             self.recorder.folder = claim_folder(given.default_root_dir, settings.ckpt_path)
             options["default_root_dir"] = self.recorder.folder
         return self.instantiate_trainer(**options)
@@ -155,7 +169,6 @@ class Training(LightningCLI):
 
     def _start_run(self) -> None:
         write_text(self.recorder.folder / "config.yaml", self.saved_config())
-        (self.recorder.folder / "metrics.json").unlink(missing_ok=True)
         print(describe_data(self.datamodule), flush=True)
 
     def fit(self, model: NodePredictor, datamodule: GraphDataModule, ckpt_path: Any) -> None:

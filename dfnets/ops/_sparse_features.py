@@ -128,7 +128,8 @@ class SparseFeatures:
             raise ValueError("these features already had batch norm; normalise the originals.")
         matrix, transposed = (part.with_dtype(dtype) for part in self._exact)
         ones = torch.ones(self.shape[0], 1, dtype=dtype, device=self.device)
-        key = None if self._key is None else self._key[[1, 0, 2]]
+        # The transpose's key; indexing by a list would make a GPU wait for the host.
+        key = None if self._key is None else torch.cat([self._key[:2].flip(0), self._key[2:]])
 
         def mean_of(values: Tensor) -> Tensor:
             columns = transposed._replace(values=values)

@@ -79,6 +79,13 @@ class RunRecorder(Checkpoint):
         self._next_save = self._clock + self.save_seconds
         trainer.should_stop |= self._has_stalled()
 
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if (
+            trainer.current_epoch + 1 == trainer.max_epochs
+            or trainer.global_step + 1 == trainer.max_steps
+        ):
+            trainer.check_val_every_n_epoch = 1  # so that even the shortest run has a best epoch
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated = not trainer.sanity_checking
 

@@ -1,5 +1,6 @@
 import csv
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -61,9 +62,30 @@ def test_patience_stops_a_stalled_run(fit):
     assert metrics["epochs"] == metrics["best_epoch"] + 3 < 100
 
 
-def test_validation_can_be_rarer_than_epochs(fit):
-    fit("run", "--trainer.check_val_every_n_epoch=3")
-    assert [row["epoch"] for row in log("run") if row["val_loss"]] == ["3", "6"]
+def test_rare_validation_still_covers_the_last_epoch(fit):
+    fit("run", "--trainer.check_val_every_n_epoch=4")
+    assert [row["epoch"] for row in log("run") if row["val_loss"]] == ["4", "6"]
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])
+def test_other_precisions_learn(precision, fit):
+    assert fit("run", f"--trainer.precision={precision}", epochs=20)["val_accuracy"] > 0.7
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_saves_and_resumes_exactly(number, fit, refused, monkeypatch):
+    whole, step = fit("whole"), NodePredictor.training_step
+
+    def interrupted(self, *arguments):
+        if self.current_epoch == 2:
+            signal.raise_signal(number)
+        return step(self, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(NodePredictor, "training_step", interrupted)
+        assert "Saving" in refused("fit", "--config=demo", "--trainer.default_root_dir=parts")
+    assert fit("parts", "--ckpt_path=parts/last.ckpt")["test_loss"] == whole["test_loss"]
+    assert log("parts") == log("whole")
 
 
 def test_a_lightning_logger_gets_the_metrics(fit):
@@ -89,6 +111,9 @@ def test_runs_never_overwrite_one_another(refused):
         (["--format_version=99"], "upgrade"),
         (["--config=nowhere.yaml"], "no config nowhere.yaml"),
         (["--ckpt_path=nowhere.ckpt"], "nowhere.ckpt"),
+        (["--data.neighbours=0"], "error: neighbours must be at least 1, but it is 0.\n"),
+        (["--trainer.accelerator=tpu"], "cannot work here"),
+        (["--trainer.devices=2"], "one process"),
         (["--trainer.accelerator=abacus"], "abacus"),
     ],
 )
@@ -162,8 +187,7 @@ def test_format_1_still_scores_and_resumes(fit):
 )
 @pytest.mark.usefixtures("tiny_data")
 def test_every_shipped_config_trains(config, fit):
-    options = ["--trainer.check_val_every_n_epoch=1"]
-    assert fit("run", *options, config=config, epochs=2)["test_loss"] > 0
+    assert fit("run", config=config, epochs=2)["best_epoch"] in (1, 2)
 
 
 def test_cora_trains_on_the_real_data(fit, real_data, monkeypatch):
