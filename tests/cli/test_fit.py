@@ -112,7 +112,7 @@ def test_runs_never_overwrite_one_another(refused):
         (["--config=nowhere.yaml"], "no config nowhere.yaml"),
         (["--ckpt_path=nowhere.ckpt"], "nowhere.ckpt"),
         (["--data.neighbours=0"], "error: neighbours must be at least 1, but it is 0.\n"),
-        (["--trainer.accelerator=tpu"], "cannot work here"),
+        (["--trainer.limit_val_batches=-1"], "cannot work here"),
         (["--trainer.devices=2"], "one process"),
         (["--trainer.accelerator=abacus"], "abacus"),
     ],
