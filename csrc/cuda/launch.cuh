@@ -70,6 +70,7 @@ Capacity capacity(void (*kernel)(Arguments), int device) {
 inline int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 inline Geometry plan_geometry(int64_t rows, int64_t vectors, const Capacity& capacity) {
+  if (rows > INT32_MAX) throw std::invalid_argument("the matrix has 2^31 rows or more");
   Geometry geometry{};
   geometry.vectors = vectors;
   geometry.lanes = 1;

@@ -151,8 +151,8 @@ __device__ __forceinline__ void sum_hubs(const Csr& matrix, const Gathered<T, V>
                                          RowMemory<T, V>& memory, Keep keep, Finish finish) {
   const int thread = threadIdx.x, threads = blockDim.x, lanes = geometry.lanes;
   // Neighbouring rows go to different blocks, since hubs are often stored together.
-  for (int64_t first = unit.share; first < matrix.rows; first += geometry.shares * threads) {
-    const int64_t mine = first + thread * geometry.shares;
+  for (uint32_t first = unit.share; first < matrix.rows; first += geometry.shares * threads) {
+    const uint32_t mine = first + thread * geometry.shares;
     const bool is_hub = mine < matrix.rows && span_of(matrix, mine).size > kHubRow;
     const unsigned found = __ballot_sync(kWholeWarp, is_hub);
     if (thread % kWarp == 0) memory.hubs[thread / kWarp] = found;
@@ -182,12 +182,13 @@ __device__ __forceinline__ void for_each_row(const Csr& matrix, const Gathered<T
   const int lanes = geometry.lanes, groups = kWarp / lanes, group = threadIdx.x % kWarp / lanes;
   const int warps = geometry.shares * (blockDim.x / kWarp);
   int place = threadIdx.x / kWarp * geometry.shares + unit.share;
-  for (int64_t round = 0; round < matrix.rows; round += warps * groups) {
-    const auto first = static_cast<uint32_t>(round + place * groups), row = first + group;
+  const auto rows = static_cast<uint32_t>(matrix.rows);
+  for (uint32_t round = 0; round < rows; round += warps * groups) {
+    const uint32_t first = round + place * groups, row = first + group;
     // Rows are stored by length within windows; moving on keeps a warp from drawing all the
     // longest.
     place = (place + 37) % warps;
-    const bool exists = row < matrix.rows;
+    const bool exists = row < rows;
     const Span span = exists && dense.first ? span_of(matrix, row) : Span{0, 0};
     const bool is_hub = span.size > kHubRow, is_long = span.size > kLongRow;
     auto total = gather(matrix, dense, keep, row, is_long ? Span{0, 0} : span, 0, 1);
