@@ -1,10 +1,17 @@
 """Polynomials of L with a signal of its own for each degree."""
 
+import torch
 from torch import Tensor
 
 from dfnets.graph import GraphOperator
 from dfnets.ops import feedback_filter
 from dfnets.ops._backends import Backend
+
+
+def monomial(factor: float, like: Tensor, degree: int = 0) -> Tensor:
+    """Coefficients made on the device, since a CUDA graph cannot capture the copy of a list."""
+    value = like.new_full((1,), factor, dtype=torch.promote_types(like.dtype, torch.float32))
+    return torch.nn.functional.pad(value, (degree, 0)) if degree else value
 
 
 def sum_over_hops(
@@ -22,6 +29,12 @@ def sum_over_hops(
         scale = 2 * factor if chebyshev and degree else factor
         before = total if chebyshev else None
         total = feedback_filter(
-            operator, added, [-scale], [1.0], steps=1, state=total, backend=backend
+            operator,
+            added,
+            monomial(-scale, total),
+            monomial(1.0, total),
+            steps=1,
+            state=total,
+            backend=backend,
         )
     return total

@@ -13,7 +13,7 @@ from dfnets._checks import finite, fraction, one_of, whole_number
 from dfnets.graph import GraphOperator
 from dfnets.graph._pyg import chebyshev_operator, gcn_operator
 from dfnets.nn._graph_cache import GraphCache
-from dfnets.nn._hops import sum_over_hops
+from dfnets.nn._hops import monomial, sum_over_hops
 from dfnets.ops import feedback_filter
 from dfnets.ops._filter import check_signal
 from dfnets.ops._product import draw_key, sparse_product
@@ -60,7 +60,8 @@ class APPNP(_Propagation):
         operator = self._operator(x, edge_index, edge_weight)
         if self.training and self.dropout:
             return self._with_dropout(x, operator)
-        return feedback_filter(operator, x, [self.alpha - 1], [self.alpha], steps=self.K)
+        coefficients = monomial(self.alpha - 1, x), monomial(self.alpha, x)
+        return feedback_filter(operator, x, *coefficients, steps=self.K)
 
     def _with_dropout(self, x: Tensor, operator: GraphOperator) -> Tensor:
         """A call for each step, since each has a mask of its own."""
@@ -95,10 +96,10 @@ class SGConv(_Propagation):
         self.lin = _linear(in_channels, out_channels, bias)
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
-        operator, power = self._operator(x, edge_index, edge_weight), [0.0] * self.K + [1.0]
+        operator, power = self._operator(x, edge_index, edge_weight), monomial(1.0, x, self.K)
         if self.in_channels <= self.out_channels:
-            return self.lin(feedback_filter(operator, x, [], power, steps=1))
-        y = feedback_filter(operator, x @ self.lin.weight.T, [], power, steps=1)
+            return self.lin(feedback_filter(operator, x, power[:0], power, steps=1))
+        y = feedback_filter(operator, x @ self.lin.weight.T, power[:0], power, steps=1)
         return y if self.lin.bias is None else y + self.lin.bias
 
 

@@ -58,6 +58,19 @@ def test_a_cuda_graph_replays_on_new_values(launch, monkeypatch):
             assert_close(*pair, 2e-4)
 
 
+@pytest.mark.parametrize("name", ["FeedbackConv", "APPNP", "SGConv", "TAGConv", "ChebConv"])
+def test_layers_can_be_captured(name):
+    arguments = {"APPNP": (3, 0.1), "ChebConv": (4, 3, 3)}.get(name, (4, 3))
+    layer, operator = getattr(dfnets.nn, name)(*arguments).cuda(), random_laplacian().to("cuda")
+    x, graph = torch.randn(30, 4, device="cuda"), torch.cuda.CUDAGraph()
+    layer(x, operator)
+    with torch.cuda.graph(graph):
+        captured = layer(x, operator)
+    x.normal_()
+    graph.replay()
+    assert_close(captured, layer(x, operator))
+
+
 def test_a_training_step_never_waits_for_the_host():
     features, operator = random_features()[1].to("cuda"), random_laplacian(150, 400).to("cuda")
     model = DFNet(2500, [8, 16], 3, batch_norm=True, input_dropout=0.5).cuda()
