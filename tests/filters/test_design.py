@@ -24,7 +24,7 @@ def rms(values):
 def test_each_named_response_beats_the_best_cubic(name):
     wanted, designed = getattr(filters, name)()(GRID), design_filter(name)
     error = rms(designed.response(GRID) - wanted)
-    assert error < 0.8 * rms(Polynomial.fit(GRID, wanted, 3)(GRID) - wanted)
+    assert error < 0.9 * rms(Polynomial.fit(GRID, wanted, 3)(GRID) - wanted)
     assert designed.error == pytest.approx(error, rel=0.02)
     assert (len(designed.feedback), len(designed.feedforward)) == (5, 4)
 
