@@ -86,7 +86,7 @@ class FeedbackConv(nn.Module):
         )
         self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
         self._graphs = GraphCache()
-        self.reset_parameters()
+        self._reset_weights()  # a learnable filter that is given may already be trained
 
     @property
     def filter(self) -> Filter | LearnableFilter:
@@ -94,7 +94,7 @@ class FeedbackConv(nn.Module):
         return module.filter if isinstance(module, FixedCoefficients) else module
 
     def reset_parameters(self) -> None:
-        initialize(self.init, [self.weight, self.source_weight], self.bias)
+        self._reset_weights()
         if isinstance(self.coefficients, LearnableFilter):
             self.coefficients.reset_parameters()
 
@@ -140,6 +140,9 @@ class FeedbackConv(nn.Module):
         )
         y = select(y, nodes)
         return y if self.bias is None else y + self.bias
+
+    def _reset_weights(self) -> None:
+        initialize(self.init, [self.weight, self.source_weight], self.bias)
 
     def _operator(self, x: Any, graph: Any, edge_weight: Tensor | None) -> GraphOperator:
         nodes = (x[0] if isinstance(x, (list, tuple)) else x).shape[-2]

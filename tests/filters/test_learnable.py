@@ -54,6 +54,15 @@ def test_learns_a_response():
     assert loss < 0.01  # from above 1
 
 
+def test_a_new_layer_keeps_what_its_filter_has_learned():
+    learned = LearnableFilter()
+    learned.feedforward.data.fill_(0.5)
+    conv = FeedbackConv(2, 2, filter=learned)
+    assert learned.feedforward.tolist() == [0.5]
+    conv.reset_parameters()
+    assert learned.feedforward.tolist() == pytest.approx([0.1])
+
+
 def test_stays_float32_after_half():
     learned = LearnableFilter(design_filter("low_pass"))
     before = learned.coefficients()
