@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -27,7 +26,7 @@ def check_backends() -> Iterator[tuple[str, torch.dtype, float, bool]]:
     # Skewed endpoints give hubs, and nodes without edges.
     edges = (_NODES * np.random.default_rng(0).random((2, 5 * _NODES)) ** 6).astype(np.int64)
     operator = laplacian(edges, num_nodes=_NODES, directed=True, self_loops=False)
-    features = SparseFeatures(scipy.sparse.csr_array(operator.to_scipy()))
+    features = SparseFeatures(operator.to_scipy())
     targets = [("cpu", name) for name in available_instruction_sets()]
     if "cuda" in modules:
         targets += [(f"cuda:{i}", "") for i in range(torch.cuda.device_count())]

@@ -39,7 +39,8 @@ def run(command: str, arguments: list[str]) -> None:
         raise RuntimeError("tune needs Optuna; run pip install optuna.") from None
 
     config = find_config(options.config)
-    space = _read_space(config)
+    settings = _read_config(config)
+    space = settings["search"]
     options.output.mkdir(parents=True, exist_ok=True)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     journal = JournalFileBackend(str(options.output / "study.jsonl"))
@@ -47,7 +48,7 @@ def run(command: str, arguments: list[str]) -> None:
     study = optuna.create_study(
         study_name="dfnets", storage=storage, direction="maximize", load_if_exists=True
     )
-    identity = json.dumps([yaml.safe_load(Path(config).read_bytes()), for_fit, options.seeds])
+    identity = json.dumps([settings, for_fit, options.seeds])
     if study.user_attrs.get("settings", identity) != identity:
         raise ValueError(
             f"{options.output} holds a study of other settings; choose another folder."
@@ -84,7 +85,8 @@ def run(command: str, arguments: list[str]) -> None:
     print(f"Train it with --config {options.output / 'best.yaml'}")
 
 
-def _read_space(config: str) -> dict[str, Any]:
+def _read_config(config: str) -> dict[str, Any]:
+    """With its `search` section checked."""
     try:
         settings = yaml.safe_load(Path(config).read_bytes())
     except yaml.YAMLError as error:
@@ -98,7 +100,7 @@ def _read_space(config: str) -> dict[str, Any]:
             raise ValueError(
                 f"{config}: search {name} must be a list, or have low, high and maybe log."
             )
-    return space
+    return settings
 
 
 def _suggest(trial: Any, name: str, values: Any) -> str:

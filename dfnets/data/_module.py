@@ -27,7 +27,7 @@ class GraphBatch:
 
 
 class _Once:
-    """A loader of one batch. A DataLoader would cost as much as a step on a small graph."""
+    """A loader of one batch, without the start-up that a DataLoader has in every epoch."""
 
     def __init__(self, batch: GraphBatch) -> None:
         self.batch = batch

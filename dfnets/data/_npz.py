@@ -4,23 +4,20 @@ import math
 import os
 import zipfile
 import zlib
-from collections.abc import Collection
 
 import numpy as np
 
 _MOST_COMPRESSION = 1100  # deflate cannot exceed about 1032 to 1
 
 
-def read_npz(
-    path: str | os.PathLike[str], names: Collection[str] | None = None
-) -> dict[str, np.ndarray]:
-    """Those of the arrays `names` that the file has. Arrays of Python objects are left out."""
+def read_npz(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+    """The file's arrays. Those of Python objects are left out."""
     arrays = {}
     try:
         with zipfile.ZipFile(path) as archive:
             for member in archive.infolist():
                 name = member.filename.removesuffix(".npy")
-                if (names is None or name in names) and _is_plain(archive, member, path):
+                if _is_plain(archive, member, path):
                     with archive.open(member) as file:
                         arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:

@@ -13,7 +13,7 @@ from dfnets.filters._correctors import System, by_chebyshev, by_conjugate_gradie
 from dfnets.filters._polynomials import bound_on, series
 from dfnets.graph import GraphOperator
 from dfnets.ops._backends import Backend
-from dfnets.ops._filter import BASES, Basis, Coefficients, check_signal, coefficient_table
+from dfnets.ops._filter import BASES, Basis, Coefficients, check_signals, coefficient_table
 
 Method = Literal["auto", "recursion", "cg", "chebyshev"]
 _CORRECTORS = {"recursion": by_recursion, "cg": by_conjugate_gradients, "chebyshev": by_chebyshev}
@@ -75,11 +75,7 @@ def solve_filter(
         >>> solve_filter(laplacian([[0], [1]]), torch.tensor([1.0, 0.0]), [0.5], [0.5]).signal
         tensor([0.7500, 0.2500])
     """
-    check_signal("x", x, operator)
-    if state is not None:
-        check_signal("state", state, operator)
-        if state.shape != x.shape:
-            raise ValueError(f"state has shape {list(state.shape)} but x has {list(x.shape)}.")
+    check_signals(x, state, operator)
     dtype = torch.promote_types(x.dtype, torch.float32)
     psi = coefficient_table("feedback", feedback, x, dtype)
     phi = coefficient_table("feedforward", feedforward, x, dtype)

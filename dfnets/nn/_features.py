@@ -42,10 +42,8 @@ def select(rows: Tensor, nodes: Tensor | None) -> Tensor:
 
 
 def dropout(block: Block, probability: float, training: bool) -> Block:
-    if not training or probability == 0:
-        return block
     if isinstance(block, SparseFeatures):
-        return block.dropout(probability)
+        return block.dropout(probability) if training else block
     return dense_dropout(block, probability, training)
 
 

@@ -60,16 +60,10 @@ def feedback_filter(
         >>> feedback_filter(path, torch.tensor([1.0, 0.0, 0.0]), [0.9], [0.1], steps=2)
         tensor([0.4825, 0.3123, 0.1350])
     """
-    check_signal("x", x, operator)
-    if state is not None:
-        check_signal("state", state, operator)
-        if state.shape != x.shape:
-            raise ValueError(
-                f"state has shape {list(state.shape)} but x has {list(x.shape)}; they must agree."
-            )
-        if state.dtype != x.dtype:
-            common = torch.promote_types(x.dtype, state.dtype)
-            x, state = x.to(common), state.to(common)
+    check_signals(x, state, operator)
+    if state is not None and state.dtype != x.dtype:
+        common = torch.promote_types(x.dtype, state.dtype)
+        x, state = x.to(common), state.to(common)
     steps = whole_number("steps", steps, 0)
     scale = 0.0 if one_of("basis", basis, BASES) == "monomial" else 2 / (operator.lambda_max or 2)
     dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
@@ -122,6 +116,16 @@ def check_operator(operator: Any) -> None:
             f"operator must be a GraphOperator, but it is a {type(operator).__name__}; build one "
             "with dfnets.laplacian(graph)."
         )
+
+
+def check_signals(x: Any, state: Any, operator: GraphOperator) -> None:
+    check_signal("x", x, operator)
+    if state is not None:
+        check_signal("state", state, operator)
+        if state.shape != x.shape:
+            raise ValueError(
+                f"state has shape {list(state.shape)} but x has {list(x.shape)}; they must agree."
+            )
 
 
 def check_signal(name: str, signal: Any, operator: GraphOperator) -> None:

@@ -194,5 +194,5 @@ class NodePredictor(LightningModule):
     def _record(self, metrics: dict[str, Tensor], batch: GraphBatch) -> None:
         if self.trainer.state.fn != TrainerFn.FITTING or self.trainer.loggers:
             self.log_dict(metrics, on_step=False, on_epoch=True, batch_size=len(batch.nodes))
-        else:  # an epoch is one batch, and `log` would take a fifth of it
+        else:  # an epoch is one batch, so there is nothing for `log` to average
             self.trainer.callback_metrics.update(metrics)

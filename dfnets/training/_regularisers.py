@@ -14,7 +14,6 @@ def apply_unit_norm(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, (FeedbackConv, BlockLinear)):
             for parameter in module.parameters(recurse=False):
-                # Several times faster than `norm` along the long axis of a tall matrix.
                 lengths = parameter.square().sum(0).sqrt()
                 parameter.div_(lengths.clamp_min(1e-7))
 
