@@ -6,21 +6,17 @@ import sys
 import tempfile
 
 from benchmarks.common import describe_machine, print_header, print_row
+from benchmarks.isolated import measure_alone
 
 OP = """
-import re, sys, torch, dfnets
+import torch, dfnets
 from benchmarks.common import load_operator
 from benchmarks.op import FEEDBACK, FEEDFORWARD
-def status(key): return int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 operator = load_operator("nell")
 x, state = (torch.randn(operator.num_nodes, 64, requires_grad=True) for _ in range(2))
 psi, phi = (torch.tensor(c, requires_grad=True) for c in (FEEDBACK, FEEDFORWARD))
-open("/proc/self/clear_refs", "w").write("5")  # forgets the peak of loading
-before = status("VmRSS")
-y = dfnets.feedback_filter(operator, x, psi, phi, steps=int(sys.argv[1]), state=state)
-y.sum().backward()
-print((status("VmHWM") - before) / 1024)
 """
+CALL = "dfnets.feedback_filter(operator, x, psi, phi, steps={}, state=state).sum().backward()"
 
 
 def peak_of_fit(config: str, epochs: int) -> float:
@@ -39,8 +35,8 @@ def main() -> None:
     print(describe_machine(), "\n")
     print_header("what", "MiB")
     for steps in (2, 100):
-        added = subprocess.check_output([sys.executable, "-c", OP, str(steps)])
-        print_row([f"the op with all gradients, NELL, F = 64, T = {steps}", float(added)])
+        added = measure_alone(OP, CALL.format(steps)).added
+        print_row([f"the op with all gradients, NELL, F = 64, T = {steps}", added])
     for name, epochs in (("nell", 30), ("paper/dfnet_nell", 10), ("paper/dfnet_att_nell", 3)):
         config = f"configs/{name}.yaml"
         print_row([f"`fit` with `{config}`, {epochs} epochs", peak_of_fit(config, epochs)])

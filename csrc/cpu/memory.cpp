@@ -30,12 +30,7 @@ thread_local Buffer buffer;
 Scratch::Scratch(size_t bytes) {
   if (bytes > buffer.bytes) {
     buffer = {};
-    void* data = nullptr;
-    if (posix_memalign(&data, bytes < kHugePage ? kCacheLine : kHugePage, bytes) != 0) {
-      throw std::bad_alloc();
-    }
-    prefer_huge_pages(data, bytes);
-    buffer.data.reset(data);
+    buffer.data.reset(allocate_in_huge_pages(bytes));
     buffer.bytes = bytes;
   }
   data_ = buffer.data.get();
@@ -43,6 +38,15 @@ Scratch::Scratch(size_t bytes) {
 
 Scratch::~Scratch() {
   if (buffer.bytes > kMostKept) buffer = {};
+}
+
+void* allocate_in_huge_pages(size_t bytes) {
+  void* data = nullptr;
+  if (posix_memalign(&data, bytes < kHugePage ? kCacheLine : kHugePage, bytes) != 0) {
+    throw std::bad_alloc();
+  }
+  prefer_huge_pages(data, bytes);
+  return data;
 }
 
 void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import torch
 
-from dfnets.data._signal_files import read_graph, read_signal, write_signal
+from dfnets.cli._folders import require_other_file
+from dfnets.data._readers.signals import read_numbered_graph, read_signal, write_signal
 from dfnets.filters import Filter
 from dfnets.graph import laplacian
 
@@ -24,19 +25,16 @@ def run(command: str, arguments: list[str]) -> None:
     parser.add_argument("--directed", action="store_true")
     parser.add_argument("--no_self_loops", action="store_true")
     options = parser.parse_args(arguments)
-    if options.output.exists() and any(
-        map(options.output.samefile, (options.filter, options.graph, options.signal))
-    ):
-        raise ValueError(
-            f"--output would overwrite the input {options.output}; choose another name."
-        )
+    require_other_file(options.output, [options.filter, options.graph, options.signal])
 
     filter, signal = Filter.load(options.filter), read_signal(options.signal)
     x = torch.from_numpy(signal.values)
-    graph = read_graph(options.graph, len(x))
+    graph = read_numbered_graph(options.graph, len(x))
     settings = {"directed": options.directed, "self_loops": not options.no_self_loops}
     try:
-        operator = laplacian(*graph, num_nodes=len(x), lambda_max=filter.lambda_max, **settings)
+        operator = laplacian(
+            graph.pairs, graph.weights, num_nodes=len(x), lambda_max=filter.lambda_max, **settings
+        )
     except (ValueError, TypeError) as error:
         raise ValueError(f"{options.graph}: {error}") from None
     steps = filter.steps if options.steps is None else options.steps

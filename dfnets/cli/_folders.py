@@ -1,6 +1,7 @@
 """Chooses a run's folder so that no run overwrites another."""
 
 import itertools
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -19,6 +20,11 @@ def claim_folder(asked: str | None, resumed: str | None) -> Path:
         f"{asked} is not empty; choose another --trainer.default_root_dir, or resume with "
         f"--ckpt_path {Path(asked or '', 'last.ckpt')}."
     )
+
+
+def require_other_file(output: Path, inputs: Iterable[str | Path]) -> None:
+    if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
+        raise ValueError(f"--output would overwrite the input {output}; choose another name.")
 
 
 def _claim(folder: Path) -> bool:

@@ -1,14 +1,18 @@
 """Datasets and their DataModules."""
 
+from dfnets.data._arrays import Arrays
 from dfnets.data._builtin import Digits, Planetoid
 from dfnets.data._dataset import NodeDataset, Split, normalize_rows
 from dfnets.data._download import data_root
+from dfnets.data._files import Files
 from dfnets.data._heterophilous import Heterophilous
 from dfnets.data._module import GraphBatch, GraphDataModule
 from dfnets.data._planetoid import read_planetoid
 
 __all__ = [
+    "Arrays",
     "Digits",
+    "Files",
     "GraphBatch",
     "GraphDataModule",
     "Heterophilous",

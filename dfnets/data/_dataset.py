@@ -1,10 +1,12 @@
 """A graph with features, labels and a split."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse
+
+Task = Literal["multiclass", "multilabel", "regression"]
 
 
 class Split(NamedTuple):
@@ -22,10 +24,16 @@ class NodeDataset:
     Attributes:
         edge_index: `[2, E]` integers.
         features: `[N, C]`, a numpy array or a scipy sparse matrix.
-        labels: `[N]` classes from 0, and -1 for an unlabelled node.
-        num_classes: One more than the largest class.
+        labels: `[N]` classes from 0, and -1 for an unlabelled node. For the other tasks
+            `[N, num_classes]` floats, and NaN for an unlabelled node.
+        num_classes: One more than the largest class; or the number of labels or targets.
         split: The labelled nodes to train, validate and test on.
         edge_weight: `[E]`, if the edges have weights.
+        task: "multiclass", "multilabel" or "regression".
+        node_ids: The text of each node's id. Default: its number.
+        class_names: Of the classes, labels or targets. Default: their numbers.
+        encoding: How the features were made, as plain data for a checkpoint to carry.
+        notes: What the reader used, ignored and assumed.
     """
 
     edge_index: np.ndarray
@@ -34,10 +42,24 @@ class NodeDataset:
     num_classes: int
     split: Split
     edge_weight: np.ndarray | None = None
+    task: Task = "multiclass"
+    node_ids: np.ndarray | None = None
+    class_names: list[str] | None = None
+    encoding: list[dict[str, Any]] | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def num_nodes(self) -> int:
         return int(self.features.shape[0])
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """A boolean for each node."""
+        return is_labelled(self.labels)
+
+
+def is_labelled(labels: np.ndarray) -> np.ndarray:
+    return labels >= 0 if labels.ndim == 1 else ~np.isnan(labels[:, 0])
 
 
 def normalize_rows(features: Any) -> Any:

@@ -1,17 +1,21 @@
 """Serves one graph, whole, to Lightning."""
 
+import copy
 import dataclasses
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import scipy.sparse
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from dfnets.data._dataset import NodeDataset, normalize_rows
+from dfnets.data._dataset import NodeDataset, Task, normalize_rows
+from dfnets.data._schema import Schema, schema_of
 from dfnets.data._splits import check_split, read_split
+from dfnets.data._summary import describe
 from dfnets.graph import GraphOperator, laplacian
 from dfnets.ops import SparseFeatures
 
@@ -64,6 +68,8 @@ class GraphDataModule(LightningDataModule):
             self_loops,
         )
         self._lambda_max = lambda_max
+        self._schema: Schema | None = None  # a trained model's, which `read` is to follow
+        self._labels: Literal["required", "optional", "unread"] = "required"
         self._graphs: dict[torch.device, tuple[Tensor | SparseFeatures, GraphOperator]] = {}
 
     def read(self) -> NodeDataset:
@@ -73,9 +79,10 @@ class GraphDataModule(LightningDataModule):
     def dataset(self) -> NodeDataset:
         """What `read` gave, with the chosen split, read once."""
         dataset = dataclasses.replace(self.read())
-        if self._split_file is not None:
+        if self._split_file is not None and self._labels != "unread":
             dataset.split = read_split(self._split_file, dataset.num_nodes)
-        check_split(self._split_file or "the split", dataset.split, dataset.labels >= 0)
+        if self._labels == "required":
+            check_split(self._split_file or "the split", dataset.split, dataset.labelled)
         if self._normalize:
             dataset.features = normalize_rows(dataset.features)
         return dataset
@@ -88,19 +95,21 @@ class GraphDataModule(LightningDataModule):
     def num_classes(self) -> int:
         return int(self.dataset.num_classes)
 
+    @property
+    def task(self) -> Task:
+        return self.dataset.task
+
+    def describe(self) -> str:
+        """What was read: sizes, columns, classes, the split and homophily."""
+        return describe(self.dataset)
+
     def batch(self, split: str, device: torch.device | str = "cpu") -> GraphBatch:
         """The batch of "train", "val" or "test". The graph is prepared once for each device."""
-        device = torch.device(device)
-        if device not in self._graphs:
-            with torch.inference_mode(False):
-                self._graphs[device] = self._prepare(device)
         nodes = getattr(self.dataset.split, split)
         if len(nodes) == 0:
             raise ValueError(f"the split has no {split} node; add some, or skip that stage.")
-        indices, labels = (
-            torch.tensor(a, device=device) for a in (nodes, self.dataset.labels[nodes])
-        )
-        return GraphBatch(*self._graphs[device], indices.long(), labels.long())
+        indices = torch.tensor(nodes, device=device).long()
+        return GraphBatch(*self._graph(device), indices, self._labels_of(nodes, device))
 
     def train_dataloader(self) -> Any:
         return self._loader("train")
@@ -115,6 +124,35 @@ class GraphDataModule(LightningDataModule):
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
         return batch  # it was made there
+
+    def _labels_of(self, nodes: np.ndarray, device: torch.device | str) -> Tensor:
+        labels = torch.tensor(self.dataset.labels[nodes], device=device)
+        return labels.long() if labels.ndim == 1 else labels.float()
+
+    def _own_schema(self) -> Schema:
+        return schema_of(self.dataset, self._self_loops)
+
+    def _following(
+        self, schema: Schema | None, labels: Literal["required", "optional", "unread"]
+    ) -> "GraphDataModule":
+        """The data as a trained model must see it. A copy, unless it has been read so already."""
+        if "dataset" in vars(self):
+            is_same = schema in (None, self._schema, self._own_schema())
+            if is_same or self.dataset.encoding is None:
+                return self
+        twin = copy.copy(self)
+        vars(twin).pop("dataset", None)
+        twin._graphs, twin._schema, twin._labels = {}, schema, labels
+        if schema is not None and schema["encoding"] is not None:
+            twin._self_loops = schema["self_loops"]
+        return twin
+
+    def _graph(self, device: torch.device | str) -> tuple[Tensor | SparseFeatures, GraphOperator]:
+        device = torch.device(device)
+        if device not in self._graphs:
+            with torch.inference_mode(False):
+                self._graphs[device] = self._prepare(device)
+        return self._graphs[device]
 
     def _loader(self, split: str) -> _Once:
         device = self.trainer.strategy.root_device if self.trainer else "cpu"

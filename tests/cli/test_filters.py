@@ -98,15 +98,15 @@ def test_column_names_stay_text():
     [
         ("graph.csv", "0,1\n1,1000000000000\n", "line 2: there is no node 1e+12"),
         ("graph.csv", "0,1.5\n", "line 1: there is no node 1.5"),
-        ("graph.csv", "0,1,1\n1,2,-3\n", "line 2: the weight is negative"),
+        ("graph.csv", "0,1,1\n1,2,-3\n", "line 2: the weight -3 is negative"),
         ("graph.csv", "a,b\nb,c\n", "node names must be numbers"),
         ("graph.csv", "0,one\n1,2\n", "line 1: 'one' is not a finite number"),
         ("signal.csv", "nan\n2\n3\n4\n", "line 1: 'nan' is not a finite number"),
         ("signal.csv", "1;1,234\n2;0\n3;0\n", "could be read in two ways"),
         ("signal.csv", "x\n1,5\n2,5\n3,5\n", "use decimal points"),
-        ("signal.csv", "1,2\n3\n4,5\n", "line 2: 1 values"),
+        ("signal.csv", "1,2\n3\n4,5\n", "line 2: '' is not a finite number"),
         ("signal.csv", "", "no rows"),
-        ("signal.csv", "id,a,b\n0,1,\n1,2,\n2,3,\n", "2 values under 3 names"),
+        ("signal.csv", "id,a,b\n0,1,\n1,2,\n2,3,\n", "as 'b' needs"),
         ("signal.csv", "1\n#N/A\n2\n3\n", "line 2: '#N/A'"),
     ],
 )

@@ -1,0 +1,31 @@
+"""Time and peak resident memory, from a process of its own. Linux only."""
+
+import json
+import subprocess
+import sys
+from typing import Any, NamedTuple
+
+PROGRAM = """
+import json, re, sys, time
+def mebibytes(key):
+    return int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+scope = {}
+exec(sys.argv[1], scope)
+open("/proc/self/clear_refs", "w").write("5")  # forgets the peak of the setup
+before, start = mebibytes("VmRSS"), time.perf_counter()
+exec(sys.argv[2], scope)
+seconds, peak = time.perf_counter() - start, mebibytes("VmHWM")
+print(json.dumps([seconds, peak - before, peak, scope.get("result")]))
+"""
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    added: float  # MiB, over what the setup left
+    peak: float  # MiB
+    result: Any  # what the code put in a variable of this name
+
+
+def measure_alone(setup: str, code: str) -> Measurement:
+    printed = subprocess.check_output([sys.executable, "-c", PROGRAM, setup, code])
+    return Measurement(*json.loads(printed.splitlines()[-1]))

@@ -1,0 +1,98 @@
+"""A DataModule from a user's own files."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from dfnets._checks import one_of, whole_number
+from dfnets.data._dataset import NodeDataset
+from dfnets.data._labels import TaskChoice
+from dfnets.data._module import GraphDataModule
+from dfnets.data._splits import check_shares
+
+_PATHS = ("edges", "nodes", "features", "split_file")
+
+
+class Files(GraphDataModule):
+    """A graph, its nodes and their features, from files. Column names match in any letter case.
+
+    Args:
+        edges: An edge list (CSV, TSV, spaces or Parquet), a `.mtx`, a `.graphml` or an `.npz`.
+        nodes: A table with a row for each node: its id, its label and any features.
+        features: A `.npy`, `.npz` or `.mtx` matrix, JSON lists of indices, or a table.
+        label_column: What to predict; several columns for several labels or targets.
+        task: "multiclass", "multilabel" or "regression". Default: as the labels suggest.
+        label_separator: Parts the labels in one cell. Default: | or ; where the cells have one.
+        id_column: Of the nodes' ids. Default: the one with a usual name, or that the edges use.
+        source_column: Of an edge's first end.
+        target_column: Of its second end.
+        weight_column: Of its weight.
+        use_weights: False gives every edge the weight 1.
+        edge_header: Whether the edge list starts with column names. Default: as it appears.
+        add_unknown_nodes: Adds the ends of edges that `nodes` lacks, with no label or features.
+        feature_columns: The only node columns to use. Default: all but names, ids and constants.
+        ignore_columns: Node columns not to use.
+        categorical_columns: Node columns to take as categories, whatever they hold.
+        split_column: Holds train, val, test or nothing. Default: one named split.
+        split_file: A table of ids and those words, or an `.npz` with `train_idx` and so on.
+        use_stored_split: False draws a split even if the files hold one.
+        split_shares: Of train, val and test, in a stratified draw.
+        split_seed: Draws the split, or picks one of several in an `.npz`.
+        encoding: Of text that is neither UTF-8 nor UTF-16. Default: Windows-1252.
+        decimal: The decimal mark, where the numbers leave it open.
+        self_loops: Gives each node a loop.
+    """
+
+    def __init__(
+        self,
+        edges: str | None = None,
+        nodes: str | None = None,
+        features: str | None = None,
+        label_column: str | list[str] | None = None,
+        task: TaskChoice = "auto",
+        label_separator: str | None = None,
+        id_column: str | None = None,
+        source_column: str | None = None,
+        target_column: str | None = None,
+        weight_column: str | None = None,
+        use_weights: bool = True,
+        edge_header: bool | None = None,
+        add_unknown_nodes: bool = False,
+        feature_columns: list[str] | None = None,
+        ignore_columns: list[str] | None = None,
+        categorical_columns: list[str] | None = None,
+        split_column: str | None = None,
+        split_file: str | None = None,
+        use_stored_split: bool = True,
+        split_shares: Sequence[float] = (0.6, 0.2, 0.2),
+        split_seed: int = 0,
+        encoding: str | None = None,
+        decimal: Literal[".", ","] | None = None,
+        self_loops: bool = True,
+    ) -> None:
+        super().__init__(self_loops=self_loops)
+        self.save_hyperparameters(logger=False)
+        if edges is None:
+            raise ValueError("edges is missing; name the graph's file with --data.edges.")
+        one_of("task", task, get_args(TaskChoice))
+        one_of("decimal", decimal or ".", (".", ","))
+        try:
+            b"a".decode(encoding or "ascii", "ignore")
+        except LookupError:
+            raise ValueError(f"encoding {encoding!r} is unknown; use one such as cp1251.") from None
+        check_shares(split_shares)
+        whole_number("split_seed", split_seed, 0)
+        if label_separator == "":
+            raise ValueError("label_separator is empty; give a character such as |, or omit it.")
+        if split_column is not None and split_file is not None:
+            raise ValueError("split_column and split_file both set the split; omit one.")
+        self._settings = dict(self.hparams)
+        # So that a checkpoint finds them from any folder.
+        self.hparams.update(
+            {k: os.path.abspath(self.hparams[k]) for k in _PATHS if self.hparams[k]}
+        )
+
+    def read(self) -> NodeDataset:
+        from dfnets.data._readers.dataset import read_dataset
+
+        return read_dataset(self._settings, self._schema, self._labels)

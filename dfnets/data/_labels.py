@@ -1,0 +1,135 @@
+"""Labels as the tasks take them, from an array."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dfnets.data._dataset import Task
+from dfnets.data._schema import Schema
+
+TaskChoice = Literal["auto", "multiclass", "multilabel", "regression"]
+_MOST_CLASSES_GUESSED = 20
+_LARGEST_TARGET = 1e18  # its square is still a float32
+
+
+class Labels(NamedTuple):
+    values: np.ndarray
+    task: Task
+    names: list[str]
+
+
+def no_labels(count: int, schema: Schema | None) -> Labels:
+    task, names = (schema["task"], schema["class_names"]) if schema else ("multiclass", [])
+    if task == "multiclass":
+        return Labels(np.full(count, -1), task, names)
+    return Labels(np.broadcast_to(np.float32("nan"), (count, len(names))), task, names)
+
+
+def guess_task(origin: str, numbers: np.ndarray) -> Task:
+    """For `[N, K]` numbers with NaN in the gaps."""
+    distinct = np.unique(numbers[~np.isnan(numbers)])
+    if numbers.shape[1] > 1:
+        return "multilabel" if np.isin(distinct, (0, 1)).all() else "regression"
+    if (distinct != distinct.round()).any():
+        return "regression"
+    counts_up = len(distinct) and distinct[0] <= 1 and distinct[-1] <= len(distinct)
+    if len(distinct) <= _MOST_CLASSES_GUESSED or counts_up:
+        return "multiclass"
+    raise ValueError(
+        f"{origin} has {len(distinct):,} different whole numbers, which could be classes or "
+        "amounts; set task to multiclass or regression (--data.task)."
+    )
+
+
+def class_places(
+    origin: str, found: list[str], schema: Schema | None
+) -> tuple[np.ndarray, list[str]]:
+    """The number of each class that was found, and all names: the trained model's, or sorted."""
+    names = schema["class_names"] if schema else sorted(set(found), key=_natural_order)
+    place = {name: number for number, name in enumerate(names)}
+    if unknown := [name for name in found if name not in place]:
+        raise ValueError(
+            f"{origin} has the class {unknown[0][:60]!r}, which the model was not trained on; "
+            "clear those labels, or train a new model."
+        )
+    return np.array([place[name] for name in found], np.int64), names
+
+
+def _natural_order(name: str) -> tuple[int, str]:
+    return (len(name) if name.isdecimal() else 2**31), name
+
+
+def numeric_labels(origin: str, numbers: np.ndarray, task: Task, names: list[str]) -> Labels:
+    """Multi-label or regression labels from `[N, K]` numbers."""
+    gaps = np.isnan(numbers)
+    allowed = np.isin(numbers, (0, 1)) if task == "multilabel" else abs(numbers) < _LARGEST_TARGET
+    expected = "0 or 1" if task == "multilabel" else f"below {_LARGEST_TARGET:g} in size"
+    for bad, problem in (
+        (gaps.any(1) & ~gaps.all(1), "only some of its labels; give all of them, or none"),
+        (~(allowed | gaps).all(1), f"a label that is not {expected}; correct it"),
+    ):
+        if bad.any():
+            raise BadLabel(origin, int(bad.argmax()), problem)
+    return Labels(numbers.astype(np.float32), task, names)
+
+
+class BadLabel(ValueError):
+    def __init__(self, origin: str, row: int, problem: str) -> None:
+        super().__init__(f"{origin}: node {row} has {problem}.")
+        self.row, self.problem = row, problem
+
+
+def labels_from_array(
+    origin: str, given: np.ndarray, count: int, task: TaskChoice, schema: Schema | None
+) -> Labels:
+    """Unlabelled is NaN, None or empty text; among classes, a negative number too."""
+    if given.ndim not in (1, 2) or len(given) != count or not given.size:
+        raise ValueError(f"{origin} must be [{count}] or [{count}, K], but is {list(given.shape)}.")
+    given, task = given.reshape(count, -1), schema["task"] if schema else task
+    is_text = given.dtype.kind in "OSU"
+    if is_text and (given.shape[1] > 1 or task not in ("auto", "multiclass")):
+        raise ValueError(f"{origin} must be numbers, or one class name for each node.")
+    if is_text:
+        texts = [x.decode() if isinstance(x, bytes) else x for x in given[:, 0].tolist()]
+        given = np.array(
+            [str(x) if isinstance(x, str | int) or _is_number(x) else "" for x in texts]
+        )
+        return _classes(origin, given, given != "", schema)
+    if given.dtype.kind not in "biuf":
+        raise ValueError(f"{origin} must be real numbers or text, but its dtype is {given.dtype}.")
+    numbers = given.astype(np.float64)
+    if task == "auto":
+        is_single_integer = given.dtype.kind != "f" and given.shape[1] == 1
+        task = "multiclass" if is_single_integer else guess_task(origin, numbers)
+    if task != "multiclass":
+        names = [str(column) for column in range(given.shape[1])]
+        return numeric_labels(origin, numbers, task, schema["class_names"] if schema else names)
+    known = numbers[:, 0] >= 0
+    if given.shape[1] > 1 or np.isinf(numbers).any() or (numbers[known] % 1).any():
+        raise ValueError(f"{origin} must be one whole number for each node, or task another one.")
+    return _classes(origin, np.where(known, given[:, 0], 0).astype(np.int64), known, schema)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, float | np.number) and not np.isnan(value)
+
+
+def _classes(origin: str, values: np.ndarray, known: np.ndarray, schema: Schema | None) -> Labels:
+    found, codes = np.unique(values[known], return_inverse=True)
+    places, names = class_places(origin, [str(name) for name in found], schema)
+    labels = np.full(len(values), -1)
+    labels[known] = places[codes]
+    return Labels(labels, "multiclass", names)
+
+
+def check_learnable(origin: str, labels: Labels) -> None:
+    if labels.task != "multiclass":
+        return
+    counts = np.bincount(labels.values[labels.values >= 0])
+    if len(counts) < 2:
+        raise ValueError(f"{origin} has fewer than two classes; label nodes of at least two.")
+    if counts.max() == 1 or (len(counts) > _MOST_CLASSES_GUESSED and counts.mean() < 1.5):
+        raise ValueError(
+            f"{origin} gives nearly every node a class of its own; choose other labels "
+            "(--data.label_column), or label more nodes."
+        )

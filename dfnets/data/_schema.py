@@ -1,0 +1,48 @@
+"""What a checkpoint keeps about its data, so that the model can be run on other data."""
+
+from typing import Any, TypedDict, get_args
+
+from dfnets.data._dataset import NodeDataset, Task
+
+Part = dict[str, Any]  # says how one run of feature columns is made
+
+_PARTS: dict[str, dict[str, Any]] = {
+    "number": {"name": str, "shift": float, "scale": float, "marks_gaps": bool},
+    "category": {"name": str, "values": list},
+    "matrix": {"width": int, "shift": list, "scale": list},
+    "neighbours": {"ids": list},
+}
+
+
+class Schema(TypedDict):
+    task: Task
+    class_names: list[str]
+    encoding: list[Part] | None  # None for a dataset that makes its own features
+    self_loops: bool
+
+
+def schema_of(dataset: NodeDataset, self_loops: bool) -> Schema:
+    names = dataset.class_names or range(dataset.num_classes)
+    return Schema(
+        task=dataset.task,
+        class_names=[str(name) for name in names],
+        encoding=dataset.encoding,
+        self_loops=bool(self_loops),
+    )
+
+
+def is_schema(stored: Any) -> bool:
+    if not isinstance(stored, dict) or stored.keys() != Schema.__annotations__.keys():
+        return False
+    parts = stored["encoding"] or []
+    return (
+        stored["task"] in get_args(Task)
+        and isinstance(stored["class_names"], list)
+        and isinstance(parts, list)
+        and all(isinstance(part, dict) and _is_part(part) for part in parts)
+    )
+
+
+def _is_part(part: Part) -> bool:
+    fields = _PARTS.get(str(part.get("kind")))
+    return fields is not None and all(isinstance(part.get(k), kind) for k, kind in fields.items())

@@ -1,0 +1,83 @@
+"""Says what a dataset holds."""
+
+import numpy as np
+import scipy.sparse
+
+from dfnets.data._dataset import NodeDataset
+
+_MOST_LISTED = 12
+_MOST_EDGES_COMPARED = 2**20
+
+
+def describe(data: NodeDataset) -> str:
+    low, high = _distinct_edges(data)
+    merged, proper = data.edge_index.shape[1] - len(low), low != high
+    low, high = low[proper], high[proper]
+    touched = np.zeros(data.num_nodes, bool)
+    touched[low] = touched[high] = True
+    edges = f"{len(low):,} undirected; {merged:,} duplicates merged, {(~proper).sum():,} self-loops"
+    if data.edge_weight is not None and len(data.edge_weight):
+        edges += f"; weights from {data.edge_weight.min():g} to {data.edge_weight.max():g}"
+    labelled, (train, val, test) = data.labelled, map(len, data.split)
+    form = "sparse" if scipy.sparse.issparse(data.features) else "dense"
+    known = f", {labelled.sum():,} labelled" if labelled.any() else ""
+    lines = [
+        (
+            "Nodes",
+            f"{data.num_nodes:,}; {(~touched).sum():,} isolated{known}",
+        ),
+        ("Edges", edges),
+        ("Features", f"{data.features.shape[1]:,}, {form}"),
+    ]
+    if labelled.any():
+        lines.append(("Task", f"{data.task}: {_classes(data)}"))
+        lines.append(("Split", f"{train:,} train, {val:,} val, {test:,} test"))
+        lines.append(("Homophily", _homophily(data, low, high)))
+    lines += [("Read" if place == 0 else "", note) for place, note in enumerate(data.notes)]
+    return "\n".join(f"{title + ':' * bool(title):12}{printable(text)}" for title, text in lines)
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that a file cannot steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _distinct_edges(data: NodeDataset) -> tuple[np.ndarray, np.ndarray]:
+    ends = np.asarray(data.edge_index)
+    if ends.size and not 0 <= ends.min() <= ends.max() < data.num_nodes:
+        raise ValueError(f"edge_index must hold the nodes 0 to {data.num_nodes - 1}; correct it.")
+    keys = np.minimum(*ends).astype(np.int64)
+    keys <<= 32
+    keys |= np.maximum(*ends).astype(np.uint32)
+    keys.sort()
+    halves = keys[np.r_[True, keys[1:] != keys[:-1]][: len(keys)]].view(np.int32)
+    return halves[::2], halves[1::2]
+
+
+def _classes(data: NodeDataset) -> str:
+    names, labels = data.class_names or range(data.num_classes), data.labels[data.labelled]
+    if data.task == "regression":
+        spans = zip(labels.min(0), labels.max(0), strict=True)
+        details = [f"from {low:g} to {high:g}" for low, high in spans]
+    else:
+        counts = labels.sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=len(names))
+        details = [f"({int(count):,})" for count in counts]
+    listed = [f"{str(name)[:40]} {detail}" for name, detail in zip(names, details, strict=False)]
+    more = f" and {len(listed) - _MOST_LISTED:,} more" if listed[_MOST_LISTED:] else ""
+    return ", ".join(listed[:_MOST_LISTED]) + more
+
+
+def _homophily(data: NodeDataset, low: np.ndarray, high: np.ndarray) -> str:
+    step, labelled = 1 + len(low) // _MOST_EDGES_COMPARED, data.labelled
+    low, high = low[::step], high[::step]
+    both = labelled[low] & labelled[high]
+    first, second = data.labels[low[both]], data.labels[high[both]]
+    if not both.any():
+        return "unknown, since no edge joins two labelled nodes"
+    if data.task == "multiclass":
+        return f"{np.mean(first == second):.3f}, the share of edges within a class"
+    if data.task == "multilabel":
+        return f"{(first * second).any(1).mean():.3f}, the share of edges whose ends share a label"
+    ends = np.stack([first[:, 0], second[:, 0]]).astype(np.float64)
+    correlation = np.prod(ends - ends.mean(), 0).mean() / (ends.var() or 1)
+    return f"{correlation:.3f}, the correlation of the target across edges"
