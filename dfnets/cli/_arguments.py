@@ -1,14 +1,17 @@
 """Prepares a command line for LightningCLI: shipped configs, and a checkpoint's own settings."""
 
+import itertools
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import dfnets.data
-from dfnets.data import GraphDataModule
+from dfnets.data import Arrays, GraphDataModule
 from dfnets.training._checkpoints import SECTION
 
-LINKED = ("in_channels", "out_channels")  # the data sets these
+LINKED = ("in_channels", "out_channels", "task")  # the data sets these
 
 
 def shipped_configs() -> Path:
@@ -37,13 +40,33 @@ def separate(arguments: list[str]) -> list[str]:
     return result
 
 
+def value_of(flag: str, arguments: list[str]) -> str | None:
+    """The last value of an option, among arguments that `separate` gave."""
+    values = [value for name, value in itertools.pairwise(arguments) if name == flag]
+    return values[-1] if values else None
+
+
+@contextmanager
+def unwrapped_errors() -> Iterator[None]:
+    """The parser wraps a DataModule's complaint in a dump of all its arguments."""
+    try:
+        yield
+    except ValueError as error:
+        cause = error.__cause__
+        raise (cause if isinstance(cause, ValueError | TypeError | OSError) else error) from None
+
+
 def stored_settings(checkpoint: dict[str, Any]) -> list[str]:
     """Arguments that rebuild a checkpoint's model and, if it is one of this package's, its data."""
     model = {k: v for k, v in checkpoint["hyper_parameters"].items() if k not in LINKED}
-    config: dict[str, Any] = {"model": model}
+    data = stored_data(checkpoint)
+    return ["--config", json.dumps({"model": model} | ({"data": data} if data else {}))]
+
+
+def stored_data(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
     data = checkpoint[SECTION].get("data") or {}
     name = str(data.get("name"))
     known = getattr(dfnets.data, name) if name in dfnets.data.__all__ else None
-    if isinstance(known, type) and GraphDataModule in known.__mro__[1:]:
-        config["data"] = {"class_path": f"dfnets.data.{name}", "init_args": data["arguments"]}
-    return ["--config", json.dumps(config)]
+    if isinstance(known, type) and GraphDataModule in known.__mro__[1:] and known is not Arrays:
+        return {"class_path": f"dfnets.data.{name}", "init_args": data["arguments"]}
+    return None

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from dfnets._files import write_text
 from dfnets._formats import check_version
-from dfnets.cli._arguments import LINKED, separate, stored_settings
+from dfnets.cli._arguments import LINKED, separate, stored_settings, unwrapped_errors, value_of
 from dfnets.cli._folders import claim_folder
-from dfnets.cli._report import describe_data, describe_scores, run_metrics, summary
+from dfnets.cli._report import describe_scores, run_metrics, summary
 from dfnets.data import GraphDataModule
 from dfnets.training import NodePredictor, RunRecorder, read_checkpoint
-from dfnets.training._checkpoints import SafeCheckpointIO
+from dfnets.training._checkpoints import SECTION, SafeCheckpointIO
 from dfnets.training._plain import plain
 from dfnets.training._progress import EpochProgress
 
@@ -52,8 +53,9 @@ class Training(LightningCLI):
         self.command = command
         self.metrics: dict[str, Any] = {}
         self.stored: dict[str, Any] | None = None  # the checkpoint's model settings
-        if "--ckpt_path" in arguments[:-1]:
-            path = arguments[arguments.index("--ckpt_path") + 1]
+        self._schema = None
+        self._data: GraphDataModule | None = None
+        if path := value_of("--ckpt_path", arguments):
             arguments = [*stored_settings(self._read(path)), *arguments]
             if command == "fit" and not {"--config", "-c"} & set(arguments[2:]):
                 raise ValueError(f"to resume, add --config {Path(path).with_name('config.yaml')}.")
@@ -79,14 +81,22 @@ class Training(LightningCLI):
         add = parser.add_argument
         add("--format_version", type=int, default=_CONFIG_VERSION, help="Of this config.")
         add("--test_after_fit", type=bool, default=True, help="Scores the best weights, once.")
-        add("--monitor", type=str, default="val_accuracy", help="Or val_loss, or val_roc_auc.")
+        add("--monitor", type=str, default="auto", help="The metric that picks the best epoch.")
         add(
             "--patience", type=int | None, help="Stops after this many epochs without a better one."
         )
         add("--save_seconds", type=float, default=10.0, help="The least time between checkpoints.")
         add("--search", type=dict, help="Options, and the values that `tune` may try for them.")
-        parser.link_arguments("data.num_features", "model.in_channels", apply_on="instantiate")
-        parser.link_arguments("data.num_classes", "model.out_channels", apply_on="instantiate")
+        for source, target in zip(("num_features", "num_classes", "task"), LINKED, strict=True):
+            parser.link_arguments("data", f"model.{target}", self._getter(source), "instantiate")
+
+    def _getter(self, name: str) -> Callable[[Any], Any]:
+        def get(data: Any) -> Any:
+            """Set by the data."""
+            self._data = self._data or data._following(self._schema, "required")
+            return getattr(self._data, name)
+
+        return get
 
     @property
     def settings(self) -> Any:
@@ -97,6 +107,7 @@ class Training(LightningCLI):
         if self.command == "fit" and "optimizer_states" not in checkpoint:
             raise ValueError(f"{path} holds only weights; resume from the run's last.ckpt.")
         self.stored = checkpoint["hyper_parameters"]
+        self._schema = checkpoint[SECTION].get("schema")
         return checkpoint
 
     def _parse_ckpt_path(self) -> None:
@@ -115,13 +126,10 @@ class Training(LightningCLI):
             self._start_run()
 
     def instantiate_classes(self) -> None:
-        try:
+        with unwrapped_errors():
             self.config_init = self.parser.instantiate(self.config)
-        except ValueError as error:
-            # The parser wraps a DataModule's complaint in a dump of all its arguments.
-            wrapped = isinstance(error.__cause__, (ValueError, TypeError))
-            raise (error.__cause__ if wrapped and error.__cause__ else error) from None
-        self.datamodule, self.model = (self._get(self.config_init, k) for k in ("data", "model"))
+        self.datamodule: Any = self._data
+        self.model = self._get(self.config_init, "model")
         for key, stored in (self.stored or {}).items():
             if key != "backend" and (given := plain(self.model.hparams.get(key))) != stored:
                 origin = "the data" if key in LINKED else f"--model.{key}"
@@ -169,7 +177,7 @@ class Training(LightningCLI):
 
     def _start_run(self) -> None:
         write_text(self.recorder.folder / "config.yaml", self.saved_config())
-        print(describe_data(self.datamodule), flush=True)
+        print(self.datamodule.describe(), flush=True)
 
     def fit(self, model: NodePredictor, datamodule: GraphDataModule, ckpt_path: Any) -> None:
         self.trainer.fit(model, datamodule=datamodule, ckpt_path=ckpt_path)

@@ -6,19 +6,10 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 
-from dfnets.data import GraphDataModule
 from dfnets.ops._backends import instruction_set, runs_natively
 from dfnets.training import NodePredictor, RunRecorder
 
 _METRICS_VERSION = 1
-
-
-def describe_data(data: GraphDataModule) -> str:
-    train, val, test = map(len, data.dataset.split)
-    return (
-        f"{data.dataset.num_nodes:,} nodes, {data.num_features:,} features, {data.num_classes} "
-        f"classes; {train:,} nodes train, {val:,} validate and {test:,} test"
-    )
 
 
 def run_metrics(

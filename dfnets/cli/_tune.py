@@ -10,7 +10,9 @@ import yaml
 
 from dfnets._files import write_text
 from dfnets.cli._arguments import find_config
+from dfnets.cli._fit import Training
 from dfnets.cli._quiet import fit_quietly
+from dfnets.training._recorder import LOWER_IS_BETTER
 
 _FIRST_SEED = 1000  # apart from the seeds that results are reported for
 _ORDINARY_RUN = {
@@ -67,8 +69,7 @@ def run(command: str, arguments: list[str]) -> None:
                 )
             except FloatingPointError:
                 raise optuna.TrialPruned from None
-            is_auc = done.settings.monitor == "val_roc_auc"
-            scores.append(done.metrics["val_roc_auc" if is_auc else "val_accuracy"])
+            scores.append(_score(done))
         trial.set_user_attr("config", done.saved_config(**_ORDINARY_RUN))
         print(
             f"trial {trial.number}: {statistics.mean(scores):.4f}  {' '.join(chosen)}", flush=True
@@ -83,6 +84,14 @@ def run(command: str, arguments: list[str]) -> None:
     write_text(options.output / "best.yaml", study.best_trial.user_attrs["config"])
     print(f"Best: trial {study.best_trial.number}, with {study.best_value:.4f} on validation.")
     print(f"Train it with --config {options.output / 'best.yaml'}")
+
+
+def _score(done: Training) -> float:
+    """Higher is better. Classifiers that stop on the loss are still compared by accuracy."""
+    name = done.recorder.monitor
+    if name == "val_loss" and done.datamodule.task == "multiclass":
+        name = "val_accuracy"
+    return done.metrics[name] * (-1 if name in LOWER_IS_BETTER else 1)
 
 
 def _read_config(config: str) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from dfnets.training._checkpoints import read_checkpoint
 from dfnets.training._module import NodePredictor
+from dfnets.training._predictions import Predictions
 from dfnets.training._recorder import RunRecorder
 from dfnets.training._regularisers import apply_unit_norm
 
-__all__ = ["NodePredictor", "RunRecorder", "apply_unit_norm", "read_checkpoint"]
+__all__ = ["NodePredictor", "Predictions", "RunRecorder", "apply_unit_norm", "read_checkpoint"]

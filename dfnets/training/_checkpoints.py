@@ -10,8 +10,9 @@ from pytorch_lightning.plugins.io import CheckpointIO
 
 from dfnets._files import atomic_write
 from dfnets._formats import check_version
+from dfnets.data._schema import is_schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has no schema, and is read as it is
 SECTION = "dfnets"
 
 
@@ -33,6 +34,8 @@ def read_checkpoint(path: str | os.PathLike[str] | IO[bytes]) -> dict[str, Any]:
     for key in ("state_dict", "hyper_parameters"):
         if not isinstance(checkpoint.get(key), dict):
             raise ValueError(f"{path} is damaged: it has no {key}; use another checkpoint.")
+    if (schema := checkpoint[SECTION].get("schema")) is not None and not is_schema(schema):
+        raise ValueError(f"{path} is damaged: its schema is broken; use another checkpoint.")
     if _names_code([checkpoint["hyper_parameters"], checkpoint[SECTION].get("data")]):
         raise ValueError(f"{path} names a class to import, which a dfnets checkpoint never does.")
     return checkpoint

@@ -8,18 +8,22 @@ import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor
-from torchmetrics.functional.classification import binary_auroc
 
 from dfnets._checks import fraction, non_negative, positive, whole_number
-from dfnets.data import GraphBatch
+from dfnets.data import GraphBatch, GraphDataModule
+from dfnets.data._dataset import Task
+from dfnets.data._schema import Schema
 from dfnets.filters import LearnableFilter
 from dfnets.nn._linear import Init
 from dfnets.nn.baselines import LabelPropagation
 from dfnets.ops._backends import Backend
 from dfnets.training._checkpoints import FORMAT_VERSION, SECTION, read_checkpoint
 from dfnets.training._consistency import consistency_loss, drop_nodes
+from dfnets.training._inference import as_trained, predict_nodes
 from dfnets.training._networks import Architecture, Layer, Learnable, build_network
+from dfnets.training._objectives import ClassWeights, make_objective
 from dfnets.training._plain import plain
+from dfnets.training._predictions import Predictions
 from dfnets.training._regularisers import apply_unit_norm, kernels
 
 # No `Any`, under which the config parser would import a `class_path`.
@@ -27,11 +31,11 @@ FilterSettings = dict[str, bool | int | float | str | list[float] | None]
 
 
 class NodePredictor(LightningModule):
-    """Trains a network to classify nodes, with Adam.
+    """Trains a network to predict the classes, labels or values of nodes, with Adam.
 
     Args:
         in_channels: Feature columns.
-        out_channels: Classes.
+        out_channels: Classes, labels or targets.
         hidden_channels: The width of each layer.
         filter: `kind` ("first_order", "low_pass", "high_pass", "band_pass", "band_stop", "heat",
             "authors" or "coefficients") and that filter's arguments. Default: first order.
@@ -60,6 +64,11 @@ class NodePredictor(LightningModule):
         consistency_weight: Of the distance of each pass's probabilities from their sharpened mean.
         temperature: Sharpens that mean; lower is sharper.
         confidence: Nodes whose mean has no probability this high are left out of that distance.
+        task: "multiclass", "multilabel" or "regression".
+        class_weights: In the training loss: "none", "balanced", or one for each class, in the order
+            that `inspect` prints. For several labels they weigh the positive cases.
+        input_dropout_from: With fewer feature columns than this there is no `input_dropout`, since
+            few columns seldom stand in for one another.
     """
 
     def __init__(
@@ -91,6 +100,9 @@ class NodePredictor(LightningModule):
         consistency_weight: float = 0.0,
         temperature: float = 0.5,
         confidence: float = 0.0,
+        task: Task = "multiclass",
+        class_weights: ClassWeights = "none",
+        input_dropout_from: int = 0,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -103,7 +115,13 @@ class NodePredictor(LightningModule):
         fraction("confidence", confidence)
         whole_number("passes", passes, 1)
         positive("temperature", temperature)
+        whole_number("input_dropout_from", input_dropout_from, 0)
+        if consistency_weight and task != "multiclass":
+            raise ValueError(f"consistency_weight needs classes, but the task is {task}; omit it.")
         self.network = build_network(self.hparams)
+        self.objective = make_objective(task, out_channels, class_weights)
+        self._schema: Schema | None = None
+        self._is_calibrated = False
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -118,18 +136,53 @@ class NodePredictor(LightningModule):
         """The saved model in evaluation mode, on the CPU by default. No code in the file is run."""
         if not weights_only:
             raise ValueError("weights_only must be True; every dfnets checkpoint loads with it.")
-        checkpoint = read_checkpoint(checkpoint_path)
+        model = cls._from_checkpoint(read_checkpoint(checkpoint_path), strict, **overrides)
+        return model.to(map_location or "cpu")
+
+    @classmethod
+    def _from_checkpoint(
+        cls, checkpoint: dict[str, Any], strict: bool = True, **overrides: Any
+    ) -> Self:
         model = cls(**{**checkpoint["hyper_parameters"], **overrides})
         model.load_state_dict(checkpoint["state_dict"], strict)
         model.on_load_checkpoint(checkpoint)
-        return model.to(map_location or "cpu").eval()
+        return model.eval()
 
     def forward(self, x: Any, edge_index: Any, *arguments: Any, **options: Any) -> Tensor:
-        """Logits, as in `DFNet.forward`."""
-        return self.network(x, edge_index, *arguments, **options)
+        """Logits as in `DFNet.forward`, or the values of a regression."""
+        return self.objective.in_units(self.network(x, edge_index, *arguments, **options))
+
+    def predict(self, data: Any, *, embeddings: bool = False) -> Predictions:
+        """Predicts every node of a DataModule or a PyG `Data`, which needs no labels.
+
+        `Files` and `Arrays` are encoded as the training data was, so the graph may be another.
+        """
+        schema = self._schema or Schema(
+            task=self.hparams["task"],
+            class_names=[str(number) for number in range(self.hparams["out_channels"])],
+            encoding=None,
+            self_loops=True,
+        )
+        data = as_trained(data, schema, self.hparams["in_channels"])
+        return predict_nodes(self.network, self.objective, data, schema, embeddings)
+
+    def setup(self, stage: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, GraphDataModule):
+            return
+        if data.task != self.hparams["task"]:
+            raise ValueError(
+                f"the data's task is {data.task}, but the model's is {self.hparams['task']}; make "
+                "the model with task=data.task."
+            )
+        if stage == "fit":
+            self._schema = data._own_schema()
+            self._calibrate(data._labels_of(data.dataset.split.train, "cpu"))
 
     def training_step(self, batch: GraphBatch, batch_idx: int) -> Tensor:
         settings, features = self.hparams, batch.features
+        if not self._is_calibrated:  # the batch comes from a loader of the user's own
+            self._calibrate(batch.labels)
         if isinstance(self.network, LabelPropagation):
             self.network.remember(batch.nodes, batch.labels)
         if settings["passes"] > 1 or settings["node_dropout"]:
@@ -138,9 +191,7 @@ class NodePredictor(LightningModule):
         logits = self.network(features, batch.operator, nodes=None if weight else batch.nodes)
         passes = logits if logits.ndim == 3 else logits[None]
         labelled = passes.index_select(1, batch.nodes) if weight else passes
-        loss = torch.nn.functional.cross_entropy(
-            labelled.flatten(0, 1), batch.labels.repeat(len(passes))
-        )
+        loss = self.objective.loss(labelled.flatten(0, 1), torch.cat([batch.labels] * len(passes)))
         if weight:
             loss = loss + weight * consistency_loss(
                 passes, settings["temperature"], settings["confidence"]
@@ -179,17 +230,20 @@ class NodePredictor(LightningModule):
         checkpoint[SECTION] = {
             "format_version": FORMAT_VERSION,
             "data": data and {"name": type(data).__name__, "arguments": plain(dict(data.hparams))},
+            "schema": self._schema,
         }
 
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._schema = checkpoint.get(SECTION, {}).get("schema") or self._schema
+
+    def _calibrate(self, labels: Tensor) -> None:
+        self.objective.calibrate(labels)
+        self._is_calibrated = True
+
     def _score(self, split: str, batch: GraphBatch) -> None:
-        logits = self.network(batch.features, batch.operator, nodes=batch.nodes)
-        loss = torch.nn.functional.cross_entropy(logits, batch.labels)
-        accuracy = (logits.argmax(-1) == batch.labels).float().mean()
-        metrics = {f"{split}_loss": loss, f"{split}_accuracy": accuracy}
-        if logits.shape[1] == 2:
-            chances = logits.double().softmax(1)[:, 1]
-            metrics[f"{split}_roc_auc"] = binary_auroc(chances, batch.labels, validate_args=False)
-        self._record(metrics, batch)
+        outputs = self.network(batch.features, batch.operator, nodes=batch.nodes)
+        scores = self.objective.scores(outputs, batch.labels)
+        self._record({f"{split}_{name}": value for name, value in scores.items()}, batch)
 
     def _record(self, metrics: dict[str, Tensor], batch: GraphBatch) -> None:
         if self.trainer.state.fn != TrainerFn.FITTING or self.trainer.loggers:

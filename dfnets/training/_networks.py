@@ -42,11 +42,17 @@ def build_network(settings: Mapping[str, Any]) -> nn.Module:
         one_of(name, settings[name], get_args(choices))
     filter, architecture = filter_from_settings(settings["filter"] or {}), settings["architecture"]
     if architecture == "label_propagation":
+        if settings["task"] != "multiclass":
+            raise ValueError(
+                "label_propagation needs the task multiclass; choose another architecture."
+            )
         options = _some(settings, "out_channels", "steps", "backend")
         return baselines.LabelPropagation(contraction=filter.contraction, **options)
     layer = partial(_make_layer, settings, filter)
     common = _some(settings, "in_channels", "hidden_channels", "out_channels", "backend")
     common |= _some(settings, "dropout", "input_dropout")
+    if settings["in_channels"] < settings["input_dropout_from"]:
+        common["input_dropout"] = 0.0
     if architecture == "residual":
         if settings["dense"] or settings["batch_norm"]:
             raise ValueError("the residual architecture has layer norm; omit dense and batch_norm.")

@@ -19,6 +19,8 @@ from dfnets.training._checkpoints import write_checkpoint
 from dfnets.training._interrupts import Interrupts
 
 _MOST_SHARE_WRITING = 0.05
+LOWER_IS_BETTER = ("val_loss", "val_mae", "val_rmse")
+_MONITORS = ("auto", "val_accuracy", "val_f1", "val_roc_auc", "val_r2", *LOWER_IS_BETTER)
 
 
 class RunRecorder(Checkpoint):
@@ -30,6 +32,7 @@ class RunRecorder(Checkpoint):
     Args:
         folder: Where the files go.
         monitor: The validation metric that picks the best epoch. The loss breaks ties.
+            "auto" is the accuracy for classes, and the loss for the other tasks.
         patience: Stops after this many epochs without a better one. None: never.
         save_seconds: The least time between writes.
 
@@ -43,12 +46,12 @@ class RunRecorder(Checkpoint):
     def __init__(
         self,
         folder: str | os.PathLike[str],
-        monitor: str = "val_accuracy",
+        monitor: str = "auto",
         patience: int | None = None,
         save_seconds: float = 10.0,
     ) -> None:
         self.folder = Path(folder)
-        self.monitor = one_of("monitor", monitor, ("val_accuracy", "val_loss", "val_roc_auc"))
+        self.monitor = one_of("monitor", monitor, _MONITORS)
         self.patience = None if patience is None else whole_number("patience", patience, 1)
         self.save_seconds = non_negative("save_seconds", save_seconds)
         self.history: list[dict[str, float]] = []
@@ -70,6 +73,9 @@ class RunRecorder(Checkpoint):
         self._random_state = state_dict["random_state"]
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.monitor == "auto":
+            has_classes = pl_module.hparams.get("task", "multiclass") == "multiclass"
+            self.monitor = "val_accuracy" if has_classes else "val_loss"
         if "cpu" in self._random_state:
             torch.set_rng_state(self._random_state["cpu"])
         if "cuda" in self._random_state and pl_module.device.type == "cuda":
@@ -107,7 +113,10 @@ class RunRecorder(Checkpoint):
                 )
             )
         if self._validated and self.monitor not in row:
-            raise ValueError(f"monitor is {self.monitor}, which needs two classes; choose another.")
+            offered = ", ".join(name for name in row if name.startswith("val_"))
+            raise ValueError(
+                f"monitor is {self.monitor}, which this task lacks; choose from {offered}."
+            )
         if self._validated and (not self.best or self._rank(row) > self._rank(self.best)):
             self._keep(row, pl_module)
         self._validated = False
@@ -129,7 +138,7 @@ class RunRecorder(Checkpoint):
         self._interrupts.restore()
 
     def _rank(self, row: dict[str, float]) -> tuple[float, float]:
-        return row[self.monitor] * (-1 if self.monitor == "val_loss" else 1), -row["val_loss"]
+        return row[self.monitor] * (-1 if self.monitor in LOWER_IS_BETTER else 1), -row["val_loss"]
 
     def _has_stalled(self) -> bool:
         if self.patience is None or not self.best:

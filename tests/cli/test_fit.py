@@ -12,6 +12,7 @@ from dfnets.cli import main
 from dfnets.cli._arguments import shipped_configs
 from dfnets.data import Digits
 from dfnets.training import NodePredictor, read_checkpoint
+from tests.data.people import write_people
 from tests.data.test_planetoid import MakesAFolder
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -187,7 +188,8 @@ def test_format_1_still_scores_and_resumes(fit):
 )
 @pytest.mark.usefixtures("tiny_data")
 def test_every_shipped_config_trains(config, fit):
-    assert fit("run", config=config, epochs=2)["best_epoch"] in (1, 2)
+    options = write_people() if config.stem == "files" else []
+    assert fit("run", *options, config=config, epochs=2)["best_epoch"] in (1, 2)
 
 
 def test_cora_trains_on_the_real_data(fit, real_data, monkeypatch):
