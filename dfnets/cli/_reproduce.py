@@ -5,21 +5,18 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 import yaml
 from tqdm import tqdm
 
 from dfnets._files import atomic_write, write_text
 from dfnets.cli._arguments import shipped_configs
 from dfnets.cli._experiments import EXPERIMENTS, Cell
+from dfnets.cli._figures import project_to_plane
 from dfnets.cli._fit import Training
 from dfnets.cli._quiet import fit_quietly
 from dfnets.cli._results import Results, draw_embeddings, draw_scores, markdown_table
-
-_MOST_EMBEDDED = 3000  # t-SNE is slow, and more points only hide one another
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -106,15 +103,8 @@ def _run_once(cell: Cell, seed: int, folder: Path, embeds: bool) -> None:
 
 
 def _save_embedding(done: Training, path: Path) -> None:
-    from sklearn.manifold import TSNE
-
-    seen: list[Any] = []
-    network, batch = done.model.network.eval(), done.datamodule.batch("val")
-    network.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][-1]))
-    with torch.no_grad():
-        network(batch.features, batch.operator)
-    shown = np.random.default_rng(0).permutation(len(seen[0]))[:_MOST_EMBEDDED]
-    perplexity = min(30, len(shown) / 4)
-    points = TSNE(perplexity=perplexity, random_state=0).fit_transform(seen[0].numpy()[shown])
+    shown, points = project_to_plane(
+        done.model.predict(done.datamodule, embeddings=True).embeddings
+    )
     with atomic_write(path) as file:
         np.savez(file, points=points, labels=done.datamodule.dataset.labels[shown])

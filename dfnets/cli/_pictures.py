@@ -1,0 +1,142 @@
+"""The pictures of one run."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.metrics import confusion_matrix
+
+from dfnets.cli._figures import project_to_plane
+from dfnets.data._summary import printable
+from dfnets.filters import LearnableFilter
+from dfnets.nn import FeedbackConv
+from dfnets.training import Predictions
+
+_MOST_NAMED = 20
+_MOST_CHANNELS = 64
+
+
+def learning_curves(history: list[dict[str, str]], best_epoch: int) -> Figure:
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    losses, scores = figure.subplots(1, 2)
+    for name in history[0] if history else ():
+        points = [(int(row["epoch"]), float(row[name])) for row in history if row[name]]
+        if name not in ("epoch", "val_mae", "val_rmse") and points:  # those two have units
+            axes = losses if name.endswith("loss") else scores
+            axes.plot(
+                *zip(*points, strict=True), label=name, marker="." if len(points) < 10 else ""
+            )
+    for axes in (losses, scores):
+        axes.axvline(best_epoch, color="0.5", linestyle=":", label="best epoch")
+        axes.set_xlabel("epoch")
+        axes.legend(frameon=False)
+    return figure
+
+
+def responses(layers: list[FeedbackConv], edges: np.ndarray, shares: np.ndarray) -> Figure:
+    """The gain of each layer's filter when its state starts as its input."""
+    figure, grid = _panels(len(layers), 4.0)
+    frequencies = np.linspace(0, edges[-1], 201)
+    for number, (layer, axes) in enumerate(zip(layers, grid, strict=True), 1):
+        own = layer.filter
+        if isinstance(own, LearnableFilter):
+            channels = range(min(own.channels, _MOST_CHANNELS)) if own.channels else [None]
+            gains = np.array(
+                [own.to_filter(c).response(frequencies, layer.steps) for c in channels]
+            )
+        else:
+            gains = own.response(frequencies, layer.steps)[None]
+        behind = axes.twinx()
+        behind.stairs(shares, edges, fill=True, color="0.88")
+        behind.set(yticks=[], ylim=(0, None))
+        axes.set_zorder(1)
+        axes.patch.set_visible(False)
+        if len(gains) > 1:
+            axes.plot(frequencies, gains.T, color="C0", alpha=0.25, linewidth=0.7)
+        axes.plot(frequencies, gains.mean(0), color="C1" if len(gains) > 1 else "C0", linewidth=2)
+        title = f"Layer {number}" + (
+            f": {len(gains)} channels, and their mean" if len(gains) > 1 else ""
+        )
+        axes.set_title(title, fontsize=10)
+        axes.set(
+            xlabel="frequency (grey: the graph's spectrum)", ylabel="gain", xlim=(0, edges[-1])
+        )
+    return figure
+
+
+def against_labels(predictions: Predictions, labels: np.ndarray, nodes: np.ndarray) -> Figure:
+    """A confusion matrix; one for each label; or each predicted target against the true one."""
+    true, predicted, names = (
+        labels[nodes],
+        predictions.values[nodes],
+        _shown(predictions.class_names),
+    )
+    if predictions.task == "multiclass":
+        figure, [axes] = _panels(1, 4.5 + 0.2 * min(len(names), _MOST_NAMED), 0.9)
+        _draw_confusion(axes, true, predicted, names)
+    else:
+        figure, grid = _panels(min(len(names), _MOST_NAMED), 3.5)
+        for column, axes in enumerate(grid):
+            if predictions.task == "multilabel":
+                _draw_confusion(axes, true[:, column] > 0, predicted[:, column], ["no", "yes"])
+            else:
+                axes.scatter(predicted[:, column], true[:, column], s=5, alpha=0.5)
+                axes.axline((true[0, column],) * 2, slope=1, color="0.5", linewidth=1)
+                axes.set(xlabel="predicted", ylabel="true")
+            axes.set_title(names[column])
+    figure.suptitle("Validation nodes")
+    return figure
+
+
+def embeddings(predictions: Predictions) -> Figure:
+    assert predictions.embeddings is not None
+    shown, points = project_to_plane(predictions.embeddings)
+    figure, [axes] = _panels(1, 6, 0.75)
+    names = _shown(predictions.class_names)
+    if predictions.probabilities is None:
+        figure.colorbar(
+            axes.scatter(*points.T, c=predictions.values[shown, 0], s=6), label=names[0]
+        )
+    else:
+        classes = predictions.probabilities[shown].argmax(1)
+        colours = (
+            {"cmap": "tab10", "vmax": 9} if len(names) <= 10 else {"cmap": "tab20", "vmax": 19}
+        )
+        dots = axes.scatter(*points.T, c=classes % _MOST_NAMED, s=6, vmin=0, **colours)
+        if len(names) <= _MOST_NAMED:
+            present = [names[number] for number in np.unique(classes)]
+            figure.legend(
+                dots.legend_elements(num=None)[0],
+                present,
+                loc="outside right center",
+                frameon=False,
+            )
+    axes.set_title("t-SNE of the last hidden layer, coloured by prediction")
+    axes.set_axis_off()
+    return figure
+
+
+def _draw_confusion(axes: Any, true: np.ndarray, predicted: np.ndarray, names: list[str]) -> None:
+    counts = confusion_matrix(true, predicted, labels=np.arange(len(names)))
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set(xlabel="predicted", ylabel="true")
+    if len(names) <= _MOST_NAMED:
+        axes.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(names)), names)
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, count, ha="center", va="center", color=colour)
+
+
+def _panels(count: int, width: float, aspect: float = 0.8) -> tuple[Figure, list[Any]]:
+    columns = min(count, 4)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(width * columns, width * aspect * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def _shown(names: list[str]) -> list[str]:
+    """Matplotlib would read the text between two dollar signs as mathematics."""
+    return [printable(name[:24]).replace("$", r"\$") for name in names]
