@@ -43,6 +43,13 @@ def is_sparse(matrix: Any) -> bool:
     return bool(scipy.sparse.issparse(matrix))
 
 
+def carries_gradient(tensor: Tensor | None) -> bool:
+    if tensor is None or not tensor.is_floating_point():
+        return False
+    is_transformed = torch._C._are_functorch_transforms_active()
+    return tensor.requires_grad or is_transformed or torch.autograd.forward_ad._current_level >= 0
+
+
 def compress(entries: Entries) -> Csr:
     """Sorts distinct entries by row and column; the values keep their gradient."""
     count = len(entries.rows)

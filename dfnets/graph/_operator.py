@@ -145,13 +145,19 @@ def assemble(
         stored = values != 0
         on_host = stored.cpu().numpy()
         rows, columns, values = rows[on_host], columns[on_host], values[stored]
-    order = fast_order(Entries(rows, columns, values, shape))
+    order = fast_order(scipy.sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape))
     position = np.empty_like(order)
     position[order] = np.arange(len(order), dtype=order.dtype)
     renumbered = Entries(position[rows], position[columns], values, shape)
+    forms = [renumbered] if symmetric else [renumbered, transpose(renumbered)]
+    placed = torch.from_numpy(order).to(values.device)
+    return from_parts(placed, [compress(form) for form in forms], spectrum, lambda_max)
 
+
+def from_parts(
+    order: Tensor, matrices: list[Csr], spectrum: Spectrum, lambda_max: float | None
+) -> GraphOperator:
     operator = object.__new__(GraphOperator)
     operator._spectrum, operator._lambda_max = spectrum, lambda_max
-    forms = [renumbered] if symmetric else [renumbered, transpose(renumbered)]
-    operator._store(torch.from_numpy(order).to(values.device), [compress(form) for form in forms])
+    operator._store(order, matrices)
     return operator

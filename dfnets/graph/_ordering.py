@@ -4,17 +4,14 @@ import numpy as np
 import scipy.sparse
 
 from dfnets._native import modules
-from dfnets.graph._csr import Entries
 
 _WINDOW = 256
 _FEWEST_GROUPED = 1024  # smaller graphs are in cache whatever their order
 
 
-def fast_order(entries: Entries) -> np.ndarray:
+def fast_order(pattern: scipy.sparse.csr_array) -> np.ndarray:
     """Communities together, for the cache; within a window by length, for the branch predictor."""
-    n = entries.shape[0]
-    present = np.ones(len(entries.rows), bool)
-    pattern = scipy.sparse.csr_array((present, (entries.rows, entries.columns)), entries.shape)
+    n = pattern.shape[0]
     offsets, columns = pattern.indptr.astype(np.int64), pattern.indices.astype(np.int32, copy=False)
     order = np.arange(n, dtype=np.int32)
     if n >= _FEWEST_GROUPED and "cpu" in modules:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dfnets.graph import GraphOperator
+from dfnets.graph._csr import carries_gradient
 
 
 class GraphCache:
@@ -33,7 +34,7 @@ class GraphCache:
         self, build: Callable[..., GraphOperator], inputs: tuple[Any, ...], settings: dict[str, Any]
     ) -> GraphOperator:
         given = [value for value in inputs if value is not None]
-        if not all(isinstance(t, Tensor) and not _carries_gradient(t) for t in given):
+        if not all(isinstance(t, Tensor) and not carries_gradient(t) for t in given):
             return build(*inputs, **settings)
         parts = [part for tensor in given for part in _dense_parts(tensor)]
         forms = [(t.layout, t.shape, t.dtype, t.device) for t in (*given, *parts)]
@@ -44,12 +45,6 @@ class GraphCache:
                 last = key, [part.clone() for part in parts], build(*inputs, **settings)
             self._last = last
         return last[2]
-
-
-def _carries_gradient(tensor: Tensor) -> bool:
-    return tensor.requires_grad or (
-        tensor.is_floating_point() and torch.autograd.forward_ad._current_level >= 0
-    )
 
 
 def _dense_parts(tensor: Tensor) -> list[Tensor]:
