@@ -41,6 +41,11 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _without_the_users_cache(monkeypatch):
+    monkeypatch.delenv("DFNETS_CACHE", raising=False)
+
+
 @pytest.fixture(params=DEVICES)
 def device(request, monkeypatch):
     if request.param == "cuda-per-hop":

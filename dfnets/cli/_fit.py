@@ -2,24 +2,32 @@
 
 import json
 import logging
+import operator
+import sys
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from dfnets._checks import positive
 from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets.cli._arguments import LINKED, separate, stored_settings, unwrapped_errors, value_of
 from dfnets.cli._folders import claim_folder
+from dfnets.cli._ranks import launcher_options, strategy_options, watching_ranks
 from dfnets.cli._report import describe_scores, run_metrics, summary
 from dfnets.data import GraphDataModule
 from dfnets.training import NodePredictor, RunRecorder, read_checkpoint
 from dfnets.training._checkpoints import SECTION, SafeCheckpointIO
+from dfnets.training._memory import check_memory
+from dfnets.training._networks import check_can_share
 from dfnets.training._plain import plain
 from dfnets.training._progress import EpochProgress
 
@@ -38,19 +46,24 @@ _TRAINER_DEFAULTS = {
 def run(command: str, arguments: list[str]) -> "Training":
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as cleanups:
+        warnings.filterwarnings("ignore", ".*sync_dist=True")  # the metrics are already global
         warnings.filterwarnings("ignore", "LightningCLI's args parameter")
         warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
         warnings.filterwarnings("ignore", "Be aware that when using `ckpt_path`")
         try:
-            return Training(command, separate(arguments))
+            return Training(
+                command, separate(arguments), cleanups, sys.argv[1:] == [command, *arguments]
+            )
         except MisconfigurationException as error:
             raise ValueError(f"the trainer's options cannot work here: {error}") from error
 
 
 class Training(LightningCLI):
-    def __init__(self, command: str, arguments: list[str]) -> None:
-        self.command = command
+    def __init__(
+        self, command: str, arguments: list[str], cleanups: ExitStack, can_launch: bool
+    ) -> None:
+        self.command, self._cleanups, self._can_launch = command, cleanups, can_launch
         self.metrics: dict[str, Any] = {}
         self.stored: dict[str, Any] | None = None  # the checkpoint's model settings
         self._schema = None
@@ -86,15 +99,19 @@ class Training(LightningCLI):
             "--patience", type=int | None, help="Stops after this many epochs without a better one."
         )
         add("--save_seconds", type=float, default=10.0, help="The least time between checkpoints.")
+        add("--check_memory", type=bool, default=True, help="Refuses a run that would not fit.")
+        add("--rank_timeout", type=float, default=600.0, help="Seconds to wait for another rank.")
         add("--search", type=dict, help="Options, and the values that `tune` may try for them.")
-        for source, target in zip(("num_features", "num_classes", "task"), LINKED, strict=True):
+        for source, target in zip(
+            ("num_features", "num_classes", "dataset.task"), LINKED, strict=True
+        ):
             parser.link_arguments("data", f"model.{target}", self._getter(source), "instantiate")
 
     def _getter(self, name: str) -> Callable[[Any], Any]:
         def get(data: Any) -> Any:
             """Set by the data."""
             self._data = self._data or data._following(self._schema, "required")
-            return getattr(self._data, name)
+            return operator.attrgetter(name)(self._data)
 
         return get
 
@@ -121,17 +138,16 @@ class Training(LightningCLI):
                 f"{self.command} needs trained weights; pass --ckpt_path RUN/best.ckpt."
             )
 
-    def after_instantiate_classes(self) -> None:
-        if self.command == "fit":
-            self._start_run()
-
     def instantiate_classes(self) -> None:
         with unwrapped_errors():
             self.config_init = self.parser.instantiate(self.config)
         self.datamodule: Any = self._data
         self.model = self._get(self.config_init, "model")
         for key, stored in (self.stored or {}).items():
-            if key != "backend" and (given := plain(self.model.hparams.get(key))) != stored:
+            if (
+                key not in ("backend", "recompute")
+                and (given := plain(self.model.hparams.get(key))) != stored
+            ):
                 origin = "the data" if key in LINKED else f"--model.{key}"
                 raise ValueError(
                     f"{origin} gives {key}={given}, but the checkpoint was trained with {stored}; "
@@ -150,22 +166,26 @@ class Training(LightningCLI):
             "callbacks": callbacks,
             "plugins": [*plugins, SafeCheckpointIO()],
         }
+        options |= launcher_options()
+        settings = self.settings
         if self.command == "fit":
             if given.enable_checkpointing is False:
                 raise ValueError("fit needs its checkpoints; omit --trainer.enable_checkpointing.")
-            settings = self.settings
             self.recorder = RunRecorder(
                 "", settings.monitor, settings.patience, settings.save_seconds
             )
             callbacks.append(self.recorder)
-            # Made once before the folder is, so that a bad option leaves none behind.
-            if self.instantiate_trainer(**options).world_size > 1:
-                raise ValueError(
-                    "fit runs in one process; set --trainer.devices and num_nodes to 1."
-                )
-            self.recorder.folder = claim_folder(given.default_root_dir, settings.ckpt_path)
+        # Made once before the folder is, so that a bad option leaves none behind.
+        trial = self.instantiate_trainer(**options)
+        check_can_share(self.model.hparams, self.datamodule.dataset.num_nodes, trial.world_size)
+        timeout = positive("rank_timeout", settings.rank_timeout)
+        options |= strategy_options(trial, given.strategy, timeout, self._can_launch)
+        if self.command == "fit" and trial.is_global_zero:  # the only rank that writes
+            self._start_run(trial, given.default_root_dir)
             options["default_root_dir"] = self.recorder.folder
-        return self.instantiate_trainer(**options)
+        trainer = self.instantiate_trainer(**options)
+        self._cleanups.enter_context(watching_ranks(trainer))
+        return trainer
 
     def saved_config(self, **changes: Any) -> str:
         """The whole config as YAML. It names no folder, so it serves for a new run too."""
@@ -175,11 +195,21 @@ class Training(LightningCLI):
             config[key] = value
         return self._parser(self.command).dump(config, skip_unset=False)
 
-    def _start_run(self) -> None:
-        write_text(self.recorder.folder / "config.yaml", self.saved_config())
+    def _start_run(self, trainer: Trainer, folder: str | None) -> None:
         print(self.datamodule.describe(), flush=True)
+        if self.settings.check_memory:
+            ranks = trainer.world_size, trainer.num_devices
+            check_memory(self.model, self.datamodule, trainer.strategy.root_device, *ranks)
+        resumed = self.settings.ckpt_path
+        self.recorder.folder = claim_folder(folder, resumed, self.saved_config(), self._cleanups)
+
+    def _show(self, text: str) -> None:
+        if self.trainer.is_global_zero:
+            print(text)
 
     def fit(self, model: NodePredictor, datamodule: GraphDataModule, ckpt_path: Any) -> None:
+        # DDP seeds again as it starts, after which its dropout would not be one process's.
+        self.recorder._random_state = {"cpu": torch.get_rng_state()}
         self.trainer.fit(model, datamodule=datamodule, ckpt_path=ckpt_path)
         if self.recorder.best:
             model.load_state_dict(self.recorder.best_weights)
@@ -189,16 +219,17 @@ class Training(LightningCLI):
         if self.settings.test_after_fit and len(datamodule.dataset.split.test):
             self.metrics |= self.trainer.test(model, datamodule=datamodule, verbose=False)[0]
         folder = self.recorder.folder
-        write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2) + "\n")
-        print(summary(self.metrics, folder))
+        if self.trainer.is_global_zero:
+            write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2) + "\n")
+        self._show(summary(self.metrics, folder))
 
     def validate(self, **arguments: Any) -> None:
         self.metrics = dict(self.trainer.validate(**arguments, verbose=False)[0])
-        print(describe_scores(self.metrics))
+        self._show(describe_scores(self.metrics))
 
     def test(self, **arguments: Any) -> None:
         self.metrics = dict(self.trainer.test(**arguments, verbose=False)[0])
-        print(describe_scores(self.metrics))
+        self._show(describe_scores(self.metrics))
 
 
 def _listed(given: Any) -> list[Any]:

@@ -1,25 +1,35 @@
 """Chooses a run's folder so that no run overwrites another."""
 
+import fcntl
 import itertools
+import os
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
+from dfnets._files import remove_partial_files, write_text
 
-def claim_folder(asked: str | None, resumed: str | None) -> Path:
-    """`asked`; or else the folder of the checkpoint that is resumed; or else a fresh `runs/N`."""
+
+def claim_folder(asked: str | None, resumed: str | None, config: str, locks: ExitStack) -> Path:
+    """`asked`; or else the folder of the checkpoint that is resumed; or else a fresh `runs/N`.
+
+    It holds `config`, and is locked until `locks` is closed or the process ends.
+    """
     own = None if resumed is None else Path(resumed).parent
     if own is not None and (asked is None or Path(asked).resolve() == own.resolve()):
-        return own
-    candidates = (
-        (Path("runs", str(n)) for n in itertools.count(1)) if asked is None else [Path(asked)]
-    )
-    for folder in candidates:
-        if _claim(folder):
-            return folder
-    raise FileExistsError(
-        f"{asked} is not empty; choose another --trainer.default_root_dir, or resume with "
-        f"--ckpt_path {Path(asked or '', 'last.ckpt')}."
-    )
+        folder = own
+        _lock(folder, locks)
+    elif asked is None:
+        folder = next(filter(_is_made, (Path("runs", str(n)) for n in itertools.count(1))))
+        _lock(folder, locks)
+    else:
+        folder = Path(asked)
+        folder.mkdir(parents=True, exist_ok=True)
+        _lock(folder, locks)
+        _require_unused(folder, config)
+    remove_partial_files(folder)
+    write_text(folder / "config.yaml", config)
+    return folder
 
 
 def require_other_file(output: Path, inputs: Iterable[str | Path]) -> None:
@@ -27,12 +37,37 @@ def require_other_file(output: Path, inputs: Iterable[str | Path]) -> None:
         raise ValueError(f"--output would overwrite the input {output}; choose another name.")
 
 
-def _claim(folder: Path) -> bool:
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-        return False
-    folder.mkdir(parents=True, exist_ok=True)
+def _is_made(folder: Path) -> bool:
+    """Only one of two runs can make a folder."""
+    folder.parent.mkdir(exist_ok=True)
     try:
-        (folder / "config.yaml").touch(exist_ok=False)  # only one of two runs can create it
+        folder.mkdir()
     except FileExistsError:
         return False
     return True
+
+
+def _lock(folder: Path, locks: ExitStack) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    locks.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise FileExistsError(
+            f"another run is writing to {folder}; wait for it, or choose another "
+            "--trainer.default_root_dir."
+        ) from None
+    except OSError:  # some network file systems cannot lock a folder
+        return
+    locks.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # even if a fork has the descriptor
+
+
+def _require_unused(folder: Path, config: str) -> None:
+    """The same run may start again if it was killed before its first checkpoint."""
+    held = [path for path in folder.iterdir() if path.suffix != ".partial"]
+    if held and (held != [folder / "config.yaml"] or held[0].read_bytes() != config.encode()):
+        last = folder / "last.ckpt"
+        resume = f", or resume with --ckpt_path {last}" if last.exists() else ""
+        raise FileExistsError(
+            f"{folder} is not empty; choose another --trainer.default_root_dir{resume}."
+        )

@@ -1,5 +1,6 @@
 """Picks the command, and turns errors into messages."""
 
+import errno
 import importlib
 import os
 import sys
@@ -22,6 +23,10 @@ _COMMANDS = {
     "info": ("_info", "show the backends, instruction set and threads"),
 }
 _REPORTED = (ValueError, TypeError, OSError, FloatingPointError, MemoryError, RuntimeError)
+_NO_ROOM = "; earlier files are intact. Free some space, or write elsewhere."
+_NO_RIGHT = "; change its permissions, or use another place."
+_REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _NO_ROOM)
+_REMEDIES |= dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _NO_RIGHT)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,6 +49,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except _REPORTED as error:
         if os.environ.get("DFNETS_DEBUG", "0") != "0":
             raise
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}{_REMEDIES.get(getattr(error, 'errno', 0), '')}", file=sys.stderr)
         return 1
     return 0

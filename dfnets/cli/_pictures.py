@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix
 from dfnets.cli._figures import project_to_plane
 from dfnets.data._summary import printable
 from dfnets.filters import LearnableFilter
-from dfnets.nn import FeedbackConv
+from dfnets.nn import FeedbackConv, PrefilteredNet
 from dfnets.training import Predictions
 
 _MOST_NAMED = 20
@@ -34,7 +34,9 @@ def learning_curves(history: list[dict[str, str]], best_epoch: int) -> Figure:
     return figure
 
 
-def responses(layers: list[FeedbackConv], edges: np.ndarray, shares: np.ndarray) -> Figure:
+def responses(
+    layers: list[FeedbackConv | PrefilteredNet], edges: np.ndarray, shares: np.ndarray
+) -> Figure:
     """The gain of each layer's filter when its state starts as its input."""
     figure, grid = _panels(len(layers), 4.0)
     frequencies = np.linspace(0, edges[-1], 201)

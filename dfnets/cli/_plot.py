@@ -8,7 +8,7 @@ from dfnets.cli._arguments import stored_data
 from dfnets.cli._data_options import data_parser, parse_with_data
 from dfnets.cli._figures import save_figure
 from dfnets.filters._density import spectral_density
-from dfnets.nn import FeedbackConv
+from dfnets.nn import FeedbackConv, PrefilteredNet
 from dfnets.training import NodePredictor, read_checkpoint
 
 
@@ -32,8 +32,12 @@ def run(command: str, arguments: list[str]) -> None:
         history = list(csv.DictReader(file))
 
     figures = {"curves": _pictures.learning_curves(history, checkpoint.get("epoch", 0) + 1)}
-    if layers := [module for module in model.modules() if isinstance(module, FeedbackConv)]:
-        figures["responses"] = _pictures.responses(layers, *spectral_density(data._graph("cpu")[1]))
+    if layers := [
+        module for module in model.modules() if isinstance(module, FeedbackConv | PrefilteredNet)
+    ]:
+        figures["responses"] = _pictures.responses(
+            layers, *spectral_density(data._build_operator())
+        )
     # On the validation nodes, so that looking at a picture spends no test label.
     name = "errors" if dataset.task == "regression" else "confusion"
     figures[name] = _pictures.against_labels(predictions, dataset.labels, dataset.split.val)

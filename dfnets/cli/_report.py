@@ -23,6 +23,7 @@ def run_metrics(
         "device": device.type,
         "instruction_set": instruction_set() if native and device.type == "cpu" else None,
         "threads": torch.get_num_threads(),
+        "ranks": trainer.world_size,
         "seed": seed,
         "epochs": len(recorder.history),
         "best_epoch": recorder.best.get("epoch"),

@@ -89,7 +89,7 @@ def run(command: str, arguments: list[str]) -> None:
 def _score(done: Training) -> float:
     """Higher is better. Classifiers that stop on the loss are still compared by accuracy."""
     name = done.recorder.monitor
-    if name == "val_loss" and done.datamodule.task == "multiclass":
+    if name == "val_loss" and done.datamodule.dataset.task == "multiclass":
         name = "val_accuracy"
     return done.metrics[name] * (-1 if name in LOWER_IS_BETTER else 1)
 

@@ -8,6 +8,7 @@ from dfnets.data._files import Files
 from dfnets.data._heterophilous import Heterophilous
 from dfnets.data._module import GraphBatch, GraphDataModule
 from dfnets.data._planetoid import read_planetoid
+from dfnets.data._power_law import PowerLaw
 
 __all__ = [
     "Arrays",
@@ -18,6 +19,7 @@ __all__ = [
     "Heterophilous",
     "NodeDataset",
     "Planetoid",
+    "PowerLaw",
     "Split",
     "data_root",
     "normalize_rows",

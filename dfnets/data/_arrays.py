@@ -77,18 +77,18 @@ class Arrays(GraphDataModule):
         sources, targets, weights, count, _ = self._edges
         edge_index = np.stack([sources, targets])
         features, encoding = self._encode(edge_index, count)
-        if self._given_labels is not None and self._labels != "unread":
+        if self._given_labels is not None and self._label_need != "unread":
             labels = labels_from_array(
-                "labels", self._given_labels, count, self._task, self._schema
+                "labels", self._given_labels, count, self._task, self._trained_schema
             )
-            if self._schema is None:
+            if self._trained_schema is None:
                 check_learnable("labels", labels)
-        elif self._labels == "required":
+        elif self._label_need == "required":
             raise ValueError(
                 "labels is missing, and training needs it; pass a label for each node."
             )
         else:
-            labels = no_labels(count, self._schema)
+            labels = no_labels(count, self._trained_schema)
         given, notes = None, list[str]()
         if has_split(self._parts):
             given = split_from_arrays("split", self._parts, count, self._seed, whole=False)
@@ -107,7 +107,7 @@ class Arrays(GraphDataModule):
         )
 
     def _encode(self, edge_index: np.ndarray, count: int) -> tuple[Any, list[dict[str, Any]]]:
-        stored = self._schema and self._schema["encoding"]
+        stored = self._trained_schema and self._trained_schema["encoding"]
         kind = "neighbours" if self._features is None else "matrix"
         if stored and [part["kind"] for part in stored] != [kind]:
             raise ValueError(

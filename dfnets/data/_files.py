@@ -95,4 +95,4 @@ class Files(GraphDataModule):
     def read(self) -> NodeDataset:
         from dfnets.data._readers.dataset import read_dataset
 
-        return read_dataset(self._settings, self._schema, self._labels)
+        return read_dataset(self._settings, self._trained_schema, self._label_need)

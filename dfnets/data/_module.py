@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
+import warnings
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
+from dfnets.data._cache import cached_operator, content_key, is_worth_caching
 from dfnets.data._dataset import NodeDataset, Task, normalize_rows
 from dfnets.data._schema import Schema, schema_of
 from dfnets.data._splits import check_split, read_split
@@ -30,7 +32,7 @@ class GraphBatch:
     labels: Tensor
 
 
-class _Once:
+class Once:
     """A loader of one batch, without the start-up that a DataLoader has in every epoch."""
 
     def __init__(self, batch: GraphBatch) -> None:
@@ -44,7 +46,7 @@ class _Once:
 
 
 class GraphDataModule(LightningDataModule):
-    """Full-batch training on one graph. A subclass implements `read`.
+    """Serves one graph. A subclass implements `read`.
 
     Args:
         split_file: An `.npz` with `train_idx`, `val_idx` and `test_idx` (or `train_mask` and so
@@ -68,9 +70,9 @@ class GraphDataModule(LightningDataModule):
             self_loops,
         )
         self._lambda_max = lambda_max
-        self._schema: Schema | None = None  # a trained model's, which `read` is to follow
-        self._labels: Literal["required", "optional", "unread"] = "required"
-        self._graphs: dict[torch.device, tuple[Tensor | SparseFeatures, GraphOperator]] = {}
+        self._trained_schema: Schema | None = None  # a trained model's, which `read` is to follow
+        self._label_need: Literal["required", "optional", "unread"] = "required"
+        self._prepared_parts: dict[Any, Any] = {}  # by device, share or filter
 
     def read(self) -> NodeDataset:
         raise NotImplementedError(f"{type(self).__name__} must implement read().")
@@ -79,9 +81,9 @@ class GraphDataModule(LightningDataModule):
     def dataset(self) -> NodeDataset:
         """What `read` gave, with the chosen split, read once."""
         dataset = dataclasses.replace(self.read())
-        if self._split_file is not None and self._labels != "unread":
+        if self._split_file is not None and self._label_need != "unread":
             dataset.split = read_split(self._split_file, dataset.num_nodes)
-        if self._labels == "required":
+        if self._label_need == "required":
             check_split(self._split_file or "the split", dataset.split, dataset.labelled)
         if self._normalize:
             dataset.features = normalize_rows(dataset.features)
@@ -95,7 +97,7 @@ class GraphDataModule(LightningDataModule):
     def num_classes(self) -> int:
         return int(self.dataset.num_classes)
 
-    @property
+    @cached_property  # so that a subclass may have an attribute of this name
     def task(self) -> Task:
         return self.dataset.task
 
@@ -105,11 +107,9 @@ class GraphDataModule(LightningDataModule):
 
     def batch(self, split: str, device: torch.device | str = "cpu") -> GraphBatch:
         """The batch of "train", "val" or "test". The graph is prepared once for each device."""
-        nodes = getattr(self.dataset.split, split)
-        if len(nodes) == 0:
-            raise ValueError(f"the split has no {split} node; add some, or skip that stage.")
+        nodes = self._nodes_of(split)
         indices = torch.tensor(nodes, device=device).long()
-        return GraphBatch(*self._graph(device), indices, self._labels_of(nodes, device))
+        return GraphBatch(*self._graph_on(device), indices, self._labels_of(nodes, device))
 
     def train_dataloader(self) -> Any:
         return self._loader("train")
@@ -125,6 +125,12 @@ class GraphDataModule(LightningDataModule):
     ) -> Any:
         return batch  # it was made there
 
+    def _nodes_of(self, split: str) -> np.ndarray:
+        nodes = getattr(self.dataset.split, split)
+        if len(nodes) == 0:
+            raise ValueError(f"the split has no {split} node; add some, or skip that stage.")
+        return nodes
+
     def _labels_of(self, nodes: np.ndarray, device: torch.device | str) -> Tensor:
         labels = torch.tensor(self.dataset.labels[nodes], device=device)
         return labels.long() if labels.ndim == 1 else labels.float()
@@ -137,36 +143,67 @@ class GraphDataModule(LightningDataModule):
     ) -> "GraphDataModule":
         """The data as a trained model must see it. A copy, unless it has been read so already."""
         if "dataset" in vars(self):
-            is_same = schema in (None, self._schema, self._own_schema())
+            is_same = schema in (None, self._trained_schema, self._own_schema())
             if is_same or self.dataset.encoding is None:
                 return self
         twin = copy.copy(self)
         vars(twin).pop("dataset", None)
-        twin._graphs, twin._schema, twin._labels = {}, schema, labels
+        twin._prepared_parts, twin._trained_schema, twin._label_need = {}, schema, labels
         if schema is not None and schema["encoding"] is not None:
             twin._self_loops = schema["self_loops"]
         return twin
 
-    def _graph(self, device: torch.device | str) -> tuple[Tensor | SparseFeatures, GraphOperator]:
+    def _graph_on(
+        self, device: torch.device | str
+    ) -> tuple[Tensor | SparseFeatures, GraphOperator]:
         device = torch.device(device)
-        if device not in self._graphs:
+        if device not in self._prepared_parts:
             with torch.inference_mode(False):
-                self._graphs[device] = self._prepare(device)
-        return self._graphs[device]
+                self._prepared_parts[device] = (
+                    self._feature_rows(device),
+                    self._build_operator().to(device),
+                )
+        return self._prepared_parts[device]
 
-    def _loader(self, split: str) -> _Once:
-        device = self.trainer.strategy.root_device if self.trainer else "cpu"
-        return _Once(self.batch(split, device))
+    def _loader(self, split: str) -> Any:
+        if self.trainer is None:
+            return Once(self.batch(split, "cpu"))
+        # A model may want the graph spread over the ranks, or cut into batches of nodes.
+        own_loader = getattr(self.trainer.lightning_module, "_own_loader", None)
+        loader = own_loader and own_loader(self, split)
+        if loader:
+            return loader
+        batch = self.batch(split, self.trainer.strategy.root_device)
+        batch.nodes, order = batch.nodes.sort()  # as on several ranks, for the same dropout masks
+        batch.labels = batch.labels[order]
+        return Once(batch)
 
-    def _prepare(self, device: torch.device) -> tuple[Tensor | SparseFeatures, GraphOperator]:
+    def _feature_rows(
+        self, device: torch.device, rows: slice | None = None
+    ) -> Tensor | SparseFeatures:
+        features = self.dataset.features
+        if scipy.sparse.issparse(features):
+            features = features if rows is None else features.tocsr()[rows]
+            return SparseFeatures(features).to(device, torch.float32)
+        with warnings.catch_warnings():  # a mapped file is never written to
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.as_tensor(features[rows or slice(None)]).to(device, torch.float32)
+
+    def _graph_key(self) -> str:
         data = self.dataset
-        operator = laplacian(
+        arrays = (a if a is None else np.asarray(a) for a in (data.edge_index, data.edge_weight))
+        return content_key(*arrays, data.num_nodes, self._self_loops, self._lambda_max)
+
+    def _build_operator(self) -> GraphOperator:
+        data = self.dataset
+        build = partial(
+            laplacian,
             data.edge_index,
             data.edge_weight,
             num_nodes=data.num_nodes,
             self_loops=self._self_loops,
             lambda_max=self._lambda_max,
+            dtype=torch.float32,
         )
-        wrap = SparseFeatures if scipy.sparse.issparse(data.features) else torch.as_tensor
-        features = wrap(data.features)
-        return features.to(device, torch.float32), operator.to(device, torch.float32)
+        is_large = is_worth_caching(16 * np.shape(data.edge_index)[1])
+        return cached_operator(self._graph_key(), build) if is_large else build()

@@ -4,14 +4,16 @@ import numpy as np
 import scipy.sparse
 
 from dfnets.data._dataset import NodeDataset
+from dfnets.graph._edges import read_edges
+from dfnets.graph._lean import distinct_edges
 
 _MOST_LISTED = 12
 _MOST_EDGES_COMPARED = 2**20
 
 
 def describe(data: NodeDataset) -> str:
-    low, high = _distinct_edges(data)
-    merged, proper = data.edge_index.shape[1] - len(low), low != high
+    low, high, _ = distinct_edges(read_edges(data.edge_index, None, data.num_nodes), False)
+    merged, proper = np.shape(data.edge_index)[1] - len(low), low != high
     low, high = low[proper], high[proper]
     touched = np.zeros(data.num_nodes, bool)
     touched[low] = touched[high] = True
@@ -40,18 +42,6 @@ def describe(data: NodeDataset) -> str:
 def printable(text: str) -> str:
     """Control characters are spelled out, so that a file cannot steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _distinct_edges(data: NodeDataset) -> tuple[np.ndarray, np.ndarray]:
-    ends = np.asarray(data.edge_index)
-    if ends.size and not 0 <= ends.min() <= ends.max() < data.num_nodes:
-        raise ValueError(f"edge_index must hold the nodes 0 to {data.num_nodes - 1}; correct it.")
-    keys = np.minimum(*ends).astype(np.int64)
-    keys <<= 32
-    keys |= np.maximum(*ends).astype(np.uint32)
-    keys.sort()
-    halves = keys[np.r_[True, keys[1:] != keys[:-1]][: len(keys)]].view(np.int32)
-    return halves[::2], halves[1::2]
 
 
 def _classes(data: NodeDataset) -> str:

@@ -7,6 +7,7 @@ from dfnets.nn._dense_block import DenseBlock
 from dfnets.nn._dfnet import DFNet
 from dfnets.nn._linear import BlockLinear
 from dfnets.nn._norm import FeatureBatchNorm
+from dfnets.nn._prefiltered import PrefilteredNet
 from dfnets.nn._residual import ResidualNet, WithOwnFeatures
 from dfnets.nn._stand_ins import APPNP, ChebConv, SGConv, TAGConv
 
@@ -19,6 +20,7 @@ __all__ = [
     "FeatureBatchNorm",
     "FeedbackAttentionConv",
     "FeedbackConv",
+    "PrefilteredNet",
     "ResidualNet",
     "SGConv",
     "TAGConv",

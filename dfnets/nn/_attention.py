@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dfnets._checks import fraction, whole_number
 from dfnets.graph import GraphOperator
 from dfnets.nn._conv import FeedbackConv
-from dfnets.nn._features import dense_dropout
+from dfnets.nn._dropout import dense_dropout
 from dfnets.nn._linear import BlockLinear, Init, initialize
 from dfnets.ops._backends import Backend
 from dfnets.ops._edge_product import edge_product, pattern_of

@@ -7,10 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, whole_number
+from dfnets.graph._shares import shares_of
 from dfnets.nn._conv import FeedbackConv
-from dfnets.nn._features import Block, as_blocks, dense_dropout, select
+from dfnets.nn._dropout import dense_dropout
+from dfnets.nn._features import Block, as_blocks, select
 from dfnets.nn._norm import FeatureBatchNorm
+from dfnets.nn._recompute import run_layer
 from dfnets.ops._backends import Backend
+from dfnets.ops._exchange import shares_like
 
 
 def check_widths(hidden_channels: Any) -> list[int]:
@@ -34,6 +38,7 @@ class DenseBlock(nn.Module):
         batch_norm: Normalises each layer's input, sparse features included.
         dropout: On each layer's output: one rate, or one for each layer.
         backend: For the statistics of sparse features.
+        recompute: Keeps only each layer's input, and runs the layer again in backward.
     """
 
     def __init__(
@@ -46,6 +51,7 @@ class DenseBlock(nn.Module):
         batch_norm: bool = False,
         dropout: float | Sequence[float] = 0.0,
         backend: Backend = "auto",
+        recompute: bool = False,
     ) -> None:
         super().__init__()
         self.in_channels = whole_number("in_channels", in_channels, 1)
@@ -54,6 +60,7 @@ class DenseBlock(nn.Module):
         if len(rates) != count:
             raise ValueError(f"dropout has {len(rates)} rates for {count} layers; give one each.")
         self.dense, self.dropout = dense, [fraction("dropout", rate) for rate in rates]
+        self.recompute = recompute
         self.layers, self.norms = nn.ModuleList(), nn.ModuleList()
         widths = [in_channels]  # of the features and of all hidden columns, as two blocks
         for width in hidden_channels:
@@ -79,16 +86,25 @@ class DenseBlock(nn.Module):
         [source] = as_blocks("x", x, self.in_channels)
         blocks: list[Any] = [source]
         edges = (graph,) if edge_weight is None else (graph, edge_weight)
-        for depth, layer in enumerate(self.layers):
-            norms: Any = self.norms[depth]
-            inputs = [norm(b) for norm, b in zip(norms, blocks, strict=False)] or blocks
+        shares = shares_of(graph)
+        kept_shares = None if shares is None or nodes is None else shares_like(nodes, shares)
+
+        def run(depth: int, *inputs: Block) -> Tensor:
+            layer = self.layers[depth]
             extra = {"source": source} if getattr(layer, "reads_source", False) else {}
             kept = nodes if depth + 1 == len(self.layers) else None
             if isinstance(layer, FeedbackConv):  # which then adds its bias to those rows alone
-                hidden = layer(inputs, *edges, nodes=kept, **extra)
+                hidden = layer(list(inputs), *edges, nodes=kept, **extra)
             else:
-                hidden = select(layer(inputs, *edges, **extra), kept)
-            hidden = dense_dropout(hidden.relu(), self.dropout[depth], self.training)
+                hidden = select(layer(list(inputs), *edges, **extra), kept)
+            rows = shares if kept is None else kept_shares
+            return dense_dropout(hidden.relu(), self.dropout[depth], self.training, rows)
+
+        for depth in range(len(self.layers)):
+            # Outside of what is run again, since batch norm counts its calls.
+            norms: Any = self.norms[depth]
+            inputs = [n(b, _shares=shares) for n, b in zip(norms, blocks, strict=False)] or blocks
+            hidden = run_layer(self.recompute, run, depth, *inputs)
             if self.dense:
                 blocks = [source, torch.cat([blocks[1], hidden], -1) if depth else hidden]
             else:

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from dfnets._checks import fraction
 from dfnets.filters import Filter
 from dfnets.graph import laplacian
+from dfnets.graph._shares import shares_of
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import DenseBlock
-from dfnets.nn._features import as_blocks, dropout, select
+from dfnets.nn._dropout import dropout
+from dfnets.nn._features import as_blocks, select
 from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._linear import BlockLinear, Init
 from dfnets.ops._backends import Backend
@@ -51,6 +53,7 @@ class DFNet(nn.Module):
         input_dropout: float = 0.0,
         init: Init = "glorot",
         backend: Backend = "auto",
+        recompute: bool = False,
     ) -> None:
         super().__init__()
         self.input_dropout = fraction("input_dropout", input_dropout)
@@ -72,6 +75,7 @@ class DFNet(nn.Module):
             dense=dense,
             batch_norm=batch_norm,
             dropout=dropout,
+            recompute=recompute,
             backend=backend,
         )
         head = head or partial(BlockLinear, init=init, backend=backend)
@@ -90,7 +94,7 @@ class DFNet(nn.Module):
         [features] = as_blocks("x", x, self.block.in_channels)
         settings = {"num_nodes": features.shape[-2], "lambda_max": self.lambda_max}
         operator = self._graphs.get(laplacian, edge_index, edge_weight, **settings)
-        features = dropout(features, self.input_dropout, self.training)
+        features = dropout(features, self.input_dropout, self.training, shares_of(operator))
         if not isinstance(self.head, BlockLinear):
             return select(self.head(self.block(features, operator), operator), nodes)
         if self.block.dense:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dfnets.graph._csr import is_sparse
@@ -39,25 +38,6 @@ def project(
 
 def select(rows: Tensor, nodes: Tensor | None) -> Tensor:
     return rows if nodes is None else rows.index_select(-2, nodes)
-
-
-def dropout(block: Block, probability: float, training: bool) -> Block:
-    if isinstance(block, SparseFeatures):
-        return block.dropout(probability) if training else block
-    return dense_dropout(block, probability, training)
-
-
-def dense_dropout(rows: Tensor, probability: float, training: bool) -> Tensor:
-    if not training or probability == 0:
-        return rows
-    if rows.device.type != "cpu" or torch.compiler.is_compiling():
-        return torch.nn.functional.dropout(rows, probability)
-    # torch draws one slow random number per entry here. One 64-bit word serves four entries.
-    words = torch.empty((rows.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    dropped = min(round(probability * 2**16), 2**16 - 1)
-    draws = words.view(torch.int16)[: rows.numel()].view(rows.shape)
-    mask = torch.ge(draws, dropped - 2**15, out=torch.empty(rows.shape, dtype=rows.dtype))
-    return rows * mask.mul_(2**16 / (2**16 - dropped))
 
 
 def _as_block(name: str, part: Any) -> Block:

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, positive, whole_number
+from dfnets.graph._shares import Shares
 from dfnets.nn._features import Block, as_blocks
 from dfnets.ops import SparseFeatures
 from dfnets.ops._backends import Backend
+from dfnets.ops._exchange import sum_over_ranks
 
 
 class FeatureBatchNorm(nn.Module):
@@ -37,18 +39,29 @@ class FeatureBatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(channels))
         self.register_buffer("updates", torch.tensor(0))
 
-    def forward(self, x: Any) -> Block:
+    def forward(self, x: Any, *, _shares: Shares | None = None) -> Block:
         [block] = as_blocks("x", x, self.channels)
         mean, variance, nodes = self.running_mean, self.running_var, block.shape[-2]
+        nodes = nodes if _shares is None else _shares.total
         if self.training and nodes < 2:
             raise ValueError(f"batch norm needs two nodes to train, but x has {nodes}.")
         if isinstance(block, SparseFeatures):
             if self.training:
                 dtype = torch.promote_types(mean.dtype, torch.float32)
                 mean, variance = block._column_moments(dtype, self.backend)
+                if _shares is not None:
+                    mean, variance = _over_ranks(mean, variance, _shares)
                 self._track(mean, variance * nodes / (nodes - 1))
             scale = self.weight * (variance + self.eps).rsqrt()
             return block._scaled_and_shifted(scale, self.bias - mean * scale)
+        if self.training and _shares is not None:
+            block = block.to(torch.promote_types(block.dtype, torch.float32))
+            variance, mean = torch.var_mean(block.flatten(0, -2), 0, correction=0)
+            mean, variance = _over_ranks(mean, variance, _shares)
+            count = nodes * block.shape[:-2].numel()
+            self._track(mean, variance * count / (count - 1))
+            scale = self.weight * (variance + self.eps).rsqrt()
+            return torch.addcmul(self.bias - mean * scale, block, scale)
         if self.training:  # with a momentum of 1 these receive this batch's statistics
             mean, variance = torch.zeros_like(mean), torch.zeros_like(variance)
         settings = self.weight, self.bias, self.training, 1.0, self.eps
@@ -62,3 +75,9 @@ class FeatureBatchNorm(nn.Module):
         share = self.momentum / (1 - (1 - self.momentum) ** self.updates.double())
         for running, value in ((self.running_mean, mean), (self.running_var, variance)):
             running.lerp_(value.detach().to(running.dtype), share.to(running.dtype))
+
+
+def _over_ranks(mean: Tensor, variance: Tensor, shares: Shares) -> tuple[Tensor, Tensor]:
+    weight = shares.counts[shares.rank] / shares.total
+    overall = sum_over_ranks(weight * mean)
+    return overall, sum_over_ranks(weight * (variance + (mean - overall).square()))

@@ -8,11 +8,14 @@ from torch import Tensor, nn
 
 from dfnets._checks import fraction
 from dfnets.graph import laplacian
+from dfnets.graph._shares import shares_of
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import check_widths
-from dfnets.nn._features import as_blocks, dense_dropout, dropout, select
+from dfnets.nn._dropout import dense_dropout, dropout
+from dfnets.nn._features import as_blocks, select
 from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._linear import BlockLinear
+from dfnets.nn._recompute import run_layer
 from dfnets.ops._backends import Backend
 
 
@@ -39,6 +42,7 @@ class ResidualNet(nn.Module):
         layer: Makes a layer from `(in_channels, out_channels)`.
         dropout: Within each block.
         input_dropout: On the features.
+        recompute: Keeps only each block's input, and runs the block again in backward.
     """
 
     def __init__(
@@ -51,8 +55,10 @@ class ResidualNet(nn.Module):
         dropout: float = 0.2,
         input_dropout: float = 0.0,
         backend: Backend = "auto",
+        recompute: bool = False,
     ) -> None:
         super().__init__()
+        self.recompute = recompute
         width = check_widths(hidden_channels)[0]
         self.dropout, self.input_dropout = (
             fraction("dropout", dropout),
@@ -82,8 +88,13 @@ class ResidualNet(nn.Module):
         operator = self._graphs.get(
             laplacian, edge_index, edge_weight, num_nodes=features.shape[-2]
         )
-        hidden = self.embedding(dropout(features, self.input_dropout, self.training))
-        for norm, layer, mixer in zip(self.norms, self.layers, self.mixers, strict=False):
-            active = nn.functional.gelu(layer(norm(hidden), operator))
-            hidden = hidden + dense_dropout(active, self.dropout, self.training) @ mixer
+        shares = shares_of(operator)
+
+        def change(block: int, hidden: Tensor) -> Tensor:
+            active = nn.functional.gelu(self.layers[block](self.norms[block](hidden), operator))
+            return dense_dropout(active, self.dropout, self.training, shares) @ self.mixers[block]
+
+        hidden = self.embedding(dropout(features, self.input_dropout, self.training, shares))
+        for block in range(len(self.layers)):
+            hidden = hidden + run_layer(self.recompute, change, block, hidden)
         return self.head(self.norms[-1](select(hidden, nodes)))

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from dfnets._checks import one_of, whole_number
 from dfnets.graph import GraphOperator
+from dfnets.graph._shares import SharedOperator
 from dfnets.ops._backends import Backend, runs_natively
+from dfnets.ops._exchange import on_columns
 from dfnets.ops._launch import DTYPE_CODES
 from dfnets.ops._plan import Plan
 from dfnets.ops._recursion import native_recursion
@@ -60,6 +62,10 @@ def feedback_filter(
         >>> feedback_filter(path, torch.tensor([1.0, 0.0, 0.0]), [0.9], [0.1], steps=2)
         tensor([0.4825, 0.3123, 0.1350])
     """
+    if type(operator) is SharedOperator:
+        return _filter_shares(
+            operator, x, feedback, feedforward, state, steps=steps, basis=basis, backend=backend
+        )
     check_signals(x, state, operator)
     if state is not None and state.dtype != x.dtype:
         common = torch.promote_types(x.dtype, state.dtype)
@@ -85,6 +91,28 @@ def feedback_filter(
     if x.ndim == 1:
         result = result[:, 0]
     return result if x.dtype == read_as else result.to(x.dtype)
+
+
+def _filter_shares(
+    operator: SharedOperator,
+    x: Tensor,
+    feedback: Any,
+    feedforward: Any,
+    state: Tensor | None,
+    **options: Any,
+) -> Tensor:
+    """Channels never mix, so each rank runs all hops for some of them, with no communication."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    tables = (
+        coefficient_table("feedback", feedback, x, dtype),
+        coefficient_table("feedforward", feedforward, x, dtype),
+    )
+
+    def filter_columns(signal: Tensor, start: Tensor | None, columns: slice) -> Tensor:
+        psi, phi = (table if table.ndim == 1 else table[:, columns] for table in tables)
+        return feedback_filter(operator.whole, signal, psi, phi, state=start, **options)
+
+    return on_columns(filter_columns, operator.shares, x, state)
 
 
 def feedback_filter_reference(

@@ -146,6 +146,13 @@ class SparseFeatures:
         twin._affine = (scale, shift)
         return twin
 
+    def _starting_at(self, row: int) -> "SparseFeatures":
+        """With the dropout mask that these rows have in a matrix where they start at `row`."""
+        assert self._key is not None
+        twin = self._copy()
+        twin._key = torch.cat([self._key[:2], (self._key[2:] + row * (self._key[0] | 1)) % 2**32])
+        return twin
+
     def _with_rows_scaled(self, scale: Tensor) -> "SparseFeatures":
         """Products are multiplied by `scale`, which is `[B, N, 1]`, and so become batches."""
         twin = self._copy()

@@ -8,7 +8,7 @@ from typing import IO, Any
 import torch
 from pytorch_lightning.plugins.io import CheckpointIO
 
-from dfnets._files import atomic_write
+from dfnets._files import save_tensors
 from dfnets._formats import check_version
 from dfnets.data._schema import is_schema
 
@@ -43,11 +43,7 @@ def read_checkpoint(path: str | os.PathLike[str] | IO[bytes]) -> dict[str, Any]:
 
 def write_checkpoint(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        try:
-            torch.save(checkpoint, file)
-        except RuntimeError as error:  # torch hides a failed write, such as a full disk's
-            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+    save_tensors(checkpoint, path)
 
 
 def _names_code(value: Any) -> bool:

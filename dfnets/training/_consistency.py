@@ -3,28 +3,44 @@
 import torch
 from torch import Tensor
 
+from dfnets.graph._shares import Shares
 from dfnets.nn._features import Block
 from dfnets.ops import SparseFeatures
+from dfnets.ops._exchange import sum_over_ranks
 
 
-def drop_nodes(features: Block, probability: float, copies: int) -> Block:
+def drop_nodes(
+    features: Block, probability: float, copies: int, shares: Shares | None = None
+) -> Block:
     """A batch of copies, each with its own rows set to zero and the rest scaled up."""
-    draws = torch.rand(copies, features.shape[0], 1, device=features.device)
+    draws = torch.rand(
+        copies, shares.total if shares else features.shape[0], 1, device=features.device
+    )
+    draws = draws[:, shares.own] if shares else draws
     scale = (draws >= probability) / (1 - probability)
     if isinstance(features, SparseFeatures):
         return features._with_rows_scaled(scale)  # one product then serves all copies
     return features * scale
 
 
-def consistency_loss(logits: Tensor, temperature: float, confidence: float) -> Tensor:
+def consistency_loss(
+    logits: Tensor, temperature: float, confidence: float, shares: Shares | None = None
+) -> Tensor:
     """The mean squared distance of each pass's probabilities from their sharpened average.
 
     `logits` is `[passes, N, classes]`. Nodes whose average is below `confidence` are left out.
+    With `shares` it is this rank's part of a sum over the ranks.
     """
     # With the classes outermost, the reductions over them are vectorised along the nodes.
-    probabilities = logits.float().transpose(1, 2).contiguous().softmax(1)
+    probabilities = (
+        logits.to(torch.promote_types(logits.dtype, torch.float32))
+        .transpose(1, 2)
+        .contiguous()
+        .softmax(1)
+    )
     average = probabilities.detach().mean(0)
     target = (average.log() / temperature).softmax(0)
     counted = average.amax(0) >= confidence
     distances = (probabilities - target).square().sum(1).mean(0)
-    return (distances * counted).sum() / counted.sum().clamp_min(1)
+    count = sum_over_ranks(counted.sum()) if shares else counted.sum()
+    return (distances * counted).sum() / count.clamp_min(1)

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from dfnets.data import Arrays, GraphDataModule
 from dfnets.data._schema import Schema
+from dfnets.nn import PrefilteredNet
+from dfnets.training._filtered import filtered_features
 from dfnets.training._objectives import Objective
 from dfnets.training._predictions import Predictions
 
@@ -32,8 +34,7 @@ def as_trained(data: Any, schema: Schema | None, in_channels: int) -> GraphDataM
 def predict_nodes(
     network: nn.Module, objective: Objective, data: GraphDataModule, schema: Schema, embeds: bool
 ) -> Predictions:
-    like, seen = next(network.parameters()), list[Any]()
-    features, operator = data._graph(like.device)
+    seen: list[Any] = []
     head = getattr(network, "head", None)
     if embeds and head is None:
         raise ValueError("label propagation has no hidden layer; omit embeddings.")
@@ -42,7 +43,7 @@ def predict_nodes(
     )
     was_training = network.training
     try:
-        outputs = network.eval()(features.to(like.dtype), operator)
+        outputs = _outputs(network.eval(), data)
     finally:
         network.train(was_training)
         if hook:
@@ -65,6 +66,16 @@ def predict_nodes(
         None if probabilities is None else _on_host(probabilities),
         _on_host(torch.cat(hidden).float()) if hidden else None,
     )
+
+
+def _outputs(network: nn.Module, data: GraphDataModule) -> Tensor:
+    if isinstance(network, PrefilteredNet):
+        return filtered_features(data, network).outputs(
+            network, torch.arange(data.dataset.num_nodes)
+        )
+    like = next(network.parameters())
+    features, operator = data._graph_on(like.device)
+    return network(features.to(like.dtype), operator)
 
 
 def _on_host(values: Tensor) -> np.ndarray:

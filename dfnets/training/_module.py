@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import IO, Any, Self
+from typing import IO, Any, Self, cast
 
 import torch
 from pytorch_lightning import LightningModule
@@ -12,15 +12,21 @@ from torch import Tensor
 from dfnets._checks import fraction, non_negative, positive, whole_number
 from dfnets.data import GraphBatch, GraphDataModule
 from dfnets.data._dataset import Task
+from dfnets.data._module import Once
 from dfnets.data._schema import Schema
 from dfnets.filters import LearnableFilter
+from dfnets.graph._shares import Shares, shares_of
+from dfnets.nn import PrefilteredNet
 from dfnets.nn._linear import Init
 from dfnets.nn.baselines import LabelPropagation
 from dfnets.ops._backends import Backend
+from dfnets.ops._exchange import all_rows, sum_over_ranks
+from dfnets.training._batches import NodeBatch, NodeBatches, SharedBatch, shared_batch
 from dfnets.training._checkpoints import FORMAT_VERSION, SECTION, read_checkpoint
 from dfnets.training._consistency import consistency_loss, drop_nodes
+from dfnets.training._filtered import filtered_features
 from dfnets.training._inference import as_trained, predict_nodes
-from dfnets.training._networks import Architecture, Layer, Learnable, build_network
+from dfnets.training._networks import Architecture, Layer, Learnable, build_network, check_can_share
 from dfnets.training._objectives import ClassWeights, make_objective
 from dfnets.training._plain import plain
 from dfnets.training._predictions import Predictions
@@ -53,7 +59,7 @@ class NodePredictor(LightningModule):
         weight_decay: Adam's, on everything but filter coefficients.
         backend: "auto", "native" or "reference".
         architecture: "dfnet" (layers and a linear head), "stack" (the head is a graph layer too),
-            "residual", or "label_propagation".
+            "residual", "prefiltered" (an MLP on filtered features), or "label_propagation".
         layer: "feedback", "feedback_attention", a baseline's name, or "linear" to ignore the graph.
         learnable_filter: "none", "shared" or "per_channel". It starts from `filter`.
         own_features: Adds to each layer a linear map of the node's own input.
@@ -69,6 +75,9 @@ class NodePredictor(LightningModule):
             that `inspect` prints. For several labels they weigh the positive cases.
         input_dropout_from: With fewer feature columns than this there is no `input_dropout`, since
             few columns seldom stand in for one another.
+        recompute: Saves memory by running each layer again in backward. The result is the same.
+        stages: How often "prefiltered" applies its filter.
+        batch_size: Training nodes in a step of "prefiltered", over all ranks. Default: all.
     """
 
     def __init__(
@@ -103,6 +112,9 @@ class NodePredictor(LightningModule):
         task: Task = "multiclass",
         class_weights: ClassWeights = "none",
         input_dropout_from: int = 0,
+        recompute: bool = False,
+        stages: int = 2,
+        batch_size: int | None = None,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -116,6 +128,7 @@ class NodePredictor(LightningModule):
         whole_number("passes", passes, 1)
         positive("temperature", temperature)
         whole_number("input_dropout_from", input_dropout_from, 0)
+        whole_number("batch_size", 1 if batch_size is None else batch_size, 1)
         if consistency_weight and task != "multiclass":
             raise ValueError(f"consistency_weight needs classes, but the task is {task}; omit it.")
         self.network = build_network(self.hparams)
@@ -170,39 +183,28 @@ class NodePredictor(LightningModule):
         data = getattr(self.trainer, "datamodule", None)
         if not isinstance(data, GraphDataModule):
             return
-        if data.task != self.hparams["task"]:
+        check_can_share(self.hparams, data.dataset.num_nodes, self.trainer.world_size)
+        if data.dataset.task != self.hparams["task"]:
             raise ValueError(
-                f"the data's task is {data.task}, but the model's is {self.hparams['task']}; make "
-                "the model with task=data.task."
+                f"the data's task is {data.dataset.task}, but the model's is "
+                f"{self.hparams['task']}; make the model with task=data.task."
             )
         if stage == "fit":
             self._schema = data._own_schema()
             self._calibrate(data._labels_of(data.dataset.split.train, "cpu"))
 
-    def training_step(self, batch: GraphBatch, batch_idx: int) -> Tensor:
-        settings, features = self.hparams, batch.features
+    def training_step(self, batch: GraphBatch | NodeBatch, batch_idx: int) -> Tensor:
         if not self._is_calibrated:  # the batch comes from a loader of the user's own
             self._calibrate(batch.labels)
-        if isinstance(self.network, LabelPropagation):
-            self.network.remember(batch.nodes, batch.labels)
-        if settings["passes"] > 1 or settings["node_dropout"]:
-            features = drop_nodes(features, settings["node_dropout"], settings["passes"])
-        weight = settings["consistency_weight"]
-        logits = self.network(features, batch.operator, nodes=None if weight else batch.nodes)
-        passes = logits if logits.ndim == 3 else logits[None]
-        labelled = passes.index_select(1, batch.nodes) if weight else passes
-        loss = self.objective.loss(labelled.flatten(0, 1), torch.cat([batch.labels] * len(passes)))
-        if weight:
-            loss = loss + weight * consistency_loss(
-                passes, settings["temperature"], settings["confidence"]
-            )
-        self._record({"train_loss": loss.detach()}, batch)
-        return loss
+        loss, (labels, shares) = self._training_loss(batch), _over_ranks(batch)
+        whole = sum_over_ranks(loss.detach()) if shares else loss.detach()
+        self._record({"train_loss": whole}, len(labels))
+        return loss * len(shares.counts) if shares else loss  # DDP averages the ranks' gradients
 
-    def validation_step(self, batch: GraphBatch, batch_idx: int) -> None:
+    def validation_step(self, batch: GraphBatch | NodeBatch, batch_idx: int) -> None:
         self._score("val", batch)
 
-    def test_step(self, batch: GraphBatch, batch_idx: int) -> None:
+    def test_step(self, batch: GraphBatch | NodeBatch, batch_idx: int) -> None:
         self._score("test", batch)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -235,18 +237,81 @@ class NodePredictor(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._schema = checkpoint.get(SECTION, {}).get("schema") or self._schema
+        if self._trainer is not None and self.trainer.precision == "64-true":
+            self.double()  # Lightning would do so only after rounding the loaded weights
 
     def _calibrate(self, labels: Tensor) -> None:
         self.objective.calibrate(labels)
         self._is_calibrated = True
 
-    def _score(self, split: str, batch: GraphBatch) -> None:
-        outputs = self.network(batch.features, batch.operator, nodes=batch.nodes)
-        scores = self.objective.scores(outputs, batch.labels)
-        self._record({f"{split}_{name}": value for name, value in scores.items()}, batch)
+    def _own_loader(self, data: GraphDataModule, split: str) -> Any:
+        """None where the DataModule's own single batch will do."""
+        if isinstance(self.network, PrefilteredNet):
+            size = self.hparams["batch_size"] or data.dataset.num_nodes
+            return NodeBatches(
+                data, split, self.trainer, filtered_features(data, self.network), size
+            )
+        return (
+            Once(shared_batch(data, split, self.trainer)) if self.trainer.world_size > 1 else None
+        )
 
-    def _record(self, metrics: dict[str, Tensor], batch: GraphBatch) -> None:
-        if self.trainer.state.fn != TrainerFn.FITTING or self.trainer.loggers:
-            self.log_dict(metrics, on_step=False, on_epoch=True, batch_size=len(batch.nodes))
-        else:  # an epoch is one batch, so there is nothing for `log` to average
-            self.trainer.callback_metrics.update(metrics)
+    def _training_loss(self, batch: GraphBatch | NodeBatch) -> Tensor:
+        """On several ranks, this one's part of the sum."""
+        settings, network = self.hparams, cast(Any, self.network)
+        if isinstance(batch, NodeBatch):
+            rows = batch.features.rows(batch.nodes).to(network.head.weight)
+            return self._label_loss(
+                network.classify(rows, _shares=_over_ranks(batch)[1])[None], batch
+            )
+        features, shares = batch.features, shares_of(batch.operator)
+        if isinstance(network, LabelPropagation):
+            network.remember(batch.nodes, batch.labels)
+        if settings["passes"] > 1 or settings["node_dropout"]:
+            features = drop_nodes(features, settings["node_dropout"], settings["passes"], shares)
+        weight = settings["consistency_weight"]
+        logits = network(features, batch.operator, nodes=None if weight else batch.nodes)
+        passes = logits if logits.ndim == 3 else logits[None]
+        if not weight:
+            return self._label_loss(passes, batch)
+        loss = self._label_loss(passes.index_select(1, batch.nodes), batch)
+        return loss + weight * consistency_loss(
+            passes, settings["temperature"], settings["confidence"], shares
+        )
+
+    def _label_loss(self, passes: Tensor, batch: GraphBatch | NodeBatch) -> Tensor:
+        if not len(batch.labels):  # a rank without labels must still take part in backward
+            return passes.sum().to(torch.promote_types(passes.dtype, torch.float32))
+        loss = self.objective.loss(passes.flatten(0, 1), torch.cat([batch.labels] * len(passes)))
+        labels, shares = _over_ranks(batch)
+        return (
+            loss * (self.objective.mass(batch.labels) / self.objective.mass(labels))
+            if shares
+            else loss
+        )
+
+    def _score(self, split: str, batch: GraphBatch | NodeBatch) -> None:
+        if isinstance(batch, NodeBatch):
+            outputs = batch.features.outputs(cast(PrefilteredNet, self.network), batch.nodes)
+        else:
+            outputs = self.network(batch.features, batch.operator, nodes=batch.nodes)
+        labels, shares = _over_ranks(batch)
+        scores = self.objective.scores(
+            all_rows(outputs, shares.counts) if shares else outputs, labels
+        )
+        self._record({f"{split}_{name}": value for name, value in scores.items()}, len(labels))
+
+    def _record(self, metrics: dict[str, Tensor], count: int) -> None:
+        """The values are already those of all ranks."""
+        trainer = self.trainer
+        is_whole_epoch = not trainer.training or trainer.num_training_batches == 1
+        if trainer.state.fn == TrainerFn.FITTING and is_whole_epoch and not trainer.loggers:
+            trainer.callback_metrics.update(metrics)  # there is nothing for `log` to average
+        else:
+            self.log_dict(metrics, on_step=False, on_epoch=True, batch_size=count)
+
+
+def _over_ranks(batch: GraphBatch | NodeBatch) -> tuple[Tensor, Shares | None]:
+    """The labels of all ranks' nodes, and how those are shared. None in one process."""
+    if isinstance(batch, SharedBatch | NodeBatch) and len(batch.shares.counts) > 1:
+        return batch.all_labels, batch.shares
+    return batch.labels, None

@@ -13,12 +13,13 @@ from dfnets.nn import (
     DFNet,
     FeedbackAttentionConv,
     FeedbackConv,
+    PrefilteredNet,
     ResidualNet,
     WithOwnFeatures,
     baselines,
 )
 
-Architecture = Literal["dfnet", "stack", "residual", "label_propagation"]
+Architecture = Literal["dfnet", "stack", "residual", "prefiltered", "label_propagation"]
 Layer = Literal[
     "feedback",
     "feedback_attention",
@@ -31,6 +32,28 @@ Layer = Literal[
     "linear",
 ]
 Learnable = Literal["none", "shared", "per_channel"]
+_UNUSED_WHEN_PREFILTERED = {
+    "layer": "feedback",
+    "learnable_filter": "none",
+    "dense": False,
+    "batch_norm": False,
+    "node_dropout": 0,
+    "passes": 1,
+    "consistency_weight": 0,
+}
+# These reach across the graph by other means than the op.
+_IN_ONE_PROCESS = ("feedback_attention", "gat", "lanczos", "label_propagation")
+
+
+def check_can_share(settings: Mapping[str, Any], num_nodes: int, ranks: int) -> None:
+    for name in ("architecture", "layer"):
+        if ranks > 1 and settings[name] in _IN_ONE_PROCESS:
+            raise ValueError(
+                f"the {name} {settings[name]} cannot run on several processes, since it needs "
+                "other ranks' rows outside the filter; use one device, or another model."
+            )
+    if ranks > num_nodes:
+        raise ValueError(f"{ranks} processes are more than the {num_nodes} nodes; use fewer.")
 
 
 def build_network(settings: Mapping[str, Any]) -> nn.Module:
@@ -53,6 +76,19 @@ def build_network(settings: Mapping[str, Any]) -> nn.Module:
     common |= _some(settings, "dropout", "input_dropout")
     if settings["in_channels"] < settings["input_dropout_from"]:
         common["input_dropout"] = 0.0
+    if architecture == "prefiltered":
+        for name, plain in _UNUSED_WHEN_PREFILTERED.items():
+            if settings[name] != plain:
+                raise ValueError(
+                    f"the prefiltered architecture is an MLP behind a fixed filter; set {name} to "
+                    f"{plain}, or start from configs/minibatch.yaml."
+                )
+        return PrefilteredNet(filter=filter, **common, **_some(settings, "steps", "stages"))
+    if settings["batch_size"] is not None:
+        raise ValueError(
+            "batch_size needs the architecture prefiltered, as in configs/minibatch.yaml."
+        )
+    common["recompute"] = settings["recompute"]
     if architecture == "residual":
         if settings["dense"] or settings["batch_norm"]:
             raise ValueError("the residual architecture has layer norm; omit dense and batch_norm.")

@@ -88,7 +88,7 @@ class RunRecorder(Checkpoint):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if (
             trainer.current_epoch + 1 == trainer.max_epochs
-            or trainer.global_step + 1 == trainer.max_steps
+            or 0 < trainer.max_steps <= trainer.global_step + trainer.num_training_batches
         ):
             trainer.check_val_every_n_epoch = 1  # so that even the shortest run has a best epoch
 
@@ -103,6 +103,7 @@ class RunRecorder(Checkpoint):
         self.history.append(row)
         if not all(math.isfinite(value) for name, value in row.items() if name.endswith("loss")):
             self._write_best_and_log(trainer, pl_module)
+            trainer.strategy.barrier()
             raise FloatingPointError(
                 f"the loss stopped being finite in epoch {row['epoch']}. The likely cause is too "
                 "high a learning_rate, or features of a huge scale; lower or normalise them."
@@ -121,16 +122,23 @@ class RunRecorder(Checkpoint):
             self._keep(row, pl_module)
         self._validated = False
         trainer.should_stop |= self._has_stalled()
-        received = self._interrupts.received
-        if received or time.monotonic() >= self._next_save:
+        # Early too, so that a run that is killed soon can still be resumed.
+        is_due = time.monotonic() >= self._next_save or len(self.history) == 1
+        received, is_due_anywhere = _highest(trainer, self._interrupts.received or 0, is_due)
+        if received or is_due_anywhere:
             self._save(trainer, pl_module)
         if received:
-            print(f"Resume with --ckpt_path {self.folder / 'last.ckpt'}", flush=True)
+            if trainer.is_global_zero:
+                print(f"Resume with --ckpt_path {self.folder / 'last.ckpt'}", flush=True)
             raise SystemExit(128 + received)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer, pl_module)
         self._interrupts.restore()
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.best and not self._best_is_written:  # resumed with no epoch left to run
+            self._write_best_and_log(trainer, pl_module)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
@@ -161,6 +169,7 @@ class RunRecorder(Checkpoint):
         # First, because it holds everything that the other two files are made from.
         trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
         self._write_best_and_log(trainer, module)
+        trainer.strategy.barrier()  # no rank leaves while the first still writes
         now = time.monotonic()
         self._next_save = now + max(self.save_seconds, (now - start) / _MOST_SHARE_WRITING)
 
@@ -184,3 +193,12 @@ class RunRecorder(Checkpoint):
         writer.writerows(self.history)
         self.folder.mkdir(parents=True, exist_ok=True)
         write_text(self.folder / "metrics.csv", text.getvalue())
+
+
+def _highest(trainer: Trainer, *values: int) -> list[int]:
+    """Over the ranks, whose clocks and signals differ, and which must all decide alike."""
+    if trainer.world_size == 1:
+        return list(values)
+    shared = torch.tensor(values, dtype=torch.int64, device=trainer.strategy.root_device)
+    torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
+    return shared.tolist()

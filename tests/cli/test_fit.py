@@ -50,9 +50,10 @@ def test_tuning_runs_never_ask_for_the_test_labels(fit, asked_splits):
     assert set(asked_splits) == {"train", "val"}
 
 
-def test_a_resumed_run_equals_an_unbroken_one(fit):
-    whole = fit("whole", epochs=9)
-    fit("parts", epochs=4)
+@pytest.mark.parametrize("precision", ["32-true", "64-true"])
+def test_a_resumed_run_equals_an_unbroken_one(precision, fit):
+    whole = fit("whole", f"--trainer.precision={precision}", epochs=9)
+    fit("parts", f"--trainer.precision={precision}", epochs=4)
     resumed = fit("parts", "--ckpt_path", "parts/last.ckpt", epochs=9, config="parts/config.yaml")
     assert resumed["test_loss"] == whole["test_loss"]
     assert log("parts") == log("whole")
@@ -188,7 +189,7 @@ def test_format_1_still_scores_and_resumes(fit):
 )
 @pytest.mark.usefixtures("tiny_data")
 def test_every_shipped_config_trains(config, fit):
-    options = write_people() if config.stem == "files" else []
+    options = write_people() if config.stem in ("files", "minibatch") else []
     assert fit("run", *options, config=config, epochs=2)["best_epoch"] in (1, 2)
 
 

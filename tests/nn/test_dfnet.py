@@ -8,7 +8,7 @@ import torch
 
 from dfnets import SparseFeatures
 from dfnets.nn import DFNet, FeatureBatchNorm
-from dfnets.nn._features import dense_dropout
+from dfnets.nn._dropout import dense_dropout
 from tests.nn.test_conv import STABLE, sparse_rows
 from tests.support import PHI, PSI, assert_close, dense, dense_recursion, random_laplacian
 

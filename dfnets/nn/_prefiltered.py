@@ -1,0 +1,92 @@
+"""A model whose filtering comes before all its weights, so it can train on batches of nodes."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dfnets._checks import fraction, whole_number
+from dfnets.filters import Filter, first_order_filter
+from dfnets.graph import GraphOperator, laplacian
+from dfnets.graph._shares import Shares
+from dfnets.nn._dense_block import check_widths
+from dfnets.nn._dropout import dense_dropout
+from dfnets.nn._features import as_blocks, select
+from dfnets.nn._graph_cache import GraphCache
+from dfnets.nn._linear import BlockLinear
+from dfnets.ops import SparseFeatures
+from dfnets.ops._backends import Backend
+
+
+class PrefilteredNet(nn.Module):
+    """An MLP on [X, H X, H H X, ...] for a fixed filter H, after SIGN (Frasca et al. 2020).
+
+    Args:
+        filter: H. Default: `first_order_filter()`.
+        steps: Of the recursion, each time that H is applied.
+        stages: How often it is applied.
+        dropout: On each hidden layer.
+        input_dropout: On the filtered features.
+
+    Example:
+        >>> PrefilteredNet(4, [8], 3)(torch.randn(5, 4), torch.tensor([[0, 1], [1, 2]])).shape
+        torch.Size([5, 3])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: Sequence[int],
+        out_channels: int,
+        *,
+        filter: Filter | None = None,
+        steps: int = 10,
+        stages: int = 2,
+        dropout: float = 0.5,
+        input_dropout: float = 0.0,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        self.in_channels = whole_number("in_channels", in_channels, 1)
+        self.filter, self.backend = filter or first_order_filter(), backend
+        self.steps, self.stages = whole_number("steps", steps, 1), whole_number("stages", stages, 1)
+        self.dropout = fraction("dropout", dropout)
+        self.input_dropout = fraction("input_dropout", input_dropout)
+        widths = [in_channels * (stages + 1), *check_widths(hidden_channels)]
+        self.layers = nn.ModuleList(BlockLinear(*pair) for pair in itertools.pairwise(widths))
+        self.head = BlockLinear(widths[-1], out_channels)
+        self._graphs = GraphCache()
+
+    def prefilter(self, x: Tensor, operator: GraphOperator) -> Tensor:
+        """Each column's stages side by side, so that blocks of columns can be done one by one."""
+        result = x.new_empty(*x.shape, self.stages + 1)
+        result[..., 0] = x
+        for stage in range(1, self.stages + 1):
+            x = self.filter.apply(operator, x, self.steps, backend=self.backend)
+            result[..., stage] = x
+        return result.flatten(-2)
+
+    def classify(self, rows: Tensor, *, _shares: Shares | None = None) -> Tensor:
+        """Logits for any rows of `prefilter`'s result."""
+        rows = dense_dropout(rows, self.input_dropout, self.training, _shares)
+        for layer in self.layers:
+            rows = dense_dropout(layer(rows).relu(), self.dropout, self.training, _shares)
+        return self.head(rows)
+
+    def forward(
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_weight: Tensor | None = None,
+        *,
+        nodes: Tensor | None = None,
+    ) -> Tensor:
+        """As `DFNet.forward`. Sparse features are made dense."""
+        [features] = as_blocks("x", x, self.in_channels)
+        if isinstance(features, SparseFeatures):
+            features = torch.from_numpy(features.to_scipy().toarray()).to(self.head.weight)
+        settings = {"num_nodes": features.shape[-2], "lambda_max": self.filter.lambda_max}
+        operator = self._graphs.get(laplacian, edge_index, edge_weight, **settings)
+        return self.classify(select(self.prefilter(features, operator), nodes))

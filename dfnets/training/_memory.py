@@ -1,0 +1,136 @@
+"""Estimates a run's memory before it starts."""
+
+import contextlib
+import copy
+import resource
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import scipy.sparse
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from dfnets.data import GraphBatch, GraphDataModule
+from dfnets.graph import laplacian
+from dfnets.nn import PrefilteredNet
+from dfnets.ops import SparseFeatures
+from dfnets.training._filtered import block_columns
+from dfnets.training._module import NodePredictor
+
+# A path of n nodes has 3 n - 2 entries. Both are prime, so a tensor's size shows which it follows.
+_PROBE_SIZES = (61, 67, 127)
+_ENTRY_BYTES = 8
+_KERNEL_BYTES_PER_NODE = 6 * 64  # its working copies of 16 channels
+_SURELY_FITS = 2**30
+
+
+def check_memory(
+    model: NodePredictor, data: GraphDataModule, device: torch.device, ranks: int, ranks_here: int
+) -> None:
+    """Raises MemoryError if training would not fit. `ranks_here` are those on this machine."""
+    settings, dataset = model.hparams, data.dataset
+    width = sum(settings["hidden_channels"]) * settings["passes"] + settings["out_channels"]
+    rough = 64 * (dataset.num_nodes * width + dataset.edge_index.size * settings["heads"])
+    if rough < _SURELY_FITS:
+        return
+    sharing = 1 if device.type == "cuda" else ranks_here
+    needed, free = sharing * needed_bytes(model, data, ranks), free_bytes(device)
+    if needed <= free:
+        return
+    remedies = []
+    if not isinstance(model.network, PrefilteredNet):
+        leaner = sharing * needed_bytes(
+            NodePredictor(**{**settings, "recompute": True}), data, ranks
+        )
+        if leaner <= free:
+            remedies.append(f"--model.recompute true, which needs {leaner / 2**30:.1f} GiB")
+        remedies += [
+            "mini-batch training (configs/minibatch.yaml)",
+            "fewer --model.hidden_channels",
+        ]
+        remedies.append("more machines (--trainer.num_nodes)")
+    raise MemoryError(
+        f"training needs about {needed / 2**30:.1f} GiB more, but {free / 2**30:.1f} GiB are free. "
+        f"Use {'; or '.join(remedies) or 'a machine with more memory'}. "
+        "--check_memory false tries anyway."
+    )
+
+
+def needed_bytes(model: NodePredictor, data: GraphDataModule, ranks: int = 1) -> float:
+    """For one rank, on top of the dataset and the model as they are now."""
+    count, network = data.dataset.num_nodes, model.network
+    entries = data.dataset.edge_index.size + count
+    if isinstance(network, PrefilteredNet):
+        columns = min(block_columns(count), data.num_features)
+        working = 4.0 * count * columns * (network.stages + 4)
+    else:
+        working = _activation_bytes(model, data, entries) / ranks
+    weights = sum(parameter.nbytes for parameter in model.parameters())
+    graph = _ENTRY_BYTES * entries
+    # Gradients, Adam's two moments and the best weights. Building the graph takes twice its size.
+    return graph + max(graph, working + _KERNEL_BYTES_PER_NODE * count + 4 * weights)
+
+
+def _activation_bytes(model: NodePredictor, data: GraphDataModule, entries: int) -> float:
+    """The peak of one training step on a tiny graph, scaled up."""
+    dataset, sizes = data.dataset, [p.numel() for p in model.parameters() if p.numel()]
+    n = next((n for n in _PROBE_SIZES if all(size % n for size in sizes)), _PROBE_SIZES[0])
+    rows = dataset.features[np.arange(n) % dataset.num_nodes]
+    wrap = SparseFeatures if scipy.sparse.issparse(rows) else torch.as_tensor
+    path = np.stack([np.arange(n - 1), np.arange(1, n)])
+    operator = laplacian(path, lambda_max=data._lambda_max, dtype=torch.float32)
+    trained = dataset.split.train
+    labelled = max(1, round(n * len(trained) / dataset.num_nodes))
+    labels = data._labels_of(trained[np.arange(labelled) % len(trained)], "cpu")
+    batch = GraphBatch(wrap(rows).to(torch.float32), operator, torch.arange(labelled), labels)
+    factors = {n: dataset.num_nodes / n, operator.num_entries: entries / operator.num_entries}
+    twin = copy.deepcopy(model).train()
+    with torch.random.fork_rng([]), _Peak(factors, labelled, len(trained) / labelled) as peak:
+        twin._training_loss(batch).backward()
+    return peak.most
+
+
+class _Peak(TorchDispatchMode):
+    """The most bytes alive at once, with each tensor scaled by what its size grows with."""
+
+    def __init__(self, factors: dict[int, float], labelled: int, labelled_factor: float) -> None:
+        super().__init__()
+        self._factors, self._labelled = factors, (labelled, labelled_factor)
+        self._alive: dict[int, float] = {}
+        self.most = 0.0
+
+    def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        given = {id(t.untyped_storage()) for t in _dense_tensors([args, kwargs])}
+        for tensor in _dense_tensors(result):
+            if id(storage := tensor.untyped_storage()) not in given:
+                self._alive[id(storage)] = storage.nbytes() * self._factor(tensor)
+                weakref.finalize(storage, self._alive.pop, id(storage), None)
+        self.most = max(self.most, sum(self._alive.values()))
+        return result
+
+    def _factor(self, tensor: Tensor) -> float:
+        for size, factor in self._factors.items():
+            if tensor.numel() % size == 0:
+                return factor
+        return self._labelled[1] if tensor.shape[-2:-1] == self._labelled[:1] else 0.0
+
+
+def _dense_tensors(nested: Any) -> list[Tensor]:
+    return [t for t in tree_leaves(nested) if isinstance(t, Tensor) and t.layout == torch.strided]
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    bounds, used = [psutil.virtual_memory().available], psutil.Process().memory_info()
+    with contextlib.suppress(OSError, ValueError):  # a container's limit; "max" if it has none
+        bounds.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
+    if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        bounds.append(addresses - used.vms)
+    return max(0, min(bounds))

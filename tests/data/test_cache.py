@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+
+import dfnets.data._module
+from dfnets.data import Arrays, PowerLaw
+from dfnets.nn import PrefilteredNet
+from dfnets.training._filtered import filtered_features
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("DFNETS_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def matrix(data=None):
+    return (data or PowerLaw(200, 900)).batch("train").operator.to_scipy().toarray()
+
+
+def test_a_prepared_graph_is_mapped_and_not_built_again(folder, monkeypatch):
+    first = matrix()
+    monkeypatch.setattr(dfnets.data._module, "laplacian", lambda *_, **__: pytest.fail("built"))
+    data = PowerLaw(200, 900)
+    assert (matrix(data) == first).all()
+    with open("/proc/self/maps") as maps:
+        assert str(folder) in maps.read()
+
+
+def test_any_change_to_the_graph_gets_an_entry_of_its_own(folder):
+    graph = {"graph": [[0, 1], [1, 2]], "features": np.eye(4), "labels": [0, 1, 0, 1]}
+    changes = [{}, {"graph": [[0, 1], [1, 3]]}, {"edge_weight": [1, 2]}, {"self_loops": False}]
+    assert len({matrix(Arrays(**graph | change)).tobytes() for change in changes}) == 4
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda b: b[:-500], lambda b: b"", lambda b: b[:9000] + b"oops" + b[9004:]]
+)
+def test_a_damaged_entry_is_made_again(spoil, folder):
+    first = matrix()
+    [path] = folder.glob("*.pt")
+    whole = path.read_bytes()
+    path.write_bytes(spoil(whole))
+    with pytest.warns(UserWarning, match="damaged"):
+        assert (matrix() == first).all()
+    assert path.stat().st_size == len(whole)
+
+
+def test_without_a_cache_a_graph_is_kept_in_memory_but_filtered_features_are_not(folder):
+    folder.touch()
+    with pytest.warns(UserWarning, match="Going on without it"):
+        assert matrix().any()
+    with pytest.raises(OSError, match="set DFNETS_CACHE"):
+        filtered_features(PowerLaw(200, 900), PrefilteredNet(16, [4], 8))
+
+
+def test_features_filtered_in_blocks_on_disk_give_the_whole_models_outputs(folder, monkeypatch):
+    monkeypatch.setattr("dfnets.training._filtered._BLOCK_BYTES", 1)
+    data = PowerLaw(200, 900, features=40)
+    batch = data.batch("val")
+    for steps in (2, 3):
+        network = PrefilteredNet(40, [8], 8, steps=steps).eval()
+        expected = network(batch.features, batch.operator, nodes=batch.nodes)
+        torch.testing.assert_close(
+            filtered_features(data, network).outputs(network, batch.nodes), expected
+        )
+    assert len(list(folder.glob("features*.pt"))) == 6
+
+
+def test_the_generated_graph_has_its_homophily_and_power_law():
+    data = PowerLaw(50_000, 500_000, classes=4, homophily=0.6).dataset
+    first, second = data.labels[data.edge_index]
+    assert np.mean(first == second) == pytest.approx(0.6 + 0.4 / 4, abs=0.01)
+    degrees = np.bincount(data.edge_index.ravel())
+    assert 1 + 1 / np.log(degrees[degrees >= 50] / 49.5).mean() == pytest.approx(2.5, abs=0.1)
+    assert (
+        PowerLaw(50_000, 500_000, classes=4, homophily=0.6).dataset.edge_index == data.edge_index
+    ).all()
