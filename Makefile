@@ -28,7 +28,7 @@ sanitize: $(VENV)/developing
 	cp -r tests build/sanitize/lib
 	cd build/sanitize/lib && ASAN_OPTIONS=detect_leaks=0 \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  $(BIN)/python -m pytest -q --capture=sys tests/ops tests/graph tests/data/test_interning.py -k "not compiles and not opcheck"
+	  $(BIN)/python -m pytest -q --capture=sys tests/ops tests/graph tests/data/test_interning.py -k "not compiles and not opcheck and not leaks"
 
 packages: $(VENV)/developing
 	bash .ci/packages $(BIN)/python

@@ -1,0 +1,85 @@
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch.utils.data import DataLoader
+
+from dfnets import feedback_filter, laplacian
+from dfnets._native import modules
+from tests.processes import run
+
+NODES = 3000
+
+
+def filtered(operator, width):
+    x = torch.randn(NODES, width, generator=torch.Generator().manual_seed(width)).requires_grad_()
+    y = feedback_filter(operator, x, [0.5, 0.1], [0.3, 0.2], steps=4, backend="native")
+    return torch.stack([y.detach(), *torch.autograd.grad(y.square().sum(), x)])
+
+
+def graph():
+    return laplacian(torch.randint(NODES, (2, 5 * NODES)), num_nodes=NODES)
+
+
+def test_threads_can_share_an_operator():
+    operator, widths = graph(), [1, 7, 16, 40] * 12
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda width: filtered(operator, width), widths))
+    torch.testing.assert_close(results, [filtered(operator, width) for width in widths])
+
+
+def test_loader_workers_can_filter_after_their_parent_has():
+    operator, widths = graph(), [3, 16, 33]
+    expected = [filtered(operator, width) for width in widths]
+    loader = DataLoader(
+        widths,
+        None,
+        num_workers=2,
+        collate_fn=lambda w: filtered(operator, w),
+        timeout=120,
+        multiprocessing_context="fork",
+    )
+    torch.testing.assert_close(list(loader), expected)
+
+
+def test_other_threads_run_during_a_call(monkeypatch):
+    native, inside, seen = modules["cpu"].filter, threading.Event(), []
+
+    def marked(*arguments):
+        inside.set()
+        native(*arguments)
+        inside.clear()
+
+    monkeypatch.setattr(modules["cpu"], "filter", marked)
+    operator, x, interval = graph(), torch.ones(NODES, 64), sys.getswitchinterval()
+    other = threading.Thread(target=lambda: seen.append(inside.wait() and inside.is_set()))
+    sys.setswitchinterval(1000)  # so the GIL changes hands only where it is released
+    try:
+        other.start()
+        feedback_filter(operator, x, [0.5], [0.5], steps=3000)
+        other.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert seen == [True]
+
+
+CALLS = """
+import gc, sys, psutil, torch, dfnets
+gc.disable()
+operator = dfnets.laplacian([[0, 1], [1, 2]])
+x, psi, phi = (torch.rand(*shape, requires_grad=True) for shape in ((3, 4), (1,), (2,)))
+def footprint(calls):
+    for _ in range(calls // 2):  # forward and backward are a call each
+        y = dfnets.feedback_filter(operator, x, psi, phi, steps=2)
+        torch.autograd.grad(y.sum(), (x, psi, phi))
+    return psutil.Process().memory_info().rss, sys.getallocatedblocks(), sys.getrefcount(x)
+print(*(after - before for before, after in zip(footprint(2000), footprint(100_000))))
+"""
+
+
+def test_nothing_leaks_over_100_000_calls():
+    status, said = run("-c", CALLS)
+    assert status == 0, said
+    resident, objects, references = map(int, said.split())
+    assert (resident < 2**20, objects < 1000, references) == (True, True, 0), said
