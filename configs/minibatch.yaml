@@ -14,7 +14,7 @@ model:
   stages: 2
   batch_size: 1024
   dropout: 0.5
-  input_dropout: 0.5
+  input_dropout: 0.2
   input_dropout_from: 100
   learning_rate: 0.003
   weight_decay: 0.0005

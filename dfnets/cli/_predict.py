@@ -8,7 +8,6 @@ from dfnets.cli._arguments import separate, stored_data, value_of
 from dfnets.cli._data_options import data_of_config, data_parser, parse_with_data
 from dfnets.cli._folders import require_other_file
 from dfnets.training import NodePredictor, read_checkpoint
-from dfnets.training._inference import as_trained
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -36,7 +35,7 @@ def run(command: str, arguments: list[str]) -> None:
         raise ValueError("--device is cuda, but torch finds no GPU; omit it.")
 
     model = NodePredictor._from_checkpoint(checkpoint).to(options.device)
-    data = as_trained(data, model._schema, model.hparams["in_channels"])
+    data = model._as_trained(data)
     print(data.describe(), flush=True)
     predictions = model.predict(data, embeddings=options.embeddings)
     predictions.save(output, verbatim=options.verbatim)

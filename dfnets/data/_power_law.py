@@ -1,6 +1,7 @@
 """Random graphs of any size, for benchmarks."""
 
 import numpy as np
+import psutil
 
 from dfnets._checks import finite, fraction, whole_number
 from dfnets.data._dataset import NodeDataset
@@ -51,6 +52,11 @@ class PowerLaw(GraphDataModule):
 
     def read(self) -> NodeDataset:
         count, classes, width = (self.hparams[key] for key in ("nodes", "classes", "features"))
+        needed = 8 * self.hparams["edges"] + count * (4 * width + 64)
+        if needed > psutil.virtual_memory().available:
+            raise MemoryError(
+                f"this graph needs {needed / 2**30:.0f} GiB, more than is free; make it smaller."
+            )
         random = np.random.default_rng(self.hparams["seed"])
         node_of_rank = random.permutation(count).astype(np.int32)
         labels = np.empty(count, np.int64)

@@ -14,10 +14,10 @@ from dfnets.training._objectives import Objective
 from dfnets.training._predictions import Predictions
 
 
-def as_trained(data: Any, schema: Schema | None, in_channels: int) -> GraphDataModule:
+def as_trained(data: Any, schema: Schema, in_channels: int) -> GraphDataModule:
     module = data if isinstance(data, GraphDataModule) else Arrays(data)
     module = module._following(schema, "unread")
-    if schema is not None and schema["encoding"] is not None and module.dataset.encoding is None:
+    if schema["encoding"] is not None and module.dataset.encoding is None:
         raise ValueError(
             f"the model has a feature encoding, which {type(data).__name__} cannot apply; "
             "use Files or Arrays."

@@ -170,14 +170,8 @@ class NodePredictor(LightningModule):
 
         `Files` and `Arrays` are encoded as the training data was, so the graph may be another.
         """
-        schema = self._schema or Schema(
-            task=self.hparams["task"],
-            class_names=[str(number) for number in range(self.hparams["out_channels"])],
-            encoding=None,
-            self_loops=True,
-        )
-        data = as_trained(data, schema, self.hparams["in_channels"])
-        return predict_nodes(self.network, self.objective, data, schema, embeddings)
+        data = self._as_trained(data)
+        return predict_nodes(self.network, self.objective, data, self._known_schema(), embeddings)
 
     def setup(self, stage: str) -> None:
         data = getattr(self.trainer, "datamodule", None)
@@ -239,6 +233,15 @@ class NodePredictor(LightningModule):
         self._schema = checkpoint.get(SECTION, {}).get("schema") or self._schema
         if self._trainer is not None and self.trainer.precision == "64-true":
             self.double()  # Lightning would do so only after rounding the loaded weights
+
+    def _known_schema(self) -> Schema:
+        names = [str(number) for number in range(self.hparams["out_channels"])]
+        return self._schema or Schema(
+            task=self.hparams["task"], class_names=names, encoding=None, self_loops=True
+        )
+
+    def _as_trained(self, data: Any) -> GraphDataModule:
+        return as_trained(data, self._known_schema(), self.hparams["in_channels"])
 
     def _calibrate(self, labels: Tensor) -> None:
         self.objective.calibrate(labels)

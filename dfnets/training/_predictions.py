@@ -2,12 +2,15 @@
 
 import dataclasses
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dfnets.data._dataset import Task
 from dfnets.data._writing import write_table
+
+_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,4 +62,9 @@ class Predictions:
         In the first two, text that a spreadsheet would run as a formula gets a leading apostrophe,
         unless `verbatim`.
         """
+        if Path(path).suffix.lower() not in _SUFFIXES:
+            raise ValueError(
+                f"{path} has the suffix of another format; use .csv, .tsv or .parquet."
+            )
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         write_table(path, self.to_frame(), verbatim=verbatim)

@@ -196,3 +196,13 @@ def test_every_shipped_config_trains(config, fit):
 def test_cora_trains_on_the_real_data(fit, real_data, monkeypatch):
     monkeypatch.setenv("DFNETS_DATA", str(real_data))
     assert fit("run", "--test_after_fit=false", config="cora", epochs=200)["val_accuracy"] > 0.75
+
+
+class WithOwnNames(Digits):
+    def read(self):
+        self.task = self._labels = self._features = self._graph = self._operator = "the user's"
+        return super().read()
+
+
+def test_a_users_datamodule_keeps_its_attributes(fit):
+    assert fit("run", f"--data={__name__}.WithOwnNames")["val_accuracy"] > 0.3

@@ -167,9 +167,11 @@ def test_tensorboard_works_from_the_config(fit):
     assert len(events.Scalars("val_accuracy")) == 3
 
 
-def test_a_checkpoint_of_format_1_predicts():
-    found = predict(checkpoint=SAMPLES / "run-1/best.ckpt")
-    assert found.shape == (1797, 12)
+def test_a_checkpoint_of_format_1_predicts_its_own_data(refused):
+    assert predict(checkpoint=SAMPLES / "run-1/best.ckpt").shape == (1797, 12)
+    command = ["predict", "--ckpt_path", SAMPLES / "run-1/best.ckpt"]
+    assert "cannot read files" in refused(*command, "--data=Files", *write_people())
+    assert "another format" in refused(*command, "--output=out.xlsx")
 
 
 def test_a_checkpoint_of_format_2_predicts_as_it_did_and_resumes(fit):

@@ -76,3 +76,8 @@ def test_the_generated_graph_has_its_homophily_and_power_law():
     assert (
         PowerLaw(50_000, 500_000, classes=4, homophily=0.6).dataset.edge_index == data.edge_index
     ).all()
+
+
+def test_a_graph_beyond_the_memory_is_not_generated():
+    with pytest.raises(MemoryError, match="GiB"):
+        PowerLaw(100, 10**15).read()
