@@ -58,6 +58,7 @@ def test_design_names_a_setting_that_does_not_apply(refused):
     [
         ("graph.csv", b"# SNAP style\n0\t1\t0.5\n1\t2\t2\n"),
         ("graph.csv", b"from,to,kind,weight\n0,1,road,0.5\n1,2,,2\n"),
+        ("graph.csv", b"a,b,cost\n0,1,0.5\n1,2,2\n"),
         ("graph.csv", gzip.compress(b"0 1 0.5\n1  2 2")),
         (
             "graph.csv",
@@ -106,6 +107,7 @@ def test_column_names_stay_text():
         ("signal.csv", "x\n1,5\n2,5\n3,5\n", "use decimal points"),
         ("signal.csv", "1,2\n3\n4,5\n", "line 2: '' is not a finite number"),
         ("signal.csv", "", "no rows"),
+        ("signal.csv", "a,b\n,0\n0,1\n1,1\n2,1\n", "line 2: ''"),
         ("signal.csv", "id,a,b\n0,1,\n1,2,\n2,3,\n", "as 'b' needs"),
         ("signal.csv", "1\n#N/A\n2\n3\n", "line 2: '#N/A'"),
     ],

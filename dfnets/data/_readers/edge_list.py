@@ -31,12 +31,12 @@ class EdgeColumns(NamedTuple):
     header: bool | None = None
 
 
-def header_names(asked: EdgeColumns) -> set[str]:
+def _header_names(asked: EdgeColumns) -> set[str]:
     given = {name_key(name) for name in asked[:3] if name is not None}
     return set() if asked.header is False else _SOURCES | _TARGETS | given
 
 
-def choose_columns(table: Table, asked: EdgeColumns) -> tuple[Table, tuple[int, int], int | None]:
+def _choose_columns(table: Table, asked: EdgeColumns) -> tuple[Table, tuple[int, int], int | None]:
     """The table below its header, the columns of the two ends, and that of the weights."""
     path, dialect = table.path, table.dialect
     if table.names is None and asked.header is not False and (asked.header or _is_header(table)):
@@ -58,8 +58,8 @@ def choose_columns(table: Table, asked: EdgeColumns) -> tuple[Table, tuple[int, 
 
 
 def read_edge_list(path: Path, dialect: Dialect, asked: EdgeColumns) -> GraphFile:
-    parts = read_parts(path, dialect, header_names(asked))
-    head, ends, weight = choose_columns(next(parts), asked)
+    parts = read_parts(path, dialect, _header_names(asked))
+    head, ends, weight = _choose_columns(next(parts), asked)
     # Ids become numbers part by part, so their text is never all in memory.
     dictionary, codes, rest = Dictionary(), [], []
     kept = [] if weight is None else [weight]

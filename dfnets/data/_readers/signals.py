@@ -8,7 +8,7 @@ import pandas as pd
 
 from dfnets._files import atomic_write
 from dfnets.data._readers.delimited import read_table
-from dfnets.data._readers.edge_list import EdgeColumns, choose_columns, header_names
+from dfnets.data._readers.edge_list import EdgeColumns
 from dfnets.data._readers.graph import GraphFile
 from dfnets.data._readers.graph_formats import MATRIX_KINDS, read_graph
 from dfnets.data._readers.layout import NUMBER
@@ -19,6 +19,7 @@ from dfnets.data._readers.text import kind_of
 from dfnets.data._writing import write_table
 
 _NODE_NAMES = {"", "id", "node", "nodeid", "index"}
+_EDGE_NAMES = ({"source", "src", "from"}, {"target", "dst", "to"}, {"weight"})
 
 
 class Signal(NamedTuple):
@@ -36,12 +37,9 @@ def read_signal(path: Path) -> Signal:
             raise ValueError(f"{path} must hold finite numbers, as [N] or [N, F].")
         return Signal(np.array(values, np.float64))
     table = read_table(path, Dialect(), _NODE_NAMES - {""}, only_numbers=True)
-    while len(table) > 1 and _starts_with_names(table):  # the last line of text is the header
-        table = (
-            table.rows(slice(1, None))
-            if _starts_with_names(table.rows(slice(1, 2)))
-            else table.with_header()
-        )
+    if table.names is None and table.row(0) == ["", *map(str, range(len(table.columns) - 1))]:
+        table = table.with_header()  # pandas' index and unnamed columns
+    table = _below_text(table)
     at = next(iter(table.matching(_NODE_NAMES)), None)
     columns = [column for column in range(len(table.columns)) if column != at]
     if not columns or not len(table):
@@ -56,13 +54,17 @@ def read_signal(path: Path) -> Signal:
     return Signal(values[np.argsort(nodes)], names, table.names[at])
 
 
-def _starts_with_names(table: Table) -> bool:
+def _below_text(table: Table) -> Table:
+    """The last line of text above the numbers is the header."""
+    while table.names is None and _starts_with_text(table):
+        below = table.rows(slice(1, None))
+        table = below if len(below) and _starts_with_text(below) else table.with_header()
+    return table
+
+
+def _starts_with_text(table: Table) -> bool:
     """A row with any number in it is data, so that a typing error is not taken for a header."""
-    if table.names is not None:
-        return False
     first = table.row(0)
-    if first == ["", *map(str, range(len(first) - 1))]:  # pandas' index and unnamed columns
-        return True
     gaps = [as_numpy(is_gap(cells[:1]))[0] for cells in table.columns]
     return not any(
         cell
@@ -96,9 +98,19 @@ def read_numbered_graph(path: Path, num_nodes: int) -> GraphFile:
                 f"{path} has {graph.count} nodes, but the signal has {num_nodes} rows."
             )
         return graph
-    table = read_table(path, Dialect(), header_names(EdgeColumns()), only_numbers=True)
-    table, ends, weight = choose_columns(table, EdgeColumns())
-    weights = None if weight is None else read_numbers(table, weight, gaps=False)
+    table = read_table(path, Dialect(), {*_EDGE_NAMES[0], *_EDGE_NAMES[1]}, only_numbers=True)
+    table = _below_text(table)
+    columns = [column for names in _EDGE_NAMES for column in table.matching(names)[:1]]
+    if not (table.matching(_EDGE_NAMES[0]) and table.matching(_EDGE_NAMES[1])):
+        columns = list(range(len(table.columns)))
+        if len(columns) not in (2, 3) or 0 in table.matching({"", "id", "index"}):
+            raise ValueError(
+                f"{path} must have the columns source, target and maybe weight; name them so."
+            )
+    if not len(table):
+        raise ValueError(f"{path} has no edges; node names must be numbers from 0.")
+    ends = columns[:2]
+    weights = read_numbers(table, columns[2], gaps=False) if columns[2:] else None
     pairs = np.stack([_node_numbers(table, column, num_nodes) for column in ends])
     graph = GraphFile(path, pairs, weights, table.where)
     graph.check_weights()
