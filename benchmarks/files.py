@@ -1,9 +1,13 @@
-"""`configs/files.yaml`, untuned, against an MLP and a two-layer GCN. It resumes from --output."""
+"""`configs/files.yaml`, untuned, against an MLP, a two-layer GCN and `configs/minibatch.yaml`.
+
+It resumes from --output.
+"""
 
 import argparse
 import json
 import statistics
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,18 +22,22 @@ PLAIN += ["--model.weight_decay=5e-4", "--model.input_dropout_from=0", "--patien
 # A baseline gets, for each split, the candidate that validates best.
 CANDIDATES = {
     "files.yaml": [[]],
+    "minibatch.yaml": [[]],
     **{
         name: [[*PLAIN, f"--model.layer={layer}", f"--model.input_dropout={p}"] for p in (0, 0.5)]
         for name, layer in (("MLP", "linear"), ("GCN", "gcn"))
     },
 }
+MINI_BATCHED = ("Cora", "Pubmed", "Amazon photo")
 
 
 def graphs(scratch: Path) -> dict[str, dict[str, object]]:
-    root, cora = data_root(), read_planetoid("cora")
-    np.savez(
-        scratch / "cora.npz", edge_index=cora.edge_index, x=cora.features.toarray(), y=cora.labels
-    )
+    root = data_root()
+    for name in ("cora", "pubmed"):
+        data = read_planetoid(name)
+        np.savez(
+            scratch / name, edge_index=data.edge_index, x=data.features.toarray(), y=data.labels
+        )
     return {
         "Facebook pages": {
             "edges": root / "facebook_pages/facebook_edges.csv",
@@ -39,6 +47,7 @@ def graphs(scratch: Path) -> dict[str, dict[str, object]]:
         },
         "Amazon photo": {"edges": root / "gnn_benchmark/amazon_photo.npz"},
         "Cora": {"edges": scratch / "cora.npz"},
+        "Pubmed": {"edges": scratch / "pubmed.npz"},
         "actor": {"edges": root / "heterophilous/actor.npz"},
         "minesweeper": {"edges": root / "heterophilous/minesweeper.npz"},
         "polbooks": {
@@ -68,6 +77,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--output", type=Path, default=Path("runs/files.json"))
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
     options.output.parent.mkdir(parents=True, exist_ok=True)
     scores = json.loads(options.output.read_text()) if options.output.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -75,9 +85,18 @@ def main() -> None:
         for graph, files in graphs(Path(scratch)).items():
             row = [graph]
             for model, candidates in CANDIDATES.items():
+                is_recipe = model.endswith(".yaml")
+                if (model == "minibatch.yaml" and graph not in MINI_BATCHED) or (
+                    graph == "Pubmed" and not is_recipe
+                ):
+                    row.append("")
+                    continue
                 found = scores.setdefault(f"{graph}/{model}", [])
                 for seed in range(len(found), options.seeds):
-                    found.append(100 * accuracy_on_test("files", files, candidates, seed))
+                    found.append(
+                        100
+                        * accuracy_on_test(model if is_recipe else "files", files, candidates, seed)
+                    )
                     write_text(options.output, json.dumps(scores, indent=1))
                 row.append(f"{statistics.mean(found):.1f} ± {statistics.stdev(found):.1f}")
             print_row(row)

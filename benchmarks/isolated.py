@@ -1,8 +1,11 @@
 """Time and peak resident memory, from a process of its own. Linux only."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any, NamedTuple
 
 PROGRAM = """
@@ -29,3 +32,16 @@ class Measurement(NamedTuple):
 def measure_alone(setup: str, code: str) -> Measurement:
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM, setup, code])
     return Measurement(*json.loads(printed.splitlines()[-1]))
+
+
+def peak_of_fit(config: str, epochs: int, *options: str) -> tuple[float, dict[str, Any]]:
+    """MiB, and the run's metrics."""
+    with tempfile.TemporaryDirectory() as folder:
+        options += (f"--trainer.max_epochs={epochs}", f"--trainer.default_root_dir={folder}")
+        options += ("--test_after_fit=false", "--trainer.check_val_every_n_epoch=1")
+        command = [sys.executable, "-m", "dfnets", "fit", "--config", config, *options]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise SystemExit(f"fit failed on {config}")
+        return usage.ru_maxrss / 1024, json.loads(Path(folder, "metrics.json").read_text())

@@ -1,12 +1,7 @@
 """Peak resident memory, each figure from a process of its own."""
 
-import os
-import subprocess
-import sys
-import tempfile
-
 from benchmarks.common import describe_machine, print_header, print_row
-from benchmarks.isolated import measure_alone
+from benchmarks.isolated import measure_alone, peak_of_fit
 
 OP = """
 import torch, dfnets
@@ -19,18 +14,6 @@ psi, phi = (torch.tensor(c, requires_grad=True) for c in (FEEDBACK, FEEDFORWARD)
 CALL = "dfnets.feedback_filter(operator, x, psi, phi, steps={}, state=state).sum().backward()"
 
 
-def peak_of_fit(config: str, epochs: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        options = [f"--trainer.max_epochs={epochs}", f"--trainer.default_root_dir={folder}"]
-        options += ["--test_after_fit=false", "--trainer.check_val_every_n_epoch=1"]
-        command = [sys.executable, "-m", "dfnets", "fit", "--config", config, *options]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"fit failed on {config}")
-    return usage.ru_maxrss / 1024
-
-
 def main() -> None:
     print(describe_machine(), "\n")
     print_header("what", "MiB")
@@ -39,7 +22,7 @@ def main() -> None:
         print_row([f"the op with all gradients, NELL, F = 64, T = {steps}", added])
     for name, epochs in (("nell", 30), ("paper/dfnet_nell", 10), ("paper/dfnet_att_nell", 3)):
         config = f"configs/{name}.yaml"
-        print_row([f"`fit` with `{config}`, {epochs} epochs", peak_of_fit(config, epochs)])
+        print_row([f"`fit` with `{config}`, {epochs} epochs", peak_of_fit(config, epochs)[0]])
 
 
 if __name__ == "__main__":

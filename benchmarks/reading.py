@@ -12,10 +12,16 @@ from benchmarks.common import describe_machine, print_header, print_row
 from benchmarks.isolated import measure_alone
 
 READERS = {
-    "pandas": "pandas.read_csv(folder + '/edges.csv')",
-    "dfnets": "Files(folder + '/edges.csv', folder + '/nodes.csv').describe()",
+    "pandas.read_csv": "pandas.read_csv(edges)",
+    "the edge list": "read_graph(edges, Dialect(), EdgeColumns())",
+    "with the node table and split": "Files(edges, edges.with_name('nodes.csv')).dataset",
 }
-SETUP = "import pandas, dfnets.data._readers.dataset; from dfnets.data import Files; folder = {!r}"
+SETUP = """
+import pandas, pathlib, dfnets.data._readers.dataset
+from dfnets.data import Files
+from dfnets.data._readers.graph_formats import Dialect, EdgeColumns, read_graph
+edges = pathlib.Path({!r}, "edges.csv")
+"""
 
 
 def write_graph(folder: Path, edges: int) -> None:
@@ -30,10 +36,10 @@ def write_graph(folder: Path, edges: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--edges", type=int, nargs="+", default=[10**6, 10**7])
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=7)
     options = parser.parse_args()
     print(describe_machine(), f", pandas {pd.__version__}\n", sep="")
-    print_header("edges", "pandas, s", "dfnets, s", "ratio", "pandas, MiB", "dfnets, MiB")
+    print_header("edges", "reader", "s", "against pandas", "MiB")
     for edges in options.edges:
         with tempfile.TemporaryDirectory() as folder:
             write_graph(Path(folder), edges)
@@ -41,8 +47,11 @@ def main() -> None:
                 [measure_alone(SETUP.format(folder), code) for code in READERS.values()]
                 for _ in range(options.turns)
             ]
-        theirs, ours = (statistics.median(turn[side].seconds for turn in turns) for side in (0, 1))
-        print_row([f"{edges:,}", theirs, ours, ours / theirs, *(run.added for run in turns[0])])
+        times = [
+            statistics.median(run.seconds for run in runs) for runs in zip(*turns, strict=True)
+        ]
+        for name, seconds, run in zip(READERS, times, turns[0], strict=True):
+            print_row([f"{edges:,}", name, seconds, seconds / times[0], run.added])
 
 
 if __name__ == "__main__":
