@@ -1,7 +1,6 @@
 """Time and peak resident memory, from a process of its own. Linux only."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ exec(sys.argv[2], scope)
 seconds, peak = time.perf_counter() - start, mebibytes("VmHWM")
 print(json.dumps([seconds, peak - before, peak, scope.get("result")]))
 """
+FIT_SETUP = "from dfnets.__main__ import keep_freed_memory, main; keep_freed_memory()"
 
 
 class Measurement(NamedTuple):
@@ -39,9 +39,6 @@ def peak_of_fit(config: str, epochs: int, *options: str) -> tuple[float, dict[st
     with tempfile.TemporaryDirectory() as folder:
         options += (f"--trainer.max_epochs={epochs}", f"--trainer.default_root_dir={folder}")
         options += ("--test_after_fit=false", "--trainer.check_val_every_n_epoch=1")
-        command = [sys.executable, "-m", "dfnets", "fit", "--config", config, *options]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"fit failed on {config}")
-        return usage.ru_maxrss / 1024, json.loads(Path(folder, "metrics.json").read_text())
+        # Not the child's rusage, which starts from this process's own peak.
+        run = measure_alone(FIT_SETUP, f"assert not main({['fit', '--config', config, *options]})")
+        return run.peak, json.loads(Path(folder, "metrics.json").read_text())
