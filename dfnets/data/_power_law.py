@@ -69,7 +69,8 @@ class PowerLaw(GraphDataModule):
         features = random.standard_normal((count, width), np.float32)
         for start in range(0, count, _CHUNK):
             features[start : start + _CHUNK] += centres[labels[start : start + _CHUNK]]
-        split = draw_stratified(np.arange(count), labels, (0.6, 0.2, 0.2), self.hparams["seed"])
+        split_seed = int(random.integers(2**63))  # `seed` itself would repeat `node_of_rank`
+        split = draw_stratified(np.arange(count), labels, (0.6, 0.2, 0.2), split_seed)
         return NodeDataset(edge_index, features, labels, classes, split)
 
     def _draw_ranks(self, random: np.random.Generator, size: int) -> np.ndarray:

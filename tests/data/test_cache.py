@@ -81,3 +81,9 @@ def test_the_generated_graph_has_its_homophily_and_power_law():
 def test_a_graph_beyond_the_memory_is_not_generated():
     with pytest.raises(MemoryError, match="GiB"):
         PowerLaw(100, 10**15).read()
+
+
+def test_the_generated_split_is_blind_to_degrees():
+    data = PowerLaw().dataset
+    degrees = np.bincount(data.edge_index.ravel())
+    assert np.ptp([np.median(degrees[part]) for part in data.split]) <= 1
