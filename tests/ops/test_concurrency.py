@@ -74,7 +74,8 @@ def footprint(calls):
         y = dfnets.feedback_filter(operator, x, psi, phi, steps=2)
         torch.autograd.grad(y.sum(), (x, psi, phi))
     return psutil.Process().memory_info().rss, sys.getallocatedblocks(), sys.getrefcount(x)
-print(*(after - before for before, after in zip(footprint(2000), footprint(100_000))))
+warm = footprint(20_000)  # Python's free lists take thousands of calls to fill
+print(*(after - before for before, after in zip(warm, footprint(100_000))))
 """
 
 
