@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 import dfnets.data
 from dfnets.data import Arrays, GraphDataModule
 from dfnets.training._checkpoints import SECTION
@@ -28,6 +30,13 @@ def find_config(name: str) -> str:
         names = sorted(path.stem for path in shipped_configs().glob("*.yaml"))
         raise FileNotFoundError(f"no config {name}; give a file, or one of {', '.join(names)}.")
     return str(shipped)
+
+
+def load_config(path: str) -> Any:
+    try:
+        return yaml.safe_load(Path(path).read_bytes())
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not valid YAML: {error}") from None
 
 
 def separate(arguments: list[str]) -> list[str]:

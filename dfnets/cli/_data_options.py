@@ -1,13 +1,11 @@
 """The `--data.*` options of the commands that need no trainer."""
 
 import json
-from pathlib import Path
 from typing import Any
 
-import yaml
 from jsonargparse import ArgumentParser
 
-from dfnets.cli._arguments import find_config, unwrapped_errors
+from dfnets.cli._arguments import find_config, load_config, unwrapped_errors
 from dfnets.data import GraphDataModule
 
 _FILES = {"class_path": "dfnets.data.Files"}
@@ -32,10 +30,7 @@ def parse_with_data(
 
 def data_of_config(name: str) -> dict[str, Any] | None:
     config = find_config(name)
-    try:
-        settings = yaml.safe_load(Path(config).read_bytes())
-    except yaml.YAMLError as error:
-        raise ValueError(f"{config} is not valid YAML: {error}") from None
+    settings = load_config(config)
     if not isinstance(settings, dict):
         raise ValueError(f"{config} is no config; see configs/files.yaml.")
     return settings.get("data")

@@ -36,7 +36,7 @@ def run(command: str, arguments: list[str]) -> None:
         module for module in model.modules() if isinstance(module, FeedbackConv | PrefilteredNet)
     ]:
         figures["responses"] = _pictures.responses(
-            layers, *spectral_density(data._build_operator())
+            layers, *spectral_density(data._graph_on("cpu")[1])
         )
     # On the validation nodes, so that looking at a picture spends no test label.
     name = "errors" if dataset.task == "regression" else "confusion"

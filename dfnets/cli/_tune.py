@@ -6,10 +6,8 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from dfnets._files import write_text
-from dfnets.cli._arguments import find_config
+from dfnets.cli._arguments import find_config, load_config
 from dfnets.cli._fit import Training
 from dfnets.cli._quiet import fit_quietly
 from dfnets.training._recorder import LOWER_IS_BETTER
@@ -96,10 +94,7 @@ def _score(done: Training) -> float:
 
 def _read_config(config: str) -> dict[str, Any]:
     """With its `search` section checked."""
-    try:
-        settings = yaml.safe_load(Path(config).read_bytes())
-    except yaml.YAMLError as error:
-        raise ValueError(f"{config} is not valid YAML: {error}") from None
+    settings = load_config(config)
     space = settings.get("search") if isinstance(settings, dict) else None
     if not isinstance(space, dict) or not space:
         raise ValueError(f"{config} needs a section such as `search: {{model.steps: [4, 10]}}`.")

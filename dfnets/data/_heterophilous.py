@@ -1,18 +1,17 @@
 """The graphs of Platonov et al. (2023), with their ten splits."""
 
 import numpy as np
-import scipy.sparse
 
 from dfnets._checks import one_of, whole_number
 from dfnets.data._checksums import CHECKSUMS
 from dfnets.data._dataset import NodeDataset, Split
 from dfnets.data._download import Source, data_root, fetch_missing
+from dfnets.data._encoding import side_by_side
 from dfnets.data._module import GraphDataModule
 from dfnets.data._npz import read_npz
 
 _NAMES = ("minesweeper", "tolokers", "chameleon_filtered", "squirrel_filtered", "actor")
 _URL = "https://github.com/yandex-research/heterophilous-graphs/raw/main/data"
-_SPARSE_BELOW = 0.1
 
 
 class Heterophilous(GraphDataModule):
@@ -60,8 +59,6 @@ class Heterophilous(GraphDataModule):
             )
         if self._split >= len(masks):
             raise ValueError(f"split must be below {len(masks)}, but it is {self._split}.")
-        features = features.astype(np.float32)
-        if np.count_nonzero(features) < _SPARSE_BELOW * features.size:
-            features = scipy.sparse.csr_array(features)
+        features = side_by_side([features.astype(np.float32)])
         split = Split(*map(np.flatnonzero, masks[self._split]))
         return NodeDataset(edges.T, features, labels.astype(np.int64), int(labels.max()) + 1, split)

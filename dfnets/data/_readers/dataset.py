@@ -191,20 +191,20 @@ class _OpenFiles:
         return read_split_column(table, others[0])
 
     def features(self) -> tuple[Any, list[Part]]:
-        table, aside = self._feature_table()
+        table = self._feature_table()
         stored = self.schema and self.schema["encoding"]
         widths = [part["width"] for part in stored or [] if part["kind"] == "matrix"]
         matrix = self._feature_matrix(widths[0] if widths else None)
-        parts = stored or self._fit(table, aside, matrix)
+        parts = stored or self._fit(table, matrix)
         return _encoding.side_by_side([self._encode(part, table, matrix) for part in parts]), parts
 
-    def _feature_table(self) -> tuple[Table | None, set[int]]:
+    def _feature_table(self) -> Table | None:
         """The node table, with the columns of a table of features after its own."""
         table = self.nodes.table
         if table is None or self.extra is None or self.extra.table is None:
-            return table, self.aside
+            return table
         more, ids = joining.by_id(self.extra.table, self.nodes.ids, self.settings["id_column"])
-        return table.beside(more, ids), self.aside
+        return table.beside(more, ids)
 
     def _feature_matrix(self, trained_width: int | None) -> Any:
         file, nodes = self.extra, self.nodes
@@ -220,12 +220,12 @@ class _OpenFiles:
         self._note(f"used as features: the matrix in {file.path.name}")
         return _encoding.checked_matrix(str(file.path), matrix, len(nodes.ids), gaps=True)
 
-    def _fit(self, table: Table | None, aside: set[int], matrix: Any) -> list[Part]:
+    def _fit(self, table: Table | None, matrix: Any) -> list[Part]:
         only, *others = (
             self.settings[f"{key}_columns"] for key in ("feature", "ignore", "categorical")
         )
         choice = ColumnChoice(None if only is None else _listed(only), *map(_listed, others))
-        parts = [] if table is None else fit_columns(table, aside, choice)
+        parts = [] if table is None else fit_columns(table, self.aside, choice)
         if matrix is not None:
             parts.append(_encoding.fit_matrix(matrix, rescale=True))
         if parts:

@@ -82,10 +82,9 @@ def read_edge_list(path: Path, dialect: Dialect, asked: EdgeColumns) -> GraphFil
 
 def _is_header(table: Table) -> bool:
     """Whether the first row is text above numbers, or the header of pandas' unnamed columns."""
-    first = table.row(0)
-    if first == ["", *map(str, range(len(first) - 1))]:
+    if table.starts_as_pandas_writes():
         return True
-    if any(map(NUMBER.fullmatch, first)):
+    if any(map(NUMBER.fullmatch, table.row(0))):
         return False
     return any(
         share_of_numbers(cells[1:200]) == 1 and (place < 2 or not is_gap(cells[:1])[0].as_py())

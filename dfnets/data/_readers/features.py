@@ -18,7 +18,7 @@ from dfnets.data._readers.matrices import (
     stored_features,
     stored_sparse,
 )
-from dfnets.data._readers.nodes import ID_NAMES, places_of
+from dfnets.data._readers.nodes import places_of
 from dfnets.data._readers.numbers import read_numbers
 from dfnets.data._readers.table import TEXT, Dialect, Table
 from dfnets.data._readers.text import kind_of, read_text
@@ -48,14 +48,14 @@ def read_features(path: Path, dialect: Dialect, id_names: set[str]) -> FeatureFi
         return FeatureFile(path, matrix)
     if kind == ".npz":
         return FeatureFile(path, _from_npz(path))
-    table = read_table(path, dialect, ID_NAMES | id_names)
+    table = read_table(path, dialect, id_names)
     if (
         table.names is not None
         or not any(map(NUMBER.fullmatch, table.row(0)))
         or not table.cell(0, 0)
     ):
         table = table.with_header().contiguous()
-        if table.matching(ID_NAMES | id_names | {""}):
+        if table.matching(id_names | {""}):
             return FeatureFile(path, table=table)
     columns = [
         read_numbers(table, column, gaps=True, remedy=", or name this column id")

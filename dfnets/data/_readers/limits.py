@@ -4,13 +4,15 @@ from pathlib import Path
 
 import psutil
 
+from dfnets.graph._csr import MOST_NODES
+
 _ALWAYS_ALLOWED = 2**22
 _PER_VALUE = 16
 
 
 def check_count(path: Path, what: str, count: int, values: int) -> None:
     """Rows and columns cost memory even when empty, so a file's stored values must back them."""
-    most = min(_ALWAYS_ALLOWED + _PER_VALUE * values, 2**31 - 1)
+    most = min(_ALWAYS_ALLOWED + _PER_VALUE * values, MOST_NODES)
     if not 0 <= count <= most:
         raise ValueError(
             f"{path} asks for {count:,} {what}, but its {values:,} values allow at most {most:,}; "

@@ -37,8 +37,8 @@ def read_signal(path: Path) -> Signal:
             raise ValueError(f"{path} must hold finite numbers, as [N] or [N, F].")
         return Signal(np.array(values, np.float64))
     table = read_table(path, Dialect(), _NODE_NAMES - {""}, only_numbers=True)
-    if table.names is None and table.row(0) == ["", *map(str, range(len(table.columns) - 1))]:
-        table = table.with_header()  # pandas' index and unnamed columns
+    if table.names is None and table.starts_as_pandas_writes():
+        table = table.with_header()
     table = _below_text(table)
     at = next(iter(table.matching(_NODE_NAMES)), None)
     columns = [column for column in range(len(table.columns)) if column != at]

@@ -68,6 +68,10 @@ class Table:
         """With each column as one array. Parsers give many chunks, which is fine for edges."""
         return dataclasses.replace(self, columns=[joined(column) for column in self.columns])
 
+    def starts_as_pandas_writes(self) -> bool:
+        """With the header of an index and of unnamed columns."""
+        return self.row(0) == ["", *map(str, range(len(self.columns) - 1))]
+
     def with_header(self) -> "Table":
         """The table with its first row as the names, unless it has names."""
         if self.names is not None:

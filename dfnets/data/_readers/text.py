@@ -11,7 +11,7 @@ from typing import Any
 
 from dfnets.data._readers.limits import most_bytes, too_large
 
-PART_BYTES = 2**23  # a part's memory is reused, which halves the time to read a long file
+PART_BYTES = 2**23  # a part's memory is reused, which spares a long file its page faults
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x93NUMPY", b"PAR1", b"\xfd7zXZ", b"\x80")
 
 
