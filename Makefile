@@ -20,6 +20,7 @@ lint: $(VENV)/developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # The op's tests on a copy of the CPU module that is built with ASan and UBSan.

@@ -1,7 +1,6 @@
 """Prepares a command line for LightningCLI: shipped configs, and a checkpoint's own settings."""
 
 import itertools
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +9,10 @@ from typing import Any
 import yaml
 
 import dfnets.data
-from dfnets.data import Arrays, GraphDataModule
-from dfnets.training._checkpoints import SECTION
+from dfnets.data import Arrays, GraphDataModule, paths_in
+from dfnets.training import data_record_in
 
-LINKED = ("in_channels", "out_channels", "task")  # the data sets these
+_SEPARATED = ("--config", "--ckpt_path", "--trainer.default_root_dir")
 
 
 def shipped_configs() -> Path:
@@ -34,17 +33,17 @@ def find_config(name: str) -> str:
 
 def load_config(path: str) -> Any:
     try:
-        return yaml.safe_load(Path(path).read_bytes())
+        return yaml.safe_load(path if path.lstrip().startswith("{") else Path(path).read_bytes())
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {error}") from None
 
 
 def separate(arguments: list[str]) -> list[str]:
-    """The arguments with `--config=X` and `--ckpt_path=X` split in two, and configs found."""
+    """The arguments with `--config=X` and its like split in two, and configs found."""
     result: list[str] = []
     for argument in arguments:
         flag, _, value = argument.partition("=")
-        for part in [flag, value] if value and flag in ("--config", "--ckpt_path") else [argument]:
+        for part in [flag, value] if value and flag in _SEPARATED else [argument]:
             result.append(find_config(part) if result[-1:] in (["--config"], ["-c"]) else part)
     return result
 
@@ -53,6 +52,13 @@ def value_of(flag: str, arguments: list[str]) -> str | None:
     """The last value of an option, among arguments that `separate` gave."""
     values = [value for name, value in itertools.pairwise(arguments) if name == flag]
     return values[-1] if values else None
+
+
+def configs_in(arguments: list[str]) -> list[dict[str, Any]]:
+    """The content of each config, among arguments that `separate` gave."""
+    pairs = itertools.pairwise(arguments)
+    configs = [load_config(value) for name, value in pairs if name in ("--config", "-c")]
+    return [config for config in configs if isinstance(config, dict)]
 
 
 @contextmanager
@@ -65,15 +71,36 @@ def unwrapped_errors() -> Iterator[None]:
         raise (cause if isinstance(cause, ValueError | TypeError | OSError) else error) from None
 
 
-def stored_settings(checkpoint: dict[str, Any]) -> list[str]:
-    """Arguments that rebuild a checkpoint's model and, if it is one of this package's, its data."""
-    model = {k: v for k, v in checkpoint["hyper_parameters"].items() if k not in LINKED}
-    data = stored_data(checkpoint)
-    return ["--config", json.dumps({"model": model} | ({"data": data} if data else {}))]
+def with_run_files(checkpoint: dict[str, Any], path: str, arguments: list[str]) -> list[str]:
+    """Points a run's own config at the run's files, since its paths hold only where it started."""
+    stored = paths_in((stored_data(checkpoint) or {}).get("init_args", {}))
+    present = [f"--data.{name}={file}" for name, file in stored.items() if Path(file).exists()]
+    own, result = Path(path).with_name("config.yaml").resolve(), list[str]()
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        is_file = before in ("--config", "-c") and not argument.lstrip().startswith("{")
+        result += [argument, *(present if is_file and Path(argument).resolve() == own else [])]
+    return result
+
+
+def require_run_files(checkpoint: dict[str, Any], data: Any) -> None:
+    """Says which options to set when the files that a run was trained on have moved."""
+    stored = paths_in((stored_data(checkpoint) or {}).get("init_args", {}))
+    lost = [
+        f"--data.{name}"
+        for name, file in paths_in(dict(data.hparams)).items()
+        if name != "root" and name in stored and not Path(file).exists()
+        if Path(file).name == Path(stored[name]).name
+    ]
+    if lost:
+        first = stored[lost[0].removeprefix("--data.")]
+        raise FileNotFoundError(
+            f"the run was trained on {first}, which is not found; say where its files are now, "
+            f"with {' and '.join(lost)}."
+        )
 
 
 def stored_data(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
-    data = checkpoint[SECTION].get("data") or {}
+    data = data_record_in(checkpoint).source or {}
     name = str(data.get("name"))
     known = getattr(dfnets.data, name) if name in dfnets.data.__all__ else None
     if isinstance(known, type) and GraphDataModule in known.__mro__[1:] and known is not Arrays:

@@ -10,12 +10,12 @@ from torch import Tensor
 from dfnets._native import modules
 from dfnets.graph import GraphOperator, laplacian
 from dfnets.ops import (
+    Backend,
     SparseFeatures,
     available_instruction_sets,
     feedback_filter,
     use_instruction_set,
 )
-from dfnets.ops._backends import Backend
 
 _NODES = 2000
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.bfloat16: 3e-2}

@@ -5,7 +5,13 @@ from typing import Any
 
 from jsonargparse import ArgumentParser
 
-from dfnets.cli._arguments import find_config, load_config, unwrapped_errors
+from dfnets.cli._arguments import (
+    load_config,
+    require_run_files,
+    stored_data,
+    unwrapped_errors,
+    value_of,
+)
 from dfnets.data import GraphDataModule
 
 _FILES = {"class_path": "dfnets.data.Files"}
@@ -19,18 +25,19 @@ def data_parser(command: str) -> ArgumentParser:
 
 
 def parse_with_data(
-    parser: ArgumentParser, arguments: list[str], start: dict[str, Any] | None
+    parser: ArgumentParser, arguments: list[str], checkpoint: dict[str, Any] | None = None
 ) -> tuple[Any, GraphDataModule]:
-    """The options, and the DataModule that `start` describes once they have changed it."""
+    """The options, and the config's or the checkpoint's DataModule as they change it."""
+    parser.add_argument("--config", type=str, help="supplies the data, and any class of your own")
     parser.add_subclass_arguments(GraphDataModule, "data")
+    start = checkpoint and stored_data(checkpoint)
+    if name := value_of("--config", arguments):
+        if not isinstance(config := load_config(name), dict):
+            raise ValueError(f"{name} is no config; see configs/files.yaml.")
+        start = config.get("data")
     options = parser.parse_args(["--data", json.dumps(start or _FILES), *arguments])
     with unwrapped_errors():
-        return options, parser.instantiate(options).data
-
-
-def data_of_config(name: str) -> dict[str, Any] | None:
-    config = find_config(name)
-    settings = load_config(config)
-    if not isinstance(settings, dict):
-        raise ValueError(f"{config} is no config; see configs/files.yaml.")
-    return settings.get("data")
+        data = parser.instantiate(options).data
+    if checkpoint:
+        require_run_files(checkpoint, data)
+    return options, data

@@ -8,9 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dfnets.filters import Filter, Response
-from dfnets.filters._responses import NAMED
-from dfnets.filters._settings import filter_from_settings
+from dfnets.filters import NAMED, Filter, Response, filter_from_settings
 
 _SETTINGS = {
     "cutoff": (float, "of low_pass and high_pass (0.5)"),

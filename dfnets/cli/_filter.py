@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from dfnets.cli._folders import require_other_file
-from dfnets.data._readers.signals import read_numbered_graph, read_signal, write_signal
+from dfnets.data import signal_files
 from dfnets.filters import Filter
 from dfnets.graph import laplacian
 
@@ -27,9 +27,10 @@ def run(command: str, arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     require_other_file(options.output, [options.filter, options.graph, options.signal])
 
-    filter, signal = Filter.load(options.filter), read_signal(options.signal)
+    files = signal_files()
+    filter, signal = Filter.load(options.filter), files.read_signal(options.signal)
     x = torch.from_numpy(signal.values)
-    graph = read_numbered_graph(options.graph, len(x))
+    graph = files.read_numbered_graph(options.graph, len(x))
     settings = {"directed": options.directed, "self_loops": not options.no_self_loops}
     try:
         operator = laplacian(
@@ -46,5 +47,5 @@ def run(command: str, arguments: list[str]) -> None:
         )
     else:
         y, how = filter.apply(operator, x, steps), f"for {steps} steps"
-    write_signal(options.output, signal._replace(values=y.numpy()))
+    files.write_signal(options.output, signal._replace(values=y.numpy()))
     print(f"Filtered {y[:1].numel()} signals on {len(x)} nodes {how}. Wrote {options.output}")

@@ -2,36 +2,61 @@
 
 import json
 import logging
-import operator
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningDataModule, Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from pytorch_lightning.utilities.model_helpers import is_overridden
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets._checks import positive
 from dfnets._files import write_text
 from dfnets._formats import check_version
-from dfnets.cli._arguments import LINKED, separate, stored_settings, unwrapped_errors, value_of
-from dfnets.cli._folders import claim_folder
+from dfnets.cli._arguments import (
+    configs_in,
+    require_run_files,
+    separate,
+    stored_data,
+    unwrapped_errors,
+    value_of,
+    with_run_files,
+)
+from dfnets.cli._folders import claim_folder, find_checkpoint
+from dfnets.cli._model_options import (
+    LINKED,
+    add_model_options,
+    check_against,
+    make_task,
+    require_classes,
+    stored_model,
+)
 from dfnets.cli._ranks import launcher_options, strategy_options, watching_ranks
 from dfnets.cli._report import describe_scores, run_metrics, summary
-from dfnets.data import GraphDataModule
-from dfnets.training import NodePredictor, RunRecorder, read_checkpoint
-from dfnets.training._checkpoints import SECTION, SafeCheckpointIO
-from dfnets.training._memory import check_memory
-from dfnets.training._networks import check_can_share
-from dfnets.training._plain import plain
-from dfnets.training._progress import EpochProgress
+from dfnets.data import GraphDataModule, Purpose
+from dfnets.training import (
+    SECTION,
+    BaseTask,
+    EpochProgress,
+    NodePredictor,
+    ReduceLROnPlateau,
+    RunRecorder,
+    SafeCheckpointIO,
+    check_memory,
+    data_record_in,
+    read_checkpoint,
+)
 
 _CONFIG_VERSION = 1
+# The first gives the short name ReduceLROnPlateau, which several classes have, to this package's.
+_Scheduler = Callable[[Optimizer], ReduceLROnPlateau] | Callable[[Optimizer], LRScheduler]
 _TRAINER_DEFAULTS = {
     "accelerator": "cpu",
     "devices": 1,
@@ -65,19 +90,13 @@ class Training(LightningCLI):
     ) -> None:
         self.command, self._cleanups, self._can_launch = command, cleanups, can_launch
         self.metrics: dict[str, Any] = {}
-        self.stored: dict[str, Any] | None = None  # the checkpoint's model settings
-        self._schema = None
-        self._data: GraphDataModule | None = None
-        if path := value_of("--ckpt_path", arguments):
-            arguments = [*stored_settings(self._read(path)), *arguments]
-            if command == "fit" and not {"--config", "-c"} & set(arguments[2:]):
-                raise ValueError(f"to resume, add --config {Path(path).with_name('config.yaml')}.")
+        self._checkpoint: dict[str, Any] | None = None  # without its weights
+        named = [config.get("ckpt_path") for config in configs_in(arguments)]
+        if path := value_of("--ckpt_path", arguments) or next(filter(None, named[::-1]), None):
+            arguments = self._with_checkpoint(path, arguments)
+        self._arguments = arguments
         super().__init__(
-            NodePredictor,
-            GraphDataModule,
-            subclass_mode_data=True,
             save_config_callback=None,
-            trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=0,
             parser_kwargs={"prog": "python -m dfnets"},
             auto_configure_optimizers=False,
@@ -90,8 +109,20 @@ class Training(LightningCLI):
         skipped = LightningCLI.subcommands()[self.command]
         return {self.command: skipped | {"weights_only", "verbose"}}
 
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({f"trainer.{key}": value for key, value in _TRAINER_DEFAULTS.items()})
+        add_model_options(parser, self._arguments)
+        parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True)
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
+        add("--optimizer", type=Callable[[Iterable], Optimizer] | None, help="Replaces the task's.")
+        add(
+            "--lr_scheduler",
+            type=_Scheduler | None,
+            help="Steps each epoch.",
+        )
         add("--format_version", type=int, default=_CONFIG_VERSION, help="Of this config.")
         add("--test_after_fit", type=bool, default=True, help="Scores the best weights, once.")
         add("--monitor", type=str, default="auto", help="The metric that picks the best epoch.")
@@ -102,38 +133,31 @@ class Training(LightningCLI):
         add("--check_memory", type=bool, default=True, help="Refuses a run that would not fit.")
         add("--rank_timeout", type=float, default=600.0, help="Seconds to wait for another rank.")
         add("--search", type=dict, help="Options, and the values that `tune` may try for them.")
-        for source, target in zip(
-            ("num_features", "num_classes", "dataset.task"), LINKED, strict=True
-        ):
-            parser.link_arguments("data", f"model.{target}", self._getter(source), "instantiate")
-
-    def _getter(self, name: str) -> Callable[[Any], Any]:
-        def get(data: Any) -> Any:
-            """Set by the data."""
-            self._data = self._data or data._following(self._schema, "required")
-            return operator.attrgetter(name)(self._data)
-
-        return get
 
     @property
     def settings(self) -> Any:
         return self.config[self.command]
 
-    def _read(self, path: str) -> dict[str, Any]:
+    def _with_checkpoint(self, path: str, arguments: list[str]) -> list[str]:
+        """The arguments, after the settings that the checkpoint holds."""
+        path = find_checkpoint(path, value_of("--trainer.default_root_dir", arguments))
         checkpoint = read_checkpoint(path)
         if self.command == "fit" and "optimizer_states" not in checkpoint:
             raise ValueError(f"{path} holds only weights; resume from the run's last.ckpt.")
-        self.stored = checkpoint["hyper_parameters"]
-        self._schema = checkpoint[SECTION].get("schema")
-        return checkpoint
+        if self.command == "fit" and not {"--config", "-c"} & set(arguments):
+            raise ValueError(f"to resume, add --config {Path(path).with_name('config.yaml')}.")
+        require_classes(checkpoint, arguments)
+        self._checkpoint = {key: checkpoint[key] for key in (SECTION, "hyper_parameters")}
+        stored = stored_model(checkpoint)
+        stored |= {"data": data} if (data := stored_data(checkpoint)) else {}
+        stored |= {"trainer": {"precision": checkpoint[SECTION].get("precision")}}
+        arguments = with_run_files(checkpoint, path, arguments)
+        return ["--config", json.dumps(stored), *arguments, "--ckpt_path", path]
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would let a checkpoint override the options silently, and import from it."""
         check_version("the config", self.settings.format_version, _CONFIG_VERSION)
-        if self.settings.ckpt_path is not None:
-            if self.stored is None:  # a config names it
-                self._read(self.settings.ckpt_path)
-        elif self.command != "fit":
+        if self._checkpoint is None and self.command != "fit":
             raise ValueError(
                 f"{self.command} needs trained weights; pass --ckpt_path RUN/best.ckpt."
             )
@@ -141,19 +165,31 @@ class Training(LightningCLI):
     def instantiate_classes(self) -> None:
         with unwrapped_errors():
             self.config_init = self.parser.instantiate(self.config)
-        self.datamodule: Any = self._data
-        self.model = self._get(self.config_init, "model")
-        for key, stored in (self.stored or {}).items():
-            if (
-                key not in ("backend", "recompute")
-                and (given := plain(self.model.hparams.get(key))) != stored
-            ):
-                origin = "the data" if key in LINKED else f"--model.{key}"
-                raise ValueError(
-                    f"{origin} gives {key}={given}, but the checkpoint was trained with {stored}; "
-                    "use the settings of its run, or start a new one."
-                )
+        built, checkpoint = self.config_init[self.command], self._checkpoint
+        self.datamodule: Any = built.data
+        if checkpoint and isinstance(self.datamodule, GraphDataModule):
+            require_run_files(checkpoint, self.datamodule)
+            purpose: Purpose = "resume" if self.command == "fit" else "score"
+            self.datamodule = self.datamodule.as_trained(data_record_in(checkpoint), purpose)
+        self.model: Any = make_task(self.settings, built, self._from_data)
+        self.model.optimize_with(built.optimizer, built.lr_scheduler)
+        if checkpoint:
+            check_against(checkpoint, self.model, resumes=self.command == "fit")
         self.trainer = self._make_trainer()
+
+    def _from_data(self, argument: str) -> Any:
+        data = self.datamodule
+        if argument == "task":  # a subclass of GraphDataModule may use that name for its own ends
+            return (
+                data.dataset.task
+                if isinstance(data, GraphDataModule)
+                else getattr(data, "task", "multiclass")
+            )
+        if not hasattr(data, LINKED[argument]):
+            raise ValueError(
+                f"the model needs {argument}; give {type(data).__name__} a {LINKED[argument]}."
+            )
+        return getattr(data, LINKED[argument])
 
     def _make_trainer(self) -> Trainer:
         given = self._get(self.config_init, "trainer")
@@ -177,7 +213,9 @@ class Training(LightningCLI):
             callbacks.append(self.recorder)
         # Made once before the folder is, so that a bad option leaves none behind.
         trial = self.instantiate_trainer(**options)
-        check_can_share(self.model.hparams, self.datamodule.dataset.num_nodes, trial.world_size)
+        self.model.check_trainer(trial)
+        if self.command == "fit":
+            self.recorder.check_trainer(trial)
         timeout = positive("rank_timeout", settings.rank_timeout)
         options |= strategy_options(trial, given.strategy, timeout, self._can_launch)
         if self.command == "fit" and trial.is_global_zero:  # the only rank that writes
@@ -196,10 +234,11 @@ class Training(LightningCLI):
         return self._parser(self.command).dump(config, skip_unset=False)
 
     def _start_run(self, trainer: Trainer, folder: str | None) -> None:
-        print(self.datamodule.describe(), flush=True)
-        if self.settings.check_memory:
-            ranks = trainer.world_size, trainer.num_devices
-            check_memory(self.model, self.datamodule, trainer.strategy.root_device, *ranks)
+        if isinstance(self.datamodule, GraphDataModule):
+            print(self.datamodule.describe(), flush=True)
+            if self.settings.check_memory and isinstance(self.model, NodePredictor):
+                ranks = trainer.world_size, trainer.num_devices
+                check_memory(self.model, self.datamodule, trainer.strategy.root_device, *ranks)
         resumed = self.settings.ckpt_path
         self.recorder.folder = claim_folder(folder, resumed, self.saved_config(), self._cleanups)
 
@@ -207,21 +246,19 @@ class Training(LightningCLI):
         if self.trainer.is_global_zero:
             print(text)
 
-    def fit(self, model: NodePredictor, datamodule: GraphDataModule, ckpt_path: Any) -> None:
-        # DDP seeds again as it starts, after which its dropout would not be one process's.
-        self.recorder._random_state = {"cpu": torch.get_rng_state()}
+    def fit(self, model: BaseTask, datamodule: LightningDataModule, ckpt_path: Any) -> None:
+        self.recorder.keep_random_state()
         self.trainer.fit(model, datamodule=datamodule, ckpt_path=ckpt_path)
-        if self.recorder.best:
-            model.load_state_dict(self.recorder.best_weights)
+        model.load_state_dict(self.recorder.best_weights)
         self.metrics = run_metrics(
             self.recorder, model, self.trainer, self.settings.seed_everything
         )
-        if self.settings.test_after_fit and len(datamodule.dataset.split.test):
+        if self.settings.test_after_fit and _can_test(model, datamodule):
             self.metrics |= self.trainer.test(model, datamodule=datamodule, verbose=False)[0]
         folder = self.recorder.folder
         if self.trainer.is_global_zero:
             write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2) + "\n")
-        self._show(summary(self.metrics, folder))
+        self._show(summary(self.metrics, folder, model))
 
     def validate(self, **arguments: Any) -> None:
         self.metrics = dict(self.trainer.validate(**arguments, verbose=False)[0])
@@ -230,6 +267,12 @@ class Training(LightningCLI):
     def test(self, **arguments: Any) -> None:
         self.metrics = dict(self.trainer.test(**arguments, verbose=False)[0])
         self._show(describe_scores(self.metrics))
+
+
+def _can_test(model: BaseTask, data: LightningDataModule) -> bool:
+    if isinstance(data, GraphDataModule) and not len(data.dataset.split.test):
+        return False
+    return is_overridden("test_step", model) and is_overridden("test_dataloader", data)
 
 
 def _listed(given: Any) -> list[Any]:

@@ -32,6 +32,17 @@ def claim_folder(asked: str | None, resumed: str | None, config: str, locks: Exi
     return folder
 
 
+def find_checkpoint(path: str, folder: str | None) -> str:
+    """Takes Lightning's "last" and "best" for those checkpoints of the run's folder."""
+    if path not in ("last", "best") or Path(path).is_file():
+        return path
+    if folder is None:
+        raise ValueError(
+            f"--ckpt_path {path} needs the run's folder; set --trainer.default_root_dir."
+        )
+    return str(Path(folder, f"{path}.ckpt"))
+
+
 def require_other_file(output: Path, inputs: Iterable[str | Path]) -> None:
     if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
         raise ValueError(f"--output would overwrite the input {output}; choose another name.")

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import confusion_matrix
 
 from dfnets.cli._figures import project_to_plane
-from dfnets.data._summary import printable
+from dfnets.data import printable
 from dfnets.filters import LearnableFilter
 from dfnets.nn import FeedbackConv, PrefilteredNet
 from dfnets.training import Predictions

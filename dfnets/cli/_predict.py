@@ -4,10 +4,11 @@ from pathlib import Path
 
 import torch
 
-from dfnets.cli._arguments import separate, stored_data, value_of
-from dfnets.cli._data_options import data_of_config, data_parser, parse_with_data
+from dfnets.cli._arguments import separate, value_of, with_run_files
+from dfnets.cli._data_options import data_parser, parse_with_data
 from dfnets.cli._folders import require_other_file
-from dfnets.training import NodePredictor, read_checkpoint
+from dfnets.cli._model_options import restore_task
+from dfnets.training import NodePredictor, data_record_in, read_checkpoint
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -21,12 +22,15 @@ def run(command: str, arguments: list[str]) -> None:
     }.items():
         add(f"--{name}", type=bool, default=False, help=meaning)
         arguments = _with_value(f"--{name}", arguments)
-    add("--config", type=str, help="takes the data from this config, not from the checkpoint")
     add("--device", type=str, default="cpu", help="such as cuda")
-    path, config = (value_of(flag, arguments) for flag in ("--ckpt_path", "--config"))
-    checkpoint = read_checkpoint(path) if path else {}
-    start = data_of_config(config) if config else stored_data(checkpoint) if path else None
-    options, data = parse_with_data(parser, arguments, start)
+    if (path := value_of("--ckpt_path", arguments)) is None:
+        parse_with_data(parser, arguments)  # prints the help, or what is missing
+        return
+    checkpoint = read_checkpoint(path)
+    model, arguments = restore_task(checkpoint, with_run_files(checkpoint, path, arguments))
+    if not isinstance(model, NodePredictor):
+        raise ValueError(f"predict is for nodes; for {type(model).__name__}, use Trainer.predict.")
+    options, data = parse_with_data(parser, arguments, checkpoint)
     output = Path(options.output)
     require_other_file(
         output, [options.ckpt_path, *(v for v in data.hparams.values() if isinstance(v, str))]
@@ -34,10 +38,9 @@ def run(command: str, arguments: list[str]) -> None:
     if options.device.startswith("cuda") and not torch.cuda.is_available():
         raise ValueError("--device is cuda, but torch finds no GPU; omit it.")
 
-    model = NodePredictor._from_checkpoint(checkpoint).to(options.device)
-    data = model._as_trained(data)
+    data = data.as_trained(data_record_in(checkpoint), "predict")
     print(data.describe(), flush=True)
-    predictions = model.predict(data, embeddings=options.embeddings)
+    predictions = model.to(options.device).predict(data, embeddings=options.embeddings)
     predictions.save(output, verbatim=options.verbatim)
     print(f"Wrote {len(predictions.ids):,} predictions to {output}")
 

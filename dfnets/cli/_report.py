@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 
-from dfnets.ops._backends import instruction_set, runs_natively
-from dfnets.training import NodePredictor, RunRecorder
+from dfnets.ops import instruction_set, runs_natively
+from dfnets.training import BaseTask, RunRecorder
 
 _METRICS_VERSION = 1
 
 
 def run_metrics(
-    recorder: RunRecorder, model: NodePredictor, trainer: Trainer, seed: int | bool
+    recorder: RunRecorder, model: BaseTask, trainer: Trainer, seed: int | bool
 ) -> dict[str, Any]:
     device = trainer.strategy.root_device
-    native = runs_natively(model.hparams["backend"], device)
+    native = runs_natively(model.hparams.get("backend", "auto"), device)
     return {
         "format_version": _METRICS_VERSION,
         "backend": "native" if native else "reference",
@@ -28,7 +28,7 @@ def run_metrics(
         "epochs": len(recorder.history),
         "best_epoch": recorder.best.get("epoch"),
         "train_seconds": recorder.seconds,
-        **{name: value for name, value in recorder.best.items() if name.startswith("val_")},
+        **{name: value for name, value in recorder.best.items() if name.startswith("val")},
     }
 
 
@@ -47,11 +47,15 @@ def describe_scores(metrics: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def summary(metrics: dict[str, Any], folder: Path) -> str:
-    where = metrics["instruction_set"] or metrics["device"]
+def summary(metrics: dict[str, Any], folder: Path, model: BaseTask) -> str:
+    where = (
+        f" on the {metrics['backend']} backend ({metrics['instruction_set'] or metrics['device']})"
+    )
+    if not any(getattr(module, "takes_operator", False) for module in model.modules()):
+        where = ""  # it may never call the kernel
     best = f"; the best was epoch {metrics['best_epoch']}" if metrics["best_epoch"] else ""
     return (
-        f"Trained {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s on the "
-        f"{metrics['backend']} backend ({where}){best}.\n{describe_scores(metrics)}\n"
+        f"Trained {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s"
+        f"{where}{best}.\n{describe_scores(metrics)}\n"
         f"{'Saved in:':12}{folder}"
     )

@@ -10,7 +10,6 @@ from dfnets._files import write_text
 from dfnets.cli._arguments import find_config, load_config
 from dfnets.cli._fit import Training
 from dfnets.cli._quiet import fit_quietly
-from dfnets.training._recorder import LOWER_IS_BETTER
 
 _FIRST_SEED = 1000  # apart from the seeds that results are reported for
 _ORDINARY_RUN = {
@@ -86,10 +85,10 @@ def run(command: str, arguments: list[str]) -> None:
 
 def _score(done: Training) -> float:
     """Higher is better. Classifiers that stop on the loss are still compared by accuracy."""
-    name = done.recorder.monitor
-    if name == "val_loss" and done.datamodule.dataset.task == "multiclass":
+    name = str(done.recorder.monitor)
+    if name == "val_loss" and done.model.default_monitor == "val_accuracy":
         name = "val_accuracy"
-    return done.metrics[name] * (-1 if name in LOWER_IS_BETTER else 1)
+    return done.metrics[name] * (-1 if done.model.metric_mode(name) == "min" else 1)
 
 
 def _read_config(config: str) -> dict[str, Any]:

@@ -13,9 +13,7 @@ from dfnets.data._dataset import NodeDataset
 from dfnets.data._labels import TaskChoice, check_learnable, labels_from_array, no_labels
 from dfnets.data._module import GraphDataModule
 from dfnets.data._splits import check_shares, complete_split, has_split, split_from_arrays
-from dfnets.graph._csr import is_sparse, sparse_entries
-from dfnets.graph._edges import read_edges
-from dfnets.graph._spectrum import to_scipy
+from dfnets.graph import is_sparse, read_edges, sparse_entries, to_scipy
 
 
 class Arrays(GraphDataModule):

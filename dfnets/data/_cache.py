@@ -14,10 +14,7 @@ import torch
 from filelock import FileLock
 
 from dfnets._files import remove_partial_files, save_tensors
-from dfnets.graph import GraphOperator
-from dfnets.graph._csr import Csr
-from dfnets.graph._operator import from_parts
-from dfnets.graph._spectrum import Spectrum
+from dfnets.graph import Csr, GraphOperator, Spectrum, from_parts
 
 _VERSION = 1  # part of every name, so that releases can share a folder
 _LEAST_BYTES = 2**26  # less is made again quickly

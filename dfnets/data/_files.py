@@ -1,16 +1,17 @@
 """A DataModule from a user's own files."""
 
+import importlib
 import os
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Literal, get_args
 
 from dfnets._checks import one_of, whole_number
+from dfnets._plain import plain_part
 from dfnets.data._dataset import NodeDataset
 from dfnets.data._labels import TaskChoice
-from dfnets.data._module import GraphDataModule
+from dfnets.data._module import GraphDataModule, paths_in
 from dfnets.data._splits import check_shares
-
-_PATHS = ("edges", "nodes", "features", "split_file")
 
 
 class Files(GraphDataModule):
@@ -88,11 +89,15 @@ class Files(GraphDataModule):
             raise ValueError("split_column and split_file both set the split; omit one.")
         self._settings = dict(self.hparams)
         # So that a checkpoint finds them from any folder.
-        self.hparams.update(
-            {k: os.path.abspath(self.hparams[k]) for k in _PATHS if self.hparams[k]}
-        )
+        paths = paths_in(plain_part(self.hparams))
+        self.hparams.update({name: os.path.abspath(path) for name, path in paths.items()})
 
     def read(self) -> NodeDataset:
         from dfnets.data._readers.dataset import read_dataset
 
         return read_dataset(self._settings, self._trained_schema, self._label_need)
+
+
+def signal_files() -> ModuleType:
+    """The `filter` command's readers and writer. Like the others, they load pandas when needed."""
+    return importlib.import_module("dfnets.data._readers.signals")

@@ -2,24 +2,33 @@
 
 import copy
 import dataclasses
-import warnings
-from collections.abc import Iterator
-from functools import cached_property, partial
-from typing import Any, Literal
+import os
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, Literal, Self
 
-import numpy as np
-import scipy.sparse
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from dfnets.data._cache import cached_operator, content_key, is_worth_caching
+from dfnets._plain import plain_part
 from dfnets.data._dataset import NodeDataset, Task, normalize_rows
-from dfnets.data._schema import Schema, schema_of
+from dfnets.data._prepared import PreparedGraph
+from dfnets.data._record import DataRecord, inputs_of, kept_split, warn_of_what_is_lacking
+from dfnets.data._schema import Schema
 from dfnets.data._splits import check_split, read_split
 from dfnets.data._summary import describe
-from dfnets.graph import GraphOperator, laplacian
+from dfnets.graph import GraphOperator
 from dfnets.ops import SparseFeatures
+
+Purpose = Literal["resume", "score", "predict", "inspect"]
+_LABEL_NEEDS = {
+    "resume": "required",
+    "score": "required",
+    "predict": "unread",
+    "inspect": "optional",
+}
+_PATH_OPTIONS = ("edges", "nodes", "features", "split_file", "root")
 
 
 @dataclasses.dataclass
@@ -35,10 +44,10 @@ class GraphBatch:
 class Once:
     """A loader of one batch, without the start-up that a DataLoader has in every epoch."""
 
-    def __init__(self, batch: GraphBatch) -> None:
+    def __init__(self, batch: Any) -> None:
         self.batch = batch
 
-    def __iter__(self) -> Iterator[GraphBatch]:
+    def __iter__(self) -> Iterator[Any]:
         yield self.batch
 
     def __len__(self) -> int:
@@ -71,10 +80,13 @@ class GraphDataModule(LightningDataModule):
         )
         self._lambda_max = lambda_max
         self._trained_schema: Schema | None = None  # a trained model's, which `read` is to follow
-        self._label_need: Literal["required", "optional", "unread"] = "required"
-        self._prepared_parts: dict[Any, Any] = {}  # by device, share or filter
+        self._label_need = "required"
+        self._prepared_parts: dict[Any, Any] = {}
+        self._adapted_to: tuple[Any, ...] | None = None
+        self._loader_maker: Callable[[str], Any] | None = None
 
     def read(self) -> NodeDataset:
+        """Returns the graph with its features, labels and split."""
         raise NotImplementedError(f"{type(self).__name__} must implement read().")
 
     @cached_property
@@ -105,11 +117,62 @@ class GraphDataModule(LightningDataModule):
         """What was read: sizes, columns, classes, the split and homophily."""
         return describe(self.dataset)
 
+    def prepared_graph(self) -> PreparedGraph:
+        """The operator, features and labels as tensors, for loaders and tasks of your own."""
+        return PreparedGraph(self.dataset, self._self_loops, self._lambda_max, self._prepared_parts)
+
     def batch(self, split: str, device: torch.device | str = "cpu") -> GraphBatch:
         """The batch of "train", "val" or "test". The graph is prepared once for each device."""
-        nodes = self._nodes_of(split)
-        indices = torch.tensor(nodes, device=device).long()
-        return GraphBatch(*self._graph_on(device), indices, self._labels_of(nodes, device))
+        graph = self.prepared_graph()
+        nodes = graph.nodes(split)
+        indices, labels = torch.tensor(nodes, device=device).long(), graph.labels(nodes, device)
+        return GraphBatch(graph.features(device), graph.operator(device), indices, labels)
+
+    def data_record(self) -> DataRecord:
+        """What a checkpoint keeps of this data: its source, schema, split and fingerprint."""
+        graph = self.prepared_graph()
+        return DataRecord(source_of(self), graph.schema(), inputs_of(graph))
+
+    def as_trained(self, record: DataRecord, purpose: Purpose) -> Self:
+        """A copy of this data as a trained model must see it, with its encoding and its split.
+
+        Raises:
+            ValueError: If the data has changed so that `purpose` cannot be served soundly.
+        """
+        asked = purpose, record.schema, record.inputs and record.inputs["digests"]
+        if asked == self._adapted_to:  # so that nothing is said twice
+            return self
+        twin = self._read_as(record.schema, _LABEL_NEEDS[purpose])
+        twin._adapted_to = asked
+        if record.schema and record.schema["encoding"] and twin.dataset.encoding is None:
+            raise ValueError(
+                f"the model has a feature encoding, which {type(self).__name__} cannot apply; "
+                "use Files or Arrays."
+            )
+        if purpose == "predict":
+            warn_of_what_is_lacking(twin.prepared_graph(), record)
+        elif purpose != "inspect" and record != DataRecord():
+            source = source_of(self)
+            options = " and ".join(f"--data.{name}" for name in paths_in(source["arguments"]))
+            split = kept_split(
+                twin.prepared_graph(),
+                record.inputs,
+                resumes=purpose == "resume",
+                is_same_source=bool(options) and source == record.source,
+                remedy=f"point {options} at the run's files" if options else "use the run's data",
+            )
+            twin.dataset = dataclasses.replace(twin.dataset, split=split)
+        return twin
+
+    def centred_for(self, lambda_max: float) -> Self:
+        """A copy whose operator suits a model's filters, unless `lambda_max` was set here."""
+        twin = copy.copy(self)
+        twin._lambda_max = lambda_max if self._lambda_max == 2 else self._lambda_max
+        return twin
+
+    def serve_with(self, make_loader: Callable[[str], Any] | None) -> None:
+        """Lets a task make the loader of each split, or with None goes back to one batch each."""
+        self._loader_maker = make_loader
 
     def train_dataloader(self) -> Any:
         return self._loader("train")
@@ -120,90 +183,51 @@ class GraphDataModule(LightningDataModule):
     def test_dataloader(self) -> Any:
         return self._loader("test")
 
+    def predict_dataloader(self) -> Any:
+        return Once(self)
+
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
         return batch  # it was made there
 
-    def _nodes_of(self, split: str) -> np.ndarray:
-        nodes = getattr(self.dataset.split, split)
-        if len(nodes) == 0:
-            raise ValueError(f"the split has no {split} node; add some, or skip that stage.")
-        return nodes
+    def _loader(self, split: str) -> Any:
+        if self._loader_maker is not None:
+            return self._loader_maker(split)
+        device = "cpu" if self.trainer is None else self.trainer.strategy.root_device
+        return whole_graph_loader(self, split, device)
 
-    def _labels_of(self, nodes: np.ndarray, device: torch.device | str) -> Tensor:
-        labels = torch.tensor(self.dataset.labels[nodes], device=device)
-        return labels.long() if labels.ndim == 1 else labels.float()
-
-    def _own_schema(self) -> Schema:
-        return schema_of(self.dataset, self._self_loops)
-
-    def _following(
-        self, schema: Schema | None, labels: Literal["required", "optional", "unread"]
-    ) -> "GraphDataModule":
-        """The data as a trained model must see it. A copy, unless it has been read so already."""
-        if "dataset" in vars(self):
-            is_same = schema in (None, self._trained_schema, self._own_schema())
-            if is_same or self.dataset.encoding is None:
-                return self
+    def _read_as(self, schema: Schema | None, label_need: str) -> Self:
+        """A copy, which reads the data anew only if it has not been read that way."""
         twin = copy.copy(self)
+        if "dataset" in vars(self) and (
+            self.dataset.encoding is None
+            or schema in (None, self._trained_schema, self.prepared_graph().schema())
+        ):
+            return twin
         vars(twin).pop("dataset", None)
-        twin._prepared_parts, twin._trained_schema, twin._label_need = {}, schema, labels
+        twin._prepared_parts, twin._trained_schema, twin._label_need = {}, schema, label_need
         if schema is not None and schema["encoding"] is not None:
             twin._self_loops = schema["self_loops"]
         return twin
 
-    def _graph_on(
-        self, device: torch.device | str
-    ) -> tuple[Tensor | SparseFeatures, GraphOperator]:
-        device = torch.device(device)
-        if device not in self._prepared_parts:
-            with torch.inference_mode(False):
-                self._prepared_parts[device] = (
-                    self._feature_rows(device),
-                    self._build_operator().to(device),
-                )
-        return self._prepared_parts[device]
 
-    def _loader(self, split: str) -> Any:
-        if self.trainer is None:
-            return Once(self.batch(split, "cpu"))
-        # A model may want the graph spread over the ranks, or cut into batches of nodes.
-        own_loader = getattr(self.trainer.lightning_module, "_own_loader", None)
-        loader = own_loader and own_loader(self, split)
-        if loader:
-            return loader
-        batch = self.batch(split, self.trainer.strategy.root_device)
-        batch.nodes, order = batch.nodes.sort()  # as on several ranks, for the same dropout masks
-        batch.labels = batch.labels[order]
-        return Once(batch)
+def whole_graph_loader(data: GraphDataModule, split: str, device: torch.device | str) -> Once:
+    batch = data.batch(split, device)
+    batch.nodes, order = batch.nodes.sort()  # as on several ranks, for the same dropout masks
+    batch.labels = batch.labels[order]
+    return Once(batch)
 
-    def _feature_rows(
-        self, device: torch.device, rows: slice | None = None
-    ) -> Tensor | SparseFeatures:
-        features = self.dataset.features
-        if scipy.sparse.issparse(features):
-            features = features if rows is None else features.tocsr()[rows]
-            return SparseFeatures(features).to(device, torch.float32)
-        with warnings.catch_warnings():  # a mapped file is never written to
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return torch.as_tensor(features[rows or slice(None)]).to(device, torch.float32)
 
-    def _graph_key(self) -> str:
-        data = self.dataset
-        arrays = (a if a is None else np.asarray(a) for a in (data.edge_index, data.edge_weight))
-        return content_key(*arrays, data.num_nodes, self._self_loops, self._lambda_max)
+def source_of(data: LightningDataModule) -> dict[str, Any]:
+    """Names a DataModule and its arguments, with paths that hold from any folder."""
+    kind, arguments = type(data), plain_part(data.hparams)
+    if not kind.__module__.startswith("dfnets."):
+        return {"name": f"{kind.__module__}.{kind.__qualname__}", "arguments": arguments}
+    paths = {name: os.path.abspath(path) for name, path in paths_in(arguments).items()}
+    return {"name": kind.__name__, "arguments": arguments | paths}
 
-    def _build_operator(self) -> GraphOperator:
-        data = self.dataset
-        build = partial(
-            laplacian,
-            data.edge_index,
-            data.edge_weight,
-            num_nodes=data.num_nodes,
-            self_loops=self._self_loops,
-            lambda_max=self._lambda_max,
-            dtype=torch.float32,
-        )
-        is_large = is_worth_caching(16 * np.shape(data.edge_index)[1])
-        return cached_operator(self._graph_key(), build) if is_large else build()
+
+def paths_in(arguments: dict[str, Any]) -> dict[str, str]:
+    """Those of a DataModule's arguments that name files or folders."""
+    return {k: v for k, v in arguments.items() if k in _PATH_OPTIONS and isinstance(v, str)}

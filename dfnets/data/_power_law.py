@@ -7,7 +7,7 @@ from dfnets._checks import finite, fraction, whole_number
 from dfnets.data._dataset import NodeDataset
 from dfnets.data._module import GraphDataModule
 from dfnets.data._splits import draw_stratified
-from dfnets.graph._csr import MOST_NODES
+from dfnets.graph import MOST_NODES
 
 _CHUNK = 2**20
 

@@ -15,6 +15,8 @@ _PARTS: dict[str, dict[str, Any]] = {
 
 
 class Schema(TypedDict):
+    """The task, the class names and the feature encoding that a model was trained with."""
+
     task: Task
     class_names: list[str]
     encoding: list[Part] | None  # None for a dataset that makes its own features

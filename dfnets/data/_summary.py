@@ -4,8 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from dfnets.data._dataset import NodeDataset
-from dfnets.graph._edges import read_edges
-from dfnets.graph._lean import distinct_edges
+from dfnets.graph import distinct_edges, read_edges
 
 _MOST_LISTED = 12
 _MOST_EDGES_COMPARED = 2**20

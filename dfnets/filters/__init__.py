@@ -1,16 +1,28 @@
 """Filters: what they are, how they are designed, and what they guarantee."""
 
+from dfnets.filters._coefficients import FixedCoefficients
+from dfnets.filters._density import spectral_density
 from dfnets.filters._design import PoorFitWarning, authors_filter, design_filter, first_order_filter
-from dfnets.filters._filter import Filter
+from dfnets.filters._filter import Filter, check_centring
 from dfnets.filters._learnable import LearnableFilter
-from dfnets.filters._responses import Response, band_pass, band_stop, heat, high_pass, low_pass
-from dfnets.filters._solve import ConvergenceError, Solution, solve_filter
+from dfnets.filters._responses import (
+    NAMED,
+    Response,
+    band_pass,
+    band_stop,
+    heat,
+    high_pass,
+    low_pass,
+)
+from dfnets.filters._settings import filter_from_settings
+from dfnets.filters._solve import ConvergenceError, Method, Solution, solve_filter
 from dfnets.filters._streaming import StreamingFilter
 
 __all__ = [
     "ConvergenceError",
     "Filter",
     "LearnableFilter",
+    "Method",
     "PoorFitWarning",
     "Response",
     "Solution",

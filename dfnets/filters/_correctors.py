@@ -10,9 +10,7 @@ from torch import Tensor
 
 from dfnets.filters._polynomials import Series
 from dfnets.graph import GraphOperator
-from dfnets.ops import feedback_filter
-from dfnets.ops._backends import Backend
-from dfnets.ops._filter import Basis
+from dfnets.ops import Backend, Basis, feedback_filter
 
 
 class System(NamedTuple):

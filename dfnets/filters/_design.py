@@ -13,7 +13,7 @@ from dfnets._checks import fraction, one_of, positive, whole_number
 from dfnets.filters._filter import Filter
 from dfnets.filters._polynomials import largest_magnitude
 from dfnets.filters._responses import NAMED, sample
-from dfnets.ops._filter import BASES, Basis
+from dfnets.ops import BASES, Basis
 
 _POINTS = 1000
 _POOR_SHARE = 0.6  # of the error that a filter of zeros would have

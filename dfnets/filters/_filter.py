@@ -15,11 +15,8 @@ from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets.filters._polynomials import Series, bound_on, largest_magnitude, series, stable_radius
 from dfnets.filters._solve import Method, Solution, solve_filter
-from dfnets.graph import GraphOperator
-from dfnets.graph._spectrum import Spectrum
-from dfnets.ops import feedback_filter
-from dfnets.ops._backends import Backend
-from dfnets.ops._filter import BASES, Basis, check_operator
+from dfnets.graph import GraphOperator, Spectrum
+from dfnets.ops import BASES, Backend, Basis, check_operator, feedback_filter
 
 _FORMAT_VERSION = 1
 

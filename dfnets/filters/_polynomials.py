@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from dfnets.graph._spectrum import Spectrum
+from dfnets.graph import Spectrum
 
 Series = Chebyshev | Polynomial
 _BISECTIONS = 40

@@ -12,8 +12,7 @@ from dfnets._checks import one_of, positive, whole_number
 from dfnets.filters._correctors import System, by_chebyshev, by_conjugate_gradients, by_recursion
 from dfnets.filters._polynomials import bound_on, series
 from dfnets.graph import GraphOperator
-from dfnets.ops._backends import Backend
-from dfnets.ops._filter import BASES, Basis, Coefficients, check_signals, coefficient_table
+from dfnets.ops import BASES, Backend, Basis, Coefficients, check_signals, coefficient_table
 
 Method = Literal["auto", "recursion", "cg", "chebyshev"]
 _CORRECTORS = {"recursion": by_recursion, "cg": by_conjugate_gradients, "chebyshev": by_chebyshev}

@@ -5,8 +5,7 @@ from torch import Tensor
 from dfnets.filters._filter import Filter
 from dfnets.filters._solve import Method, Solution
 from dfnets.graph import GraphOperator
-from dfnets.ops import feedback_filter
-from dfnets.ops._filter import check_signal
+from dfnets.ops import check_signal, feedback_filter
 
 
 class StreamingFilter:

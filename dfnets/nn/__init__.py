@@ -5,14 +5,24 @@ from dfnets.nn._attention import FeedbackAttentionConv
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import DenseBlock
 from dfnets.nn._dfnet import DFNet
-from dfnets.nn._linear import BlockLinear
+from dfnets.nn._features import Block, select
+from dfnets.nn._graph_cache import operator_for
+from dfnets.nn._linear import BlockLinear, Init
 from dfnets.nn._norm import FeatureBatchNorm
 from dfnets.nn._prefiltered import PrefilteredNet
+from dfnets.nn._protocols import (
+    LayerFactory,
+    NetworkFactory,
+    edge_index_of,
+    lambda_max_of,
+    make_layer,
+)
 from dfnets.nn._residual import ResidualNet, WithOwnFeatures
 from dfnets.nn._stand_ins import APPNP, ChebConv, SGConv, TAGConv
 
 __all__ = [
     "APPNP",
+    "Block",
     "BlockLinear",
     "ChebConv",
     "DFNet",
@@ -20,6 +30,9 @@ __all__ = [
     "FeatureBatchNorm",
     "FeedbackAttentionConv",
     "FeedbackConv",
+    "Init",
+    "LayerFactory",
+    "NetworkFactory",
     "PrefilteredNet",
     "ResidualNet",
     "SGConv",

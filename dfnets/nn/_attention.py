@@ -11,9 +11,7 @@ from dfnets.graph import GraphOperator
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dropout import dense_dropout
 from dfnets.nn._linear import BlockLinear, Init, initialize
-from dfnets.ops._backends import Backend
-from dfnets.ops._edge_product import edge_product, pattern_of
-from dfnets.ops._filter import check_operator
+from dfnets.ops import Backend, check_operator, edge_product, pattern_of
 
 
 class EdgeAttention(nn.Module):
@@ -66,6 +64,8 @@ class FeedbackAttentionConv(nn.Module):
     go to `FeedbackConv`.
     """
 
+    takes_operator = True
+
     def __init__(
         self,
         in_channels: int,
@@ -96,6 +96,8 @@ class FeedbackAttentionConv(nn.Module):
 
 class GATConv(nn.Module):
     """Velickovic et al. (2018), with the heads concatenated. Call it with an operator."""
+
+    takes_operator = True
 
     def __init__(
         self,

@@ -6,14 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import whole_number
-from dfnets.filters import Filter, LearnableFilter, first_order_filter
-from dfnets.filters._coefficients import FixedCoefficients
+from dfnets.filters import Filter, FixedCoefficients, LearnableFilter, first_order_filter
 from dfnets.graph import GraphOperator, laplacian
 from dfnets.nn._features import as_blocks, project, select
 from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._linear import Init, initialize
-from dfnets.ops import feedback_filter
-from dfnets.ops._backends import Backend
+from dfnets.ops import Backend, feedback_filter
 
 DEFAULT_STEPS = 10
 _DEFAULT_TOLERANCE = 1e-2
@@ -43,6 +41,8 @@ class FeedbackConv(nn.Module):
         >>> FeedbackConv(4, 2)(torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])).shape
         torch.Size([3, 2])
     """
+
+    takes_operator = selects_rows = True
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class FeedbackConv(nn.Module):
         source: Any = None,
         nodes: Tensor | None = None,
     ) -> Tensor:
-        """Filters.
+        """Returns the filtered projection of `x`, which is `[N, out_channels]`.
 
         Args:
             x: `[N, in_channels]`: dense, sparse, `SparseFeatures`, or a list of such blocks of

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, whole_number
-from dfnets.graph._shares import shares_of
+from dfnets.graph import partition_of
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dropout import dense_dropout
-from dfnets.nn._features import Block, as_blocks, select
+from dfnets.nn._features import Block, as_blocks
+from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._norm import FeatureBatchNorm
+from dfnets.nn._protocols import call_layer, make_layer
 from dfnets.nn._recompute import run_layer
-from dfnets.ops._backends import Backend
-from dfnets.ops._exchange import shares_like
+from dfnets.ops import Backend, partition_like
 
 
 def check_widths(hidden_channels: Any) -> list[int]:
@@ -31,9 +32,8 @@ class DenseBlock(nn.Module):
     Args:
         in_channels: Columns of the features.
         hidden_channels: The width of each layer.
-        layer: Makes a layer from `(in_channels, out_channels, source_channels=...)`, as
-            `functools.partial(FeedbackConv, steps=4)` does. A layer whose `reads_source` is true
-            gets the block's input as its `source`.
+        layer: Makes each layer, as `functools.partial(FeedbackConv, steps=4)`, a baseline's class
+            or one of PyG's does; see `LayerFactory`.
         dense: If false, each layer reads only the one before it, and the last is the result.
         batch_norm: Normalises each layer's input, sparse features included.
         dropout: On each layer's output: one rate, or one for each layer.
@@ -64,9 +64,8 @@ class DenseBlock(nn.Module):
         self.layers, self.norms = nn.ModuleList(), nn.ModuleList()
         widths = [in_channels]  # of the features and of all hidden columns, as two blocks
         for width in hidden_channels:
-            made = layer(sum(widths), width, source_channels=in_channels)
+            made, width = make_layer(layer, sum(widths), width, in_channels)
             self.layers.append(made)
-            width = getattr(made, "out_channels", width)
             norms = [FeatureBatchNorm(w, backend=backend) for w in widths if batch_norm]
             self.norms.append(nn.ModuleList(norms))
             widths = [in_channels, sum(widths[1:]) + width] if dense else [width]
@@ -77,7 +76,10 @@ class DenseBlock(nn.Module):
 
         With `dense` these are the features, still sparse if they were, and all hidden columns.
         """
-        return self._run(x, edge_index, edge_weight, None)
+        [features] = as_blocks("x", x, self.in_channels)
+        if getattr(self.layers[0], "takes_operator", False):
+            edge_index, edge_weight = operator_for(self, features, edge_index, edge_weight), None
+        return self._run(features, edge_index, edge_weight, None)
 
     def _run(
         self, x: Any, graph: Any, edge_weight: Tensor | None, nodes: Tensor | None
@@ -86,24 +88,23 @@ class DenseBlock(nn.Module):
         [source] = as_blocks("x", x, self.in_channels)
         blocks: list[Any] = [source]
         edges = (graph,) if edge_weight is None else (graph, edge_weight)
-        shares = shares_of(graph)
-        kept_shares = None if shares is None or nodes is None else shares_like(nodes, shares)
+        partition = partition_of(graph)
+        kept_partition = (
+            None if partition is None or nodes is None else partition_like(nodes, partition)
+        )
 
         def run(depth: int, *inputs: Block) -> Tensor:
-            layer = self.layers[depth]
-            extra = {"source": source} if getattr(layer, "reads_source", False) else {}
             kept = nodes if depth + 1 == len(self.layers) else None
-            if isinstance(layer, FeedbackConv):  # which then adds its bias to those rows alone
-                hidden = layer(list(inputs), *edges, nodes=kept, **extra)
-            else:
-                hidden = select(layer(list(inputs), *edges, **extra), kept)
-            rows = shares if kept is None else kept_shares
+            hidden = call_layer(self.layers[depth], list(inputs), *edges, source=source, nodes=kept)
+            rows = partition if kept is None else kept_partition
             return dense_dropout(hidden.relu(), self.dropout[depth], self.training, rows)
 
         for depth in range(len(self.layers)):
             # Outside of what is run again, since batch norm counts its calls.
             norms: Any = self.norms[depth]
-            inputs = [n(b, _shares=shares) for n, b in zip(norms, blocks, strict=False)] or blocks
+            inputs = [
+                n(b, _partition=partition) for n, b in zip(norms, blocks, strict=False)
+            ] or blocks
             hidden = run_layer(self.recompute, run, depth, *inputs)
             if self.dense:
                 blocks = [source, torch.cat([blocks[1], hidden], -1) if depth else hidden]

@@ -8,15 +8,15 @@ from torch import Tensor, nn
 
 from dfnets._checks import fraction
 from dfnets.filters import Filter
-from dfnets.graph import laplacian
-from dfnets.graph._shares import shares_of
+from dfnets.graph import partition_of
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import DenseBlock
 from dfnets.nn._dropout import dropout
-from dfnets.nn._features import as_blocks, select
-from dfnets.nn._graph_cache import GraphCache
+from dfnets.nn._features import as_blocks
+from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._linear import BlockLinear, Init
-from dfnets.ops._backends import Backend
+from dfnets.nn._protocols import call_layer, lambda_max_of, make_layer
+from dfnets.ops import Backend
 
 
 class DFNet(nn.Module):
@@ -24,7 +24,7 @@ class DFNet(nn.Module):
 
     Args:
         input_dropout: On the features; for sparse ones, on the stored values.
-        layer: Makes other layers, as in `DenseBlock`.
+        layer: Makes other layers; see `LayerFactory`.
         head: Makes a graph layer to be the head, from `(in_channels, out_channels)`.
 
     The other arguments are those of `DenseBlock` and `FeedbackConv`.
@@ -35,6 +35,8 @@ class DFNet(nn.Module):
         >>> model(torch.randn(5, 4), torch.tensor([[0, 1], [1, 2]])).shape
         torch.Size([5, 3])
     """
+
+    takes_operator = True
 
     def __init__(
         self,
@@ -57,7 +59,6 @@ class DFNet(nn.Module):
     ) -> None:
         super().__init__()
         self.input_dropout = fraction("input_dropout", input_dropout)
-        self.lambda_max = getattr(filter, "lambda_max", 2.0)
         if layer is not None and (filter, steps, tie_weights) != (None, None, False):
             raise ValueError("layer makes the layers; omit filter, steps and tie_weights.")
         layer = layer or partial(
@@ -79,8 +80,8 @@ class DFNet(nn.Module):
             backend=backend,
         )
         head = head or partial(BlockLinear, init=init, backend=backend)
-        self.head = head(self.block.out_channels, out_channels)
-        self._graphs = GraphCache()
+        self.head, _ = make_layer(head, self.block.out_channels, out_channels)
+        self.lambda_max = lambda_max_of(self)
 
     def forward(
         self,
@@ -92,11 +93,10 @@ class DFNet(nn.Module):
     ) -> Tensor:
         """Logits of all nodes, or of the indices `nodes` alone, which is faster."""
         [features] = as_blocks("x", x, self.block.in_channels)
-        settings = {"num_nodes": features.shape[-2], "lambda_max": self.lambda_max}
-        operator = self._graphs.get(laplacian, edge_index, edge_weight, **settings)
-        features = dropout(features, self.input_dropout, self.training, shares_of(operator))
+        operator = operator_for(self, features, edge_index, edge_weight)
+        features = dropout(features, self.input_dropout, self.training, partition_of(operator))
         if not isinstance(self.head, BlockLinear):
-            return select(self.head(self.block(features, operator), operator), nodes)
+            return call_layer(self.head, self.block(features, operator), operator, nodes=nodes)
         if self.block.dense:
             return self.head(self.block(features, operator), nodes)
         return self.head(self.block._run(features, operator, None, nodes))

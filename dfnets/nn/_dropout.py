@@ -1,11 +1,11 @@
-"""Dropout. With `shares`, each rank gets its rows of the mask that one process would draw."""
+"""Dropout. With `partition`, each rank gets its rows of the mask that one process would draw."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from dfnets.graph._shares import Shares
+from dfnets.graph import Partition
 from dfnets.nn._features import Block
 from dfnets.ops import SparseFeatures
 
@@ -13,23 +13,23 @@ _WORDS_AT_ONCE = 2**20
 
 
 def dropout(
-    block: Block, probability: float, training: bool, shares: Shares | None = None
+    block: Block, probability: float, training: bool, partition: Partition | None = None
 ) -> Block:
     if not isinstance(block, SparseFeatures):
-        return dense_dropout(block, probability, training, shares)
+        return dense_dropout(block, probability, training, partition)
     if not training or probability == 0:
         return block
     dropped = block.dropout(probability)
-    return dropped if shares is None else dropped._starting_at(shares.own.start)
+    return dropped if partition is None else dropped._starting_at(partition.own.start)
 
 
 def dense_dropout(
-    rows: Tensor, probability: float, training: bool, shares: Shares | None = None
+    rows: Tensor, probability: float, training: bool, partition: Partition | None = None
 ) -> Tensor:
     if not training or probability == 0:
         return rows
-    if shares is not None:
-        draws = _own_draws(rows, shares)
+    if partition is not None:
+        draws = _own_draws(rows, partition)
     elif rows.device.type != "cpu" or torch.compiler.is_compiling():
         return torch.nn.functional.dropout(rows, probability)
     else:
@@ -46,15 +46,15 @@ def _draws(count: int, device: torch.device) -> Tensor:
     return words.random_(-(2**63), None).view(torch.int16)[:count]
 
 
-def _own_draws(rows: Tensor, shares: Shares) -> Tensor:
+def _own_draws(rows: Tensor, partition: Partition) -> Tensor:
     """Draws for all rows, part by part, and keeps this rank's."""
     copies, width = math.prod(rows.shape[:-2]), rows.shape[-1]
     own = torch.empty(copies, rows.shape[-2] * width, dtype=torch.int16, device=rows.device)
-    total = copies * shares.total * width
+    total = copies * partition.total * width
     for start in range(0, total, 4 * _WORDS_AT_ONCE):
         drawn = _draws(min(4 * _WORDS_AT_ONCE, total - start), rows.device)
         for copy, kept in enumerate(own):
-            offset = (copy * shares.total + shares.own.start) * width - start
+            offset = (copy * partition.total + partition.own.start) * width - start
             part = drawn[max(offset, 0) : max(offset + len(kept), 0)]
             kept[max(-offset, 0) :][: len(part)] = part
     return own

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from dfnets.graph._csr import is_sparse
-from dfnets.ops import SparseFeatures
-from dfnets.ops._backends import Backend
+from dfnets.graph import is_sparse
+from dfnets.ops import Backend, SparseFeatures
 
 Block = Tensor | SparseFeatures
 
@@ -34,6 +34,14 @@ def project(
         for block, part in zip(blocks, parts, strict=True)
     ]
     return sum(products[1:], products[0])
+
+
+def side_by_side(features: Any) -> Tensor:
+    """Any features as one dense tensor."""
+    given = features if isinstance(features, (list, tuple)) else [features]
+    parts = [part.to_dense() for part in (_as_block("x", part) for part in given)]
+    batch = max([part.shape[:-2] for part in parts])
+    return torch.cat([part.expand(*batch, -1, -1) for part in parts], -1) if parts[1:] else parts[0]
 
 
 def select(rows: Tensor, nodes: Tensor | None) -> Tensor:

@@ -1,13 +1,13 @@
 """Remembers the operator of the last graph that a layer was called with."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from dfnets.graph import GraphOperator
-from dfnets.graph._csr import carries_gradient
+from dfnets.graph import GraphOperator, carries_gradient, laplacian
+from dfnets.nn._protocols import lambda_max_of
 
 
 class GraphCache:
@@ -45,6 +45,20 @@ class GraphCache:
                 last = key, [part.clone() for part in parts], build(*inputs, **settings)
             self._last = last
         return last[2]
+
+
+def operator_for(
+    model: nn.Module, x: Any, graph: Any, edge_weight: Tensor | None, *, self_loops: bool = True
+) -> GraphOperator:
+    """The Laplacian that the filters within `model` are for, kept until the graph changes."""
+    if isinstance(graph, GraphOperator) and edge_weight is None:
+        return graph
+    if not hasattr(model, "_graphs"):
+        model._graphs = GraphCache()  # type: ignore[assignment]
+    settings = {"num_nodes": x.shape[-2], "lambda_max": lambda_max_of(model)}
+    return cast(GraphCache, model._graphs).get(
+        laplacian, graph, edge_weight, self_loops=self_loops, **settings
+    )
 
 
 def _dense_parts(tensor: Tensor) -> list[Tensor]:

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from dfnets.graph import GraphOperator
-from dfnets.ops import feedback_filter
-from dfnets.ops._backends import Backend
+from dfnets.ops import Backend, feedback_filter
 
 
 def monomial(factor: float, like: Tensor, degree: int = 0) -> Tensor:

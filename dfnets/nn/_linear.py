@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from dfnets._checks import one_of, whole_number
 from dfnets.nn._features import as_blocks, project
-from dfnets.ops._backends import Backend
+from dfnets.ops import Backend
 
 Init = Literal["glorot", "paper"]
 

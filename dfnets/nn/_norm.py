@@ -6,11 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, positive, whole_number
-from dfnets.graph._shares import Shares
+from dfnets.graph import Partition
 from dfnets.nn._features import Block, as_blocks
-from dfnets.ops import SparseFeatures
-from dfnets.ops._backends import Backend
-from dfnets.ops._exchange import sum_over_ranks
+from dfnets.ops import Backend, SparseFeatures, sum_over_ranks
 
 
 class FeatureBatchNorm(nn.Module):
@@ -39,25 +37,25 @@ class FeatureBatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(channels))
         self.register_buffer("updates", torch.tensor(0))
 
-    def forward(self, x: Any, *, _shares: Shares | None = None) -> Block:
+    def forward(self, x: Any, *, _partition: Partition | None = None) -> Block:
         [block] = as_blocks("x", x, self.channels)
         mean, variance, nodes = self.running_mean, self.running_var, block.shape[-2]
-        nodes = nodes if _shares is None else _shares.total
+        nodes = nodes if _partition is None else _partition.total
         if self.training and nodes < 2:
             raise ValueError(f"batch norm needs two nodes to train, but x has {nodes}.")
         if isinstance(block, SparseFeatures):
             if self.training:
                 dtype = torch.promote_types(mean.dtype, torch.float32)
                 mean, variance = block._column_moments(dtype, self.backend)
-                if _shares is not None:
-                    mean, variance = _over_ranks(mean, variance, _shares)
+                if _partition is not None:
+                    mean, variance = _over_ranks(mean, variance, _partition)
                 self._track(mean, variance * nodes / (nodes - 1))
             scale = self.weight * (variance + self.eps).rsqrt()
             return block._scaled_and_shifted(scale, self.bias - mean * scale)
-        if self.training and _shares is not None:
+        if self.training and _partition is not None:
             block = block.to(torch.promote_types(block.dtype, torch.float32))
             variance, mean = torch.var_mean(block.flatten(0, -2), 0, correction=0)
-            mean, variance = _over_ranks(mean, variance, _shares)
+            mean, variance = _over_ranks(mean, variance, _partition)
             count = nodes * block.shape[:-2].numel()
             self._track(mean, variance * count / (count - 1))
             scale = self.weight * (variance + self.eps).rsqrt()
@@ -77,7 +75,7 @@ class FeatureBatchNorm(nn.Module):
             running.lerp_(value.detach().to(running.dtype), share.to(running.dtype))
 
 
-def _over_ranks(mean: Tensor, variance: Tensor, shares: Shares) -> tuple[Tensor, Tensor]:
-    weight = shares.counts[shares.rank] / shares.total
+def _over_ranks(mean: Tensor, variance: Tensor, partition: Partition) -> tuple[Tensor, Tensor]:
+    weight = partition.counts[partition.rank] / partition.total
     overall = sum_over_ranks(weight * mean)
     return overall, sum_over_ranks(weight * (variance + (mean - overall).square()))

@@ -4,20 +4,17 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, whole_number
 from dfnets.filters import Filter, first_order_filter
-from dfnets.graph import GraphOperator, laplacian
-from dfnets.graph._shares import Shares
+from dfnets.graph import GraphOperator, Partition
 from dfnets.nn._dense_block import check_widths
 from dfnets.nn._dropout import dense_dropout
 from dfnets.nn._features import as_blocks, select
-from dfnets.nn._graph_cache import GraphCache
+from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._linear import BlockLinear
-from dfnets.ops import SparseFeatures
-from dfnets.ops._backends import Backend
+from dfnets.ops import Backend, SparseFeatures
 
 
 class PrefilteredNet(nn.Module):
@@ -34,6 +31,8 @@ class PrefilteredNet(nn.Module):
         >>> PrefilteredNet(4, [8], 3)(torch.randn(5, 4), torch.tensor([[0, 1], [1, 2]])).shape
         torch.Size([5, 3])
     """
+
+    takes_operator = runs_on_ranks = True
 
     def __init__(
         self,
@@ -57,7 +56,6 @@ class PrefilteredNet(nn.Module):
         widths = [in_channels * (stages + 1), *check_widths(hidden_channels)]
         self.layers = nn.ModuleList(BlockLinear(*pair) for pair in itertools.pairwise(widths))
         self.head = BlockLinear(widths[-1], out_channels)
-        self._graphs = GraphCache()
 
     def prefilter(self, x: Tensor, operator: GraphOperator) -> Tensor:
         """Each column's stages side by side, so that blocks of columns can be done one by one."""
@@ -68,11 +66,11 @@ class PrefilteredNet(nn.Module):
             result[..., stage] = x
         return result.flatten(-2)
 
-    def classify(self, rows: Tensor, *, _shares: Shares | None = None) -> Tensor:
+    def classify(self, rows: Tensor, *, _partition: Partition | None = None) -> Tensor:
         """Logits for any rows of `prefilter`'s result."""
-        rows = dense_dropout(rows, self.input_dropout, self.training, _shares)
+        rows = dense_dropout(rows, self.input_dropout, self.training, _partition)
         for layer in self.layers:
-            rows = dense_dropout(layer(rows).relu(), self.dropout, self.training, _shares)
+            rows = dense_dropout(layer(rows).relu(), self.dropout, self.training, _partition)
         return self.head(rows)
 
     def forward(
@@ -86,7 +84,6 @@ class PrefilteredNet(nn.Module):
         """As `DFNet.forward`. Sparse features are made dense."""
         [features] = as_blocks("x", x, self.in_channels)
         if isinstance(features, SparseFeatures):
-            features = torch.from_numpy(features.to_scipy().toarray()).to(self.head.weight)
-        settings = {"num_nodes": features.shape[-2], "lambda_max": self.filter.lambda_max}
-        operator = self._graphs.get(laplacian, edge_index, edge_weight, **settings)
+            features = features.to_dense().to(self.head.weight)
+        operator = operator_for(self, features, edge_index, edge_weight)
         return self.classify(select(self.prefilter(features, operator), nodes))

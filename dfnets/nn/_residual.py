@@ -7,25 +7,29 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction
-from dfnets.graph import laplacian
-from dfnets.graph._shares import shares_of
+from dfnets.graph import partition_of
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import check_widths
 from dfnets.nn._dropout import dense_dropout, dropout
 from dfnets.nn._features import as_blocks, select
-from dfnets.nn._graph_cache import GraphCache
+from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._linear import BlockLinear
+from dfnets.nn._protocols import call_layer, make_layer
 from dfnets.nn._recompute import run_layer
-from dfnets.ops._backends import Backend
+from dfnets.ops import Backend
 
 
 class WithOwnFeatures(nn.Module):
     """A graph layer's result plus x @ W, which keeps a node apart from its neighbours."""
 
+    takes_operator = True
+
     def __init__(self, layer: nn.Module, in_channels: int, *, backend: Backend = "auto") -> None:
         super().__init__()
-        self.layer, self.reads_source = layer, getattr(layer, "reads_source", False)
-        self.out_channels = cast(int, layer.out_channels)
+        self.layer, self.out_channels = make_layer(
+            lambda *_: layer, in_channels, cast(int, layer.out_channels)
+        )
+        self.reads_source = getattr(layer, "reads_source", False)
         self.own = BlockLinear(in_channels, self.out_channels, bias=False, backend=backend)
 
     def forward(self, x: Any, *graph: Any, **options: Any) -> Tensor:
@@ -39,11 +43,13 @@ class ResidualNet(nn.Module):
 
     Args:
         hidden_channels: The width, once for each block.
-        layer: Makes a layer from `(in_channels, out_channels)`.
+        layer: Makes each block's layer; see `LayerFactory`.
         dropout: Within each block.
         input_dropout: On the features.
         recompute: Keeps only each block's input, and runs the block again in backward.
     """
+
+    takes_operator = True
 
     def __init__(
         self,
@@ -65,15 +71,15 @@ class ResidualNet(nn.Module):
             fraction("input_dropout", input_dropout),
         )
         self.embedding = BlockLinear(in_channels, width, backend=backend)
-        self.layers = nn.ModuleList(layer(width, channels) for channels in hidden_channels)
-        if any(made.out_channels != width for made in self.layers):
+        made = [make_layer(layer, width, channels) for channels in hidden_channels]
+        self.layers = nn.ModuleList(module for module, _ in made)
+        if any(channels != width for _, channels in made):
             raise ValueError(
                 f"residual blocks need one width and one head, but got {hidden_channels}."
             )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(len(hidden_channels) + 1))
         self.mixers = nn.ParameterList(torch.zeros(width, width) for _ in hidden_channels)
         self.head = BlockLinear(width, out_channels, backend=backend)
-        self._graphs = GraphCache()
 
     def forward(
         self,
@@ -85,16 +91,18 @@ class ResidualNet(nn.Module):
     ) -> Tensor:
         """As `DFNet.forward`."""
         [features] = as_blocks("x", x, self.embedding.in_channels)
-        operator = self._graphs.get(
-            laplacian, edge_index, edge_weight, num_nodes=features.shape[-2]
-        )
-        shares = shares_of(operator)
+        operator = operator_for(self, features, edge_index, edge_weight)
+        partition = partition_of(operator)
 
         def change(block: int, hidden: Tensor) -> Tensor:
-            active = nn.functional.gelu(self.layers[block](self.norms[block](hidden), operator))
-            return dense_dropout(active, self.dropout, self.training, shares) @ self.mixers[block]
+            active = nn.functional.gelu(
+                call_layer(self.layers[block], self.norms[block](hidden), operator)
+            )
+            return (
+                dense_dropout(active, self.dropout, self.training, partition) @ self.mixers[block]
+            )
 
-        hidden = self.embedding(dropout(features, self.input_dropout, self.training, shares))
+        hidden = self.embedding(dropout(features, self.input_dropout, self.training, partition))
         for block in range(len(self.layers)):
             hidden = hidden + run_layer(self.recompute, change, block, hidden)
         return self.head(self.norms[-1](select(hidden, nodes)))

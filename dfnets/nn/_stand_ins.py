@@ -10,16 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import finite, fraction, one_of, whole_number
-from dfnets.graph import GraphOperator
-from dfnets.graph._pyg import chebyshev_operator, gcn_operator
+from dfnets.graph import GraphOperator, chebyshev_operator, gcn_operator
 from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._hops import monomial, sum_over_hops
-from dfnets.ops import feedback_filter
-from dfnets.ops._filter import check_signal
-from dfnets.ops._product import draw_key, sparse_product
+from dfnets.ops import check_signal, draw_key, feedback_filter, sparse_product
 
 
 class _Propagation(nn.Module):
+    takes_operator = False  # a Laplacian is not the matrix that they propagate with
+
     def __init__(self, K: int, add_self_loops: bool, normalize: bool) -> None:
         super().__init__()
         self.K, self.add_self_loops, self.normalize = (
@@ -131,6 +130,8 @@ class TAGConv(_Propagation):
 
 class ChebConv(nn.Module):
     """The sum of T_k(2 L / lambda_max - I) x W_k for k < K, plus b (Defferrard et al. 2016)."""
+
+    takes_operator = False
 
     def __init__(
         self,

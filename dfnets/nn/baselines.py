@@ -11,16 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, whole_number
-from dfnets.filters import Filter, first_order_filter
-from dfnets.filters._filter import check_centring
+from dfnets.filters import Filter, check_centring, first_order_filter
 from dfnets.graph import GraphOperator
 from dfnets.nn._attention import GATConv
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._features import select
 from dfnets.nn._hops import sum_over_hops
 from dfnets.nn._linear import BlockLinear, Init
-from dfnets.ops import feedback_filter
-from dfnets.ops._backends import Backend
+from dfnets.ops import Backend, feedback_filter
 
 __all__ = [
     "ARMA1Conv",
@@ -58,6 +56,8 @@ class GCNConv(FeedbackConv):
 
 class _Terms(nn.Module):
     """A sum of terms f_k(L) x W_k and a bias. All products x W_k come first, in one call."""
+
+    takes_operator = True
 
     def __init__(
         self, in_channels: int, out_channels: int, terms: int, init: Init, backend: Backend
@@ -172,7 +172,9 @@ class CayleyConv(_Terms):
 
     def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
         # C = I - 2i (h + i + h L)^-1, and the powers nest as in Horner's rule.
-        diagonal = torch.complex(self.zoom, torch.ones_like(self.zoom))
+        given, precise = terms[0].dtype, torch.promote_types(terms[0].dtype, torch.float32)
+        zoom, terms = self.zoom.to(precise), [term.to(precise) for term in terms]
+        diagonal = torch.complex(zoom, torch.ones_like(zoom))
         total: Any = 0
         for real, imaginary in zip(terms[-2:0:-2], terms[:0:-2], strict=True):
             total = total + torch.complex(real, imaginary)
@@ -180,16 +182,18 @@ class CayleyConv(_Terms):
             for _ in range(self.iterations):
                 pairs = torch.view_as_real(solved).flatten(-2)
                 hopped = feedback_filter(operator, pairs, [], [0, 1], steps=1, backend=self.backend)
-                solved = start - self.zoom / diagonal * torch.view_as_complex(
+                solved = start - zoom / diagonal * torch.view_as_complex(
                     hopped.unflatten(-1, (-1, 2))
                 )
             total = total - 2j * solved
-        return terms[0] + 2 * total.real
+        return (terms[0] + 2 * total.real).to(given)
 
 
 class ARMA1Conv(nn.Module):
     """The mean over parallel stacks of h <- S h W + x V + b, from h = x, with ReLU between the
     `iterations` (Bianchi et al. 2019)."""
+
+    takes_operator = True
 
     def __init__(
         self,
@@ -227,6 +231,8 @@ class LabelPropagation(nn.Module):
 
     It ignores the features. Its one parameter scales the logits and changes no prediction.
     """
+
+    takes_operator = True
 
     def __init__(
         self,

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dfnets.graph import GraphOperator
-from dfnets.graph._csr import Csr
+from dfnets.graph import Csr, GraphOperator
 from dfnets.ops._backends import Backend, runs_natively
 from dfnets.ops._guards import guard_product
 from dfnets.ops._launch import launch_product

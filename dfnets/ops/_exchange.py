@@ -7,27 +7,27 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from dfnets.graph._shares import Shares, even_counts
+from dfnets.graph import Partition, even_counts
 
 
 def on_columns(
-    function: Callable[..., Tensor], shares: Shares, x: Tensor, state: Tensor | None
+    function: Callable[..., Tensor], partition: Partition, x: Tensor, state: Tensor | None
 ) -> Tensor:
     """Runs `function(x, state, columns)` on all rows of this rank's columns, which is a slice.
 
     The signals and the result are this rank's rows of all columns.
     """
-    columns = Shares(even_counts(x.shape[-1], len(shares.counts)), shares.rank)
-    signals = [None if s is None else _Turn.apply(s, shares, columns, True) for s in (x, state)]
-    return _Turn.apply(function(*signals, columns.own), shares, columns, False)
+    columns = Partition(even_counts(x.shape[-1], len(partition.counts)), partition.rank)
+    signals = [None if s is None else _Turn.apply(s, partition, columns, True) for s in (x, state)]
+    return _Turn.apply(function(*signals, columns.own), partition, columns, False)
 
 
 class _Turn(torch.autograd.Function):
-    """Row shares to column shares, or back. Each way is the other's gradient."""
+    """Rows to columns, or back. Each way is the other's gradient."""
 
     @staticmethod
     def forward(
-        ctx: Any, signal: Tensor, rows: Shares, columns: Shares, to_columns: bool
+        ctx: Any, signal: Tensor, rows: Partition, columns: Partition, to_columns: bool
     ) -> Tensor:
         ctx.backward_arguments = rows, columns, not to_columns
         by_node = signal.movedim(-2, 0)
@@ -81,7 +81,7 @@ def all_rows(rows: Tensor, counts: list[int]) -> Tensor:
     return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
 
-def shares_like(rows: Tensor, shares: Shares) -> Shares:
-    """The shares of a tensor of which each rank has some rows."""
+def partition_like(rows: Tensor, partition: Partition) -> Partition:
+    """The partition of a tensor of which each rank has some rows."""
     count = torch.tensor([len(rows)], device=rows.device)
-    return Shares(all_rows(count, [1] * len(shares.counts)).tolist(), shares.rank)
+    return Partition(all_rows(count, [1] * len(partition.counts)).tolist(), partition.rank)

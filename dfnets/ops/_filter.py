@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import one_of, whole_number
-from dfnets.graph import GraphOperator
-from dfnets.graph._shares import SharedOperator
+from dfnets.graph import GraphOperator, PartitionedOperator
 from dfnets.ops._backends import Backend, runs_natively
 from dfnets.ops._exchange import on_columns
 from dfnets.ops._launch import DTYPE_CODES
@@ -62,8 +61,8 @@ def feedback_filter(
         >>> feedback_filter(path, torch.tensor([1.0, 0.0, 0.0]), [0.9], [0.1], steps=2)
         tensor([0.4825, 0.3123, 0.1350])
     """
-    if type(operator) is SharedOperator:
-        return _filter_shares(
+    if type(operator) is PartitionedOperator:
+        return _filter_partition(
             operator, x, feedback, feedforward, state, steps=steps, basis=basis, backend=backend
         )
     check_signals(x, state, operator)
@@ -93,8 +92,8 @@ def feedback_filter(
     return result if x.dtype == read_as else result.to(x.dtype)
 
 
-def _filter_shares(
-    operator: SharedOperator,
+def _filter_partition(
+    operator: PartitionedOperator,
     x: Tensor,
     feedback: Any,
     feedforward: Any,
@@ -112,7 +111,7 @@ def _filter_shares(
         psi, phi = (table if table.ndim == 1 else table[:, columns] for table in tables)
         return feedback_filter(operator.whole, signal, psi, phi, state=start, **options)
 
-    return on_columns(filter_columns, operator.shares, x, state)
+    return on_columns(filter_columns, operator.partition, x, state)
 
 
 def feedback_filter_reference(

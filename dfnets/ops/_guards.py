@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dfnets.graph._csr import Csr
+from dfnets.graph import Csr
 from dfnets.ops._plan import Plan
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dfnets._native import modules
-from dfnets.graph._csr import Csr
+from dfnets.graph import Csr
 from dfnets.ops._backends import instruction_set, launches_cooperatively
 from dfnets.ops._plan import Plan
 

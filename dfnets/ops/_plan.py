@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from dfnets.graph._csr import Csr
+from dfnets.graph import Csr
 
 
 class Plan(NamedTuple):

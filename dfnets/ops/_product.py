@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dfnets._native import modules
-from dfnets.graph._csr import Csr
+from dfnets.graph import Csr
 from dfnets.ops._backends import Backend, runs_natively
 from dfnets.ops._guards import guard_product
 from dfnets.ops._launch import launch_product
@@ -38,10 +38,15 @@ def sparse_product(
     learns_values = matrix.values.requires_grad and torch.is_grad_enabled()
     if runs_natively(backend, dense.device, learns_values):
         return _native_product(dense, key, dropout, False, *matrix, *transposed)
-    rows, values = matrix.rows(), matrix.values
-    if key is not None:
-        values = values * _kept_entries(rows, matrix.columns.long(), key, dropout) / (1 - dropout)
-    return multiply(rows, matrix.columns, values, dense, matrix.offsets.shape[0] - 1)
+    values = dropped_values(matrix, key, dropout)
+    return multiply(matrix.rows(), matrix.columns, values, dense, matrix.offsets.shape[0] - 1)
+
+
+def dropped_values(matrix: Csr, key: Tensor | None, dropout: float) -> Tensor:
+    if key is None:
+        return matrix.values
+    kept = _kept_entries(matrix.rows(), matrix.columns.long(), key, dropout)
+    return matrix.values * kept / (1 - dropout)
 
 
 def _kept_entries(rows: Tensor, columns: Tensor, key: Tensor, dropout: float) -> Tensor:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import fraction
-from dfnets.graph._csr import Csr, compress, sparse_entries, transpose
+from dfnets.graph import Csr, compress, sparse_entries, transpose
 from dfnets.ops._backends import Backend
-from dfnets.ops._product import draw_key, sparse_product
+from dfnets.ops._product import draw_key, dropped_values, sparse_product
 
 
 class SparseFeatures:
@@ -95,6 +95,16 @@ class SparseFeatures:
         moved = self._copy()
         moved._store(*(matrix.with_dtype(dtype).to(target.device) for matrix in self._exact))
         return moved
+
+    def to_dense(self) -> Tensor:
+        """X as an ordinary tensor, with any dropout and batch norm applied."""
+        matrix = self._exact[0]
+        places = matrix.rows(), matrix.columns.long()
+        values = dropped_values(matrix, self._key, self._dropout)
+        dense = values.new_zeros(self.shape).index_put_(places, values)
+        if self._affine is not None:
+            dense = torch.addcmul(self._affine[1], dense, self._affine[0])
+        return dense if self._row_scale is None else dense * self._row_scale
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """A copy of X."""

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,16 +12,18 @@ from pytorch_lightning.plugins.io import CheckpointIO
 
 from dfnets._files import save_tensors
 from dfnets._formats import check_version
-from dfnets.data._schema import is_schema
+from dfnets._plain import names_code
+from dfnets.data import DataRecord, are_inputs, is_schema
 
-FORMAT_VERSION = 2  # 1 has no schema, and is read as it is
+FORMAT_VERSION = 3  # 2 has no inputs, parts or precision, and 1 no schema either
 SECTION = "dfnets"
 
 
 def read_checkpoint(path: str | os.PathLike[str] | IO[bytes]) -> dict[str, Any]:
-    """Loads a checkpoint onto the CPU. Nothing in the file is run or imported."""
+    """Loads a checkpoint onto the CPU, if it is whole. Nothing in it is run or imported."""
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        spoiled = _first_spoiled_part(path)
+        checkpoint = None if spoiled else torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         raise
     except pickle.UnpicklingError:
@@ -27,16 +31,19 @@ def read_checkpoint(path: str | os.PathLike[str] | IO[bytes]) -> dict[str, Any]:
             f"{path} is damaged, or holds objects whose loading could run code; dfnets writes none."
         ) from None
     except Exception:  # a cut-off archive can raise almost anything
-        raise ValueError(f"{path} is cut off or is no checkpoint; use another one.") from None
+        raise ValueError(f"{path} is cut off, damaged or no checkpoint; use another one.") from None
+    if spoiled:
+        raise ValueError(f"{path} is damaged: a checksum does not match; use another checkpoint.")
     if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get(SECTION), dict):
         raise ValueError(f"{path} is not a dfnets checkpoint; pass a run's best.ckpt or last.ckpt.")
     check_version(str(path), checkpoint[SECTION].get("format_version"), FORMAT_VERSION)
     for key in ("state_dict", "hyper_parameters"):
         if not isinstance(checkpoint.get(key), dict):
             raise ValueError(f"{path} is damaged: it has no {key}; use another checkpoint.")
-    if (schema := checkpoint[SECTION].get("schema")) is not None and not is_schema(schema):
-        raise ValueError(f"{path} is damaged: its schema is broken; use another checkpoint.")
-    if _names_code([checkpoint["hyper_parameters"], checkpoint[SECTION].get("data")]):
+    for key, is_sound in (("schema", is_schema), ("inputs", are_inputs)):
+        if (stored := checkpoint[SECTION].get(key)) is not None and not is_sound(stored):
+            raise ValueError(f"{path} is damaged: its {key} is broken; use another checkpoint.")
+    if names_code([checkpoint["hyper_parameters"], checkpoint[SECTION].get("data")]):
         raise ValueError(f"{path} names a class to import, which a dfnets checkpoint never does.")
     return checkpoint
 
@@ -46,11 +53,28 @@ def write_checkpoint(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -
     save_tensors(checkpoint, path)
 
 
-def _names_code(value: Any) -> bool:
-    if isinstance(value, dict):
-        marked = any(str(key).endswith(("class_path", "_instantiator")) for key in value)
-        return marked or _names_code(list(value.values()))
-    return isinstance(value, (list, tuple)) and any(map(_names_code, value))
+def data_record_in(checkpoint: Mapping[str, Any]) -> DataRecord:
+    section = checkpoint.get(SECTION, {})
+    return DataRecord(section.get("data"), section.get("schema"), section.get("inputs"))
+
+
+def parts_in(checkpoint: Mapping[str, Any]) -> dict[str, str]:
+    """The user's own "task", "network", "optimizer" and "lr_scheduler" of a run, as text."""
+    return dict(checkpoint.get(SECTION, {}).get("parts") or {})
+
+
+def uncompiled(name: str) -> str:
+    """A weight's name without the wrappers that `torch.compile` puts around modules."""
+    return name.replace("_orig_mod.", "")
+
+
+def _first_spoiled_part(source: str | os.PathLike[str] | IO[bytes]) -> str | None:
+    """torch writes a checksum for each part of its archive, but reads none."""
+    with zipfile.ZipFile(source) as archive:
+        spoiled = archive.testzip()
+    if not isinstance(source, str | os.PathLike):
+        source.seek(0)
+    return spoiled
 
 
 class SafeCheckpointIO(CheckpointIO):

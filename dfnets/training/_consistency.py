@@ -3,20 +3,19 @@
 import torch
 from torch import Tensor
 
-from dfnets.graph._shares import Shares
-from dfnets.nn._features import Block
-from dfnets.ops import SparseFeatures
-from dfnets.ops._exchange import sum_over_ranks
+from dfnets.graph import Partition
+from dfnets.nn import Block
+from dfnets.ops import SparseFeatures, sum_over_ranks
 
 
 def drop_nodes(
-    features: Block, probability: float, copies: int, shares: Shares | None = None
+    features: Block, probability: float, copies: int, partition: Partition | None = None
 ) -> Block:
     """A batch of copies, each with its own rows set to zero and the rest scaled up."""
     draws = torch.rand(
-        copies, shares.total if shares else features.shape[0], 1, device=features.device
+        copies, partition.total if partition else features.shape[0], 1, device=features.device
     )
-    draws = draws[:, shares.own] if shares else draws
+    draws = draws[:, partition.own] if partition else draws
     scale = (draws >= probability) / (1 - probability)
     if isinstance(features, SparseFeatures):
         return features._with_rows_scaled(scale)  # one product then serves all copies
@@ -24,12 +23,12 @@ def drop_nodes(
 
 
 def consistency_loss(
-    logits: Tensor, temperature: float, confidence: float, shares: Shares | None = None
+    logits: Tensor, temperature: float, confidence: float, partition: Partition | None = None
 ) -> Tensor:
     """The mean squared distance of each pass's probabilities from their sharpened average.
 
     `logits` is `[passes, N, classes]`. Nodes whose average is below `confidence` are left out.
-    With `shares` it is this rank's part of a sum over the ranks.
+    With `partition` it is this rank's part of a sum over the ranks.
     """
     # With the classes outermost, the reductions over them are vectorised along the nodes.
     probabilities = (
@@ -42,5 +41,5 @@ def consistency_loss(
     target = (average.log() / temperature).softmax(0)
     counted = average.amax(0) >= confidence
     distances = (probabilities - target).square().sum(1).mean(0)
-    count = sum_over_ranks(counted.sum()) if shares else counted.sum()
+    count = sum_over_ranks(counted.sum()) if partition else counted.sum()
     return (distances * counted).sum() / count.clamp_min(1)

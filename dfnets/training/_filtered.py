@@ -7,8 +7,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from dfnets.data import GraphDataModule
-from dfnets.data._cache import cached, content_key, is_worth_caching
+from dfnets.data import PreparedGraph, cached, content_key, is_worth_caching
 from dfnets.nn import PrefilteredNet
 
 _BLOCK_BYTES = 2**28
@@ -33,22 +32,17 @@ def block_columns(num_nodes: int) -> int:
     return max(1, _BLOCK_BYTES // (4 * _LEAST_COLUMNS * num_nodes)) * _LEAST_COLUMNS
 
 
-def filtered_features(data: GraphDataModule, network: PrefilteredNet) -> FilteredFeatures:
+def filtered_features(graph: PreparedGraph, network: PrefilteredNet) -> FilteredFeatures:
     settings = content_key(network.filter.to_dict(), network.steps, network.stages)
-    if settings not in data._prepared_parts:
-        with torch.inference_mode(False), torch.no_grad():
-            data._prepared_parts[settings] = _filter(data, network, settings)
-    return data._prepared_parts[settings]
+    return graph.keep(settings, partial(_filter, graph, network, settings))
 
 
-def _filter(data: GraphDataModule, network: PrefilteredNet, settings: str) -> FilteredFeatures:
-    features, operator = (
-        data.dataset.features,
-        cache(data._build_operator),
-    )  # unused if all is on disk
+def _filter(graph: PreparedGraph, network: PrefilteredNet, settings: str) -> FilteredFeatures:
+    features = graph.dataset.features
+    operator = cache(graph.build_operator)  # never built if all is on disk
     count, width = features.shape
     on_disk = is_worth_caching(4 * count * width * (network.stages + 1))
-    graph_key = data._graph_key() if on_disk else None
+    graph_key = graph.operator_key() if on_disk else None
 
     def make(columns: np.ndarray) -> dict[str, Tensor]:
         return {"rows": network.prefilter(torch.from_numpy(columns), operator())}

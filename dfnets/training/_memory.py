@@ -17,10 +17,9 @@ from torch.utils._pytree import tree_leaves
 
 from dfnets.data import GraphBatch, GraphDataModule
 from dfnets.graph import laplacian
-from dfnets.nn import PrefilteredNet
+from dfnets.nn import lambda_max_of
 from dfnets.ops import SparseFeatures
-from dfnets.training._filtered import block_columns
-from dfnets.training._module import NodePredictor
+from dfnets.training._module import SETTINGS, NodePredictor
 
 # A path of n nodes has 3 n - 2 entries. Both are prime, so a tensor's size shows which it follows.
 _PROBE_SIZES = (61, 67, 127)
@@ -33,20 +32,21 @@ def check_memory(
     model: NodePredictor, data: GraphDataModule, device: torch.device, ranks: int, ranks_here: int
 ) -> None:
     """Raises MemoryError if training would not fit. `ranks_here` are those on this machine."""
-    settings, dataset = model.hparams, data.dataset
+    settings, dataset, is_own = model.hparams, data.dataset, "network" in model.own_parts
     width = sum(settings["hidden_channels"]) * settings["passes"] + settings["out_channels"]
-    rough = 64 * (dataset.num_nodes * width + dataset.edge_index.size * settings["heads"])
-    if rough < _SURELY_FITS:
+    per_edge = settings["heads"]
+    if is_own:  # it may well gather whole rows of features along the edges
+        width = per_edge = width + data.num_features
+    if 64 * (dataset.num_nodes * width + dataset.edge_index.size * per_edge) < _SURELY_FITS:
         return
     sharing = 1 if device.type == "cuda" else ranks_here
     needed, free = sharing * needed_bytes(model, data, ranks), free_bytes(device)
     if needed <= free:
         return
-    remedies = []
-    if not isinstance(model.network, PrefilteredNet):
-        leaner = sharing * needed_bytes(
-            NodePredictor(**{**settings, "recompute": True}), data, ranks
-        )
+    remedies = ["a network that sets takes_operator, or a narrower one"] if is_own else []
+    if not is_own and settings["architecture"] != "prefiltered":
+        recomputing: dict[str, Any] = {k: settings[k] for k in SETTINGS} | {"recompute": True}
+        leaner = sharing * needed_bytes(NodePredictor(**recomputing), data, ranks)
         if leaner <= free:
             remedies.append(f"--model.recompute true, which needs {leaner / 2**30:.1f} GiB")
         remedies += [
@@ -63,13 +63,13 @@ def check_memory(
 
 def needed_bytes(model: NodePredictor, data: GraphDataModule, ranks: int = 1) -> float:
     """For one rank, on top of the dataset and the model as they are now."""
-    count, network = data.dataset.num_nodes, model.network
+    count = data.dataset.num_nodes
     entries = data.dataset.edge_index.size + count
-    if isinstance(network, PrefilteredNet):
-        columns = min(block_columns(count), data.num_features)
-        working = 4.0 * count * columns * (network.stages + 4)
-    else:
-        working = _activation_bytes(model, data, entries) / ranks
+    working = model.feeding.working_bytes(
+        model.network,
+        data.prepared_graph(),
+        lambda: _activation_bytes(model, data, entries) / ranks,
+    )
     weights = sum(parameter.nbytes for parameter in model.parameters())
     graph = _ENTRY_BYTES * entries
     # Gradients, Adam's two moments and the best weights. Building the graph takes twice its size.
@@ -83,14 +83,18 @@ def _activation_bytes(model: NodePredictor, data: GraphDataModule, entries: int)
     rows = dataset.features[np.arange(n) % dataset.num_nodes]
     wrap = SparseFeatures if scipy.sparse.issparse(rows) else torch.as_tensor
     path = np.stack([np.arange(n - 1), np.arange(1, n)])
-    operator = laplacian(path, lambda_max=data._lambda_max, dtype=torch.float32)
+    operator = laplacian(path, lambda_max=lambda_max_of(model), dtype=torch.float32)
     trained = dataset.split.train
     labelled = max(1, round(n * len(trained) / dataset.num_nodes))
-    labels = data._labels_of(trained[np.arange(labelled) % len(trained)], "cpu")
+    labels = data.prepared_graph().labels(trained[np.arange(labelled) % len(trained)])
     batch = GraphBatch(wrap(rows).to(torch.float32), operator, torch.arange(labelled), labels)
     factors = {n: dataset.num_nodes / n, operator.num_entries: entries / operator.num_entries}
+    batch = model.feeding.probe(batch)
     twin = copy.deepcopy(model).train()
-    with torch.random.fork_rng([]), _Peak(factors, labelled, len(trained) / labelled) as peak:
+    peak = _Peak(factors, labelled, len(trained) / labelled)
+    # A user's network may hold something for each node, and so not run on another graph.
+    expected = (RuntimeError, IndexError) if model.own_parts else ()
+    with torch.random.fork_rng([]), contextlib.suppress(*expected), peak:
         twin._training_loss(batch).backward()
     return peak.most
 

@@ -1,43 +1,43 @@
-"""The LightningModule."""
+"""The task of predicting something about each node."""
 
-import os
-from collections.abc import Sequence
-from typing import IO, Any, Self, cast
+import dataclasses
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Literal
 
 import torch
-from pytorch_lightning import LightningModule
-from pytorch_lightning.trainer.states import TrainerFn
+from pytorch_lightning import Trainer
+from pytorch_lightning.plugins import MixedPrecision
 from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets._checks import fraction, non_negative, positive, whole_number
-from dfnets.data import GraphBatch, GraphDataModule
-from dfnets.data._dataset import Task
-from dfnets.data._module import Once
-from dfnets.data._schema import Schema
-from dfnets.filters import LearnableFilter
-from dfnets.graph._shares import Shares, shares_of
-from dfnets.nn import PrefilteredNet
-from dfnets.nn._linear import Init
-from dfnets.nn.baselines import LabelPropagation
-from dfnets.ops._backends import Backend
-from dfnets.ops._exchange import all_rows, sum_over_ranks
-from dfnets.training._batches import NodeBatch, NodeBatches, SharedBatch, shared_batch
-from dfnets.training._checkpoints import FORMAT_VERSION, SECTION, read_checkpoint
+from dfnets._plain import plain
+from dfnets.data import Arrays, DataRecord, GraphDataModule, PreparedGraph, Schema, Task
+from dfnets.graph import partition_of
+from dfnets.nn import Init, NetworkFactory, lambda_max_of, operator_for
+from dfnets.ops import Backend, all_rows, sum_over_ranks
 from dfnets.training._consistency import consistency_loss, drop_nodes
-from dfnets.training._filtered import filtered_features
-from dfnets.training._inference import as_trained, predict_nodes
-from dfnets.training._networks import Architecture, Layer, Learnable, build_network, check_can_share
+from dfnets.training._feeding import EdgeList, WholeGraph, over_ranks
+from dfnets.training._inference import predict_nodes
 from dfnets.training._objectives import ClassWeights, make_objective
-from dfnets.training._plain import plain
 from dfnets.training._predictions import Predictions
-from dfnets.training._regularisers import apply_unit_norm, kernels
+from dfnets.training._presets import ARCHITECTURES, Settings, build_network, preset_in_one_process
+from dfnets.training._regularisers import apply_unit_norm, constrained, kernels
+from dfnets.training._task import BaseTask, filter_coefficients, qualified_name
 
 # No `Any`, under which the config parser would import a `class_path`.
 FilterSettings = dict[str, bool | int | float | str | list[float] | None]
 
 
-class NodePredictor(LightningModule):
-    """Trains a network to predict the classes, labels or values of nodes, with Adam.
+class NodePredictor(BaseTask):
+    """Trains a network to predict the classes, labels or values of nodes.
+
+    The network is either yours, given as `network`, or one of the package's, which `architecture`,
+    `layer` and the settings around them describe. A setting that is not read gets a warning.
 
     Args:
         in_channels: Feature columns.
@@ -60,7 +60,8 @@ class NodePredictor(LightningModule):
         backend: "auto", "native" or "reference".
         architecture: "dfnet" (layers and a linear head), "stack" (the head is a graph layer too),
             "residual", "prefiltered" (an MLP on filtered features), or "label_propagation".
-        layer: "feedback", "feedback_attention", a baseline's name, or "linear" to ignore the graph.
+        layer: "feedback", "feedback_attention", "gcn", "gat", "chebyshev", "lanczos", "cayley",
+            "arma1", or "linear" to ignore the graph.
         learnable_filter: "none", "shared" or "per_channel". It starts from `filter`.
         own_features: Adds to each layer a linear map of the node's own input.
         heads: Of attention layers, whose widths they multiply.
@@ -78,7 +79,10 @@ class NodePredictor(LightningModule):
         recompute: Saves memory by running each layer again in backward. The result is the same.
         stages: How often "prefiltered" applies its filter.
         batch_size: Training nodes in a step of "prefiltered", over all ranks. Default: all.
+        network: Your own network, or what makes it, such as its class; see `NetworkFactory`.
     """
+
+    _own_feeding: WholeGraph | None = None
 
     def __init__(
         self,
@@ -98,9 +102,9 @@ class NodePredictor(LightningModule):
         learning_rate: float = 0.01,
         weight_decay: float = 5e-4,
         backend: Backend = "auto",
-        architecture: Architecture = "dfnet",
-        layer: Layer = "feedback",
-        learnable_filter: Learnable = "none",
+        architecture: str = "dfnet",
+        layer: str = "feedback",
+        learnable_filter: Literal["none", "shared", "per_channel"] = "none",
         own_features: bool = False,
         heads: int = 8,
         attention_dropout: float = 0.0,
@@ -115,10 +119,12 @@ class NodePredictor(LightningModule):
         recompute: bool = False,
         stages: int = 2,
         batch_size: int | None = None,
+        network: NetworkFactory | None = None,
     ) -> None:
+        given = {name: value for name, value in locals().items() if name in SETTINGS}
         super().__init__()
-        self.save_hyperparameters()
-        self.hparams.update(plain(dict(self.hparams)))
+        self.hparams.update(plain(given))
+        self.hparams.pop("network", None)
         positive("learning_rate", learning_rate)
         non_negative("weight_decay", weight_decay)
         non_negative("kernel_l2", kernel_l2)
@@ -131,38 +137,36 @@ class NodePredictor(LightningModule):
         whole_number("batch_size", 1 if batch_size is None else batch_size, 1)
         if consistency_weight and task != "multiclass":
             raise ValueError(f"consistency_weight needs classes, but the task is {task}; omit it.")
-        self.network = build_network(self.hparams)
+        settings = Settings(self.hparams)
+        self.network = build_network(settings) if network is None else self._adopt(network)
         self.objective = make_objective(task, out_channels, class_weights)
-        self._schema: Schema | None = None
         self._is_calibrated = False
+        read = {*settings.read, *self.feeding.settings_read, *_ALWAYS_READ}
+        read |= {"temperature", "confidence"} if consistency_weight else set()
+        read |= {"unit_norm", "kernel_l2"} if any(constrained(self.network)) else set()
+        self._warn_of_unread(SETTINGS.keys() - read, "the chosen network")
 
-    @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls,
-        checkpoint_path: str | os.PathLike[str] | IO[bytes],
-        map_location: torch.device | str | None = None,
-        *,
-        strict: bool = True,
-        weights_only: bool = True,
-        **overrides: Any,
-    ) -> Self:
-        """The saved model in evaluation mode, on the CPU by default. No code in the file is run."""
-        if not weights_only:
-            raise ValueError("weights_only must be True; every dfnets checkpoint loads with it.")
-        model = cls._from_checkpoint(read_checkpoint(checkpoint_path), strict, **overrides)
-        return model.to(map_location or "cpu")
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if schema := state.pop("_schema", None):  # as the first pickles hold it
+            state["_data_record"] = DataRecord(schema=schema)
+        super().__setstate__(state)
 
-    @classmethod
-    def _from_checkpoint(
-        cls, checkpoint: dict[str, Any], strict: bool = True, **overrides: Any
-    ) -> Self:
-        model = cls(**{**checkpoint["hyper_parameters"], **overrides})
-        model.load_state_dict(checkpoint["state_dict"], strict)
-        model.on_load_checkpoint(checkpoint)
-        return model.eval()
+    @property
+    def default_monitor(self) -> str:  # type: ignore[override]
+        return "val_accuracy" if self.hparams["task"] == "multiclass" else "val_loss"
+
+    @property
+    def feeding(self) -> WholeGraph:
+        """How the graph reaches the network."""
+        return self._own_feeding or ARCHITECTURES[self.hparams["architecture"]].feeding
 
     def forward(self, x: Any, edge_index: Any, *arguments: Any, **options: Any) -> Tensor:
-        """Logits as in `DFNet.forward`, or the values of a regression."""
+        """Calls the network, and returns its logits, or a regression's values in their units."""
+        if getattr(self.network, "takes_operator", False):
+            edge_weight, *rest = arguments or [options.pop("edge_weight", None)]
+            loops, first = self._schema()["self_loops"], x[0] if isinstance(x, list | tuple) else x
+            edge_index = operator_for(self, first, edge_index, edge_weight, self_loops=loops)
+            arguments, options = tuple(rest), {"nodes": None} | options
         return self.objective.in_units(self.network(x, edge_index, *arguments, **options))
 
     def predict(self, data: Any, *, embeddings: bool = False) -> Predictions:
@@ -170,42 +174,82 @@ class NodePredictor(LightningModule):
 
         `Files` and `Arrays` are encoded as the training data was, so the graph may be another.
         """
-        data = self._as_trained(data)
-        return predict_nodes(self.network, self.objective, data, self._known_schema(), embeddings)
+        graph = self._to_predict(data)
+        run = partial(self.feeding.predict, self.network, graph)
+        return predict_nodes(
+            self.network, run, self.objective, graph.dataset, self._schema(), embeddings
+        )
 
-    def setup(self, stage: str) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, GraphDataModule):
-            return
-        check_can_share(self.hparams, data.dataset.num_nodes, self.trainer.world_size)
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        if not self._is_calibrated:  # the batch comes from a loader of the user's own
+            self._calibrate(batch.labels)
+        loss, (labels, partition) = self._training_loss(batch), over_ranks(batch)
+        whole = sum_over_ranks(loss.detach()) if partition else loss
+        self.record({"train_loss": whole}, len(labels))
+        if partition:  # DDP averages the ranks' gradients
+            loss = loss * len(partition.counts)
+        if self._make_optimizer is not None and (weight := self.hparams["kernel_l2"]):
+            loss = loss + weight * sum(kernel.square().sum() for kernel in kernels(self.network))
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        self._score("val", batch)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self._score("test", batch)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        """Returns what `forward` does: for all nodes of a DataModule, or for those of a batch."""
+        if hasattr(batch, "operator"):
+            return self.objective.in_units(self.feeding.outputs(self.network, batch, batch.nodes))
+        return self.objective.in_units(self.feeding.predict(self.network, self._to_predict(batch)))
+
+    def scores(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """The metrics of all of a split's nodes, by name. Extend it to add metrics of your own."""
+        return self.objective.scores(outputs, labels)
+
+    def make_loader(self, data: GraphDataModule, split: str) -> Any:
         if data.dataset.task != self.hparams["task"]:
             raise ValueError(
                 f"the data's task is {data.dataset.task}, but the model's is "
                 f"{self.hparams['task']}; make the model with task=data.task."
             )
-        if stage == "fit":
-            self._schema = data._own_schema()
-            self._calibrate(data._labels_of(data.dataset.split.train, "cpu"))
+        if self.trainer.world_size > data.dataset.num_nodes:
+            raise ValueError(
+                f"there are more processes than the {data.dataset.num_nodes} nodes; use fewer."
+            )
+        if split == "train":
+            graph = data.prepared_graph()
+            self._calibrate(graph.labels(graph.nodes(split)))
+        return self.feeding.loader(self, data.centred_for(lambda_max_of(self.network)), split)
 
-    def training_step(self, batch: GraphBatch | NodeBatch, batch_idx: int) -> Tensor:
-        if not self._is_calibrated:  # the batch comes from a loader of the user's own
-            self._calibrate(batch.labels)
-        loss, (labels, shares) = self._training_loss(batch), _over_ranks(batch)
-        whole = sum_over_ranks(loss.detach()) if shares else loss.detach()
-        self._record({"train_loss": whole}, len(labels))
-        return loss * len(shares.counts) if shares else loss  # DDP averages the ranks' gradients
+    def check_trainer(self, trainer: Trainer) -> None:
+        super().check_trainer(trainer)
+        if trainer.precision == "bf16-true" and self.hparams["task"] == "regression":
+            raise ValueError("the precision bf16-true would round the targets; use bf16-mixed.")
+        obstacle = preset_in_one_process(self.hparams)
+        if self._own_feeding is not None:
+            promises = getattr(self.network, "runs_on_ranks", False)
+            obstacle = None if promises else "a network that does not set runs_on_ranks"
+        if obstacle and trainer.world_size > 1:
+            raise ValueError(
+                f"{obstacle} cannot run on several processes, since it needs other ranks' rows "
+                "outside the filter; use one device, or another model."
+            )
 
-    def validation_step(self, batch: GraphBatch | NodeBatch, batch_idx: int) -> None:
-        self._score("val", batch)
+    def optimize_with(
+        self,
+        optimizer: Callable[[Any], Optimizer] | None = None,
+        lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+    ) -> None:
+        super().optimize_with(optimizer, lr_scheduler)
+        if optimizer is not None:
+            self._warn_of_unread(["learning_rate", "weight_decay"], "the chosen optimizer")
 
-    def test_step(self, batch: GraphBatch | NodeBatch, batch_idx: int) -> None:
-        self._score("test", batch)
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def default_optimizer(self) -> Optimizer:
         # Adam's decay adds the gradient of the kernel penalty, within its one pass.
         decay, penalised = self.hparams["weight_decay"], set(kernels(self.network))
-        filters = [module for module in self.modules() if isinstance(module, LearnableFilter)]
-        coefficients = [parameter for module in filters for parameter in module.parameters()]
+        coefficients = filter_coefficients(self)
         exempt = penalised | set(coefficients)
         groups: list[dict[str, Any]] = [
             {
@@ -215,106 +259,100 @@ class NodePredictor(LightningModule):
             {"params": [p for p in self.parameters() if p not in exempt], "weight_decay": decay},
             *([{"params": coefficients}] if coefficients else []),
         ]
-        optimizer = torch.optim.Adam(groups, self.hparams["learning_rate"], fused=True)
+        # Under mixed precision, Lightning refuses to clip the gradients of a fused optimiser.
+        trainer = self._trainer
+        clips = (
+            trainer
+            and trainer.gradient_clip_val
+            and isinstance(trainer.precision_plugin, MixedPrecision)
+        )
+        return torch.optim.Adam(groups, self.hparams["learning_rate"], fused=not clips)
+
+    def _optimizer(self) -> Optimizer:
+        optimizer = super()._optimizer()
         if self.hparams["unit_norm"]:
             optimizer.register_step_post_hook(lambda *_: apply_unit_norm(self))
         return optimizer
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        checkpoint.pop("datamodule_hyper_parameters", None)
-        checkpoint[SECTION] = {
-            "format_version": FORMAT_VERSION,
-            "data": data and {"name": type(data).__name__, "arguments": plain(dict(data.hparams))},
-            "schema": self._schema,
-        }
+    def _adopt(self, given: NetworkFactory) -> torch.nn.Module:
+        sizes = {name: self.hparams[name] for name in ("in_channels", "out_channels")}
+        network = given if isinstance(given, torch.nn.Module) else given(**sizes)
+        self._own_feeding = (
+            WholeGraph() if getattr(network, "takes_operator", False) else EdgeList()
+        )
+        self.own_parts = {**self.own_parts, "network": qualified_name(network)}
+        return network
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._schema = checkpoint.get(SECTION, {}).get("schema") or self._schema
-        if self._trainer is not None and self.trainer.precision == "64-true":
-            self.double()  # Lightning would do so only after rounding the loaded weights
+    def _warn_of_unread(self, names: Iterable[str], reader: str) -> None:
+        if unread := sorted(name for name in names if self.hparams[name] != SETTINGS[name]):
+            warnings.warn(f"{reader} does not read the model's {', '.join(unread)}.", stacklevel=3)
 
-    def _known_schema(self) -> Schema:
+    def _schema(self) -> Schema:
         names = [str(number) for number in range(self.hparams["out_channels"])]
-        return self._schema or Schema(
+        return self._data_record.schema or Schema(
             task=self.hparams["task"], class_names=names, encoding=None, self_loops=True
         )
 
-    def _as_trained(self, data: Any) -> GraphDataModule:
-        return as_trained(data, self._known_schema(), self.hparams["in_channels"])
+    def _to_predict(self, given: Any) -> PreparedGraph:
+        schema = self._schema()
+        data = (
+            given
+            if hasattr(given, "as_trained")
+            else Arrays(given, self_loops=schema["self_loops"])
+        )
+        data = data.as_trained(self._data_record._replace(schema=schema), "predict")
+        if data.num_features != self.hparams["in_channels"]:
+            raise ValueError(
+                f"the data has {data.num_features:,} features, but the model was trained on "
+                f"{self.hparams['in_channels']:,}; give the same columns."
+            )
+        return data.centred_for(lambda_max_of(self.network)).prepared_graph()
 
     def _calibrate(self, labels: Tensor) -> None:
         self.objective.calibrate(labels)
         self._is_calibrated = True
 
-    def _own_loader(self, data: GraphDataModule, split: str) -> Any:
-        """None where the DataModule's own single batch will do."""
-        if isinstance(self.network, PrefilteredNet):
-            size = self.hparams["batch_size"] or data.dataset.num_nodes
-            return NodeBatches(
-                data, split, self.trainer, filtered_features(data, self.network), size
-            )
-        return (
-            Once(shared_batch(data, split, self.trainer)) if self.trainer.world_size > 1 else None
-        )
-
-    def _training_loss(self, batch: GraphBatch | NodeBatch) -> Tensor:
-        """On several ranks, this one's part of the sum."""
-        settings, network = self.hparams, cast(Any, self.network)
-        if isinstance(batch, NodeBatch):
-            rows = batch.features.rows(batch.nodes).to(network.head.weight)
-            return self._label_loss(
-                network.classify(rows, _shares=_over_ranks(batch)[1])[None], batch
-            )
-        features, shares = batch.features, shares_of(batch.operator)
-        if isinstance(network, LabelPropagation):
-            network.remember(batch.nodes, batch.labels)
+    def _training_loss(self, batch: Any) -> Tensor:
+        """On several ranks, this is one rank's part of the sum."""
+        settings = self.hparams
         if settings["passes"] > 1 or settings["node_dropout"]:
-            features = drop_nodes(features, settings["node_dropout"], settings["passes"], shares)
+            dropping = settings["node_dropout"], settings["passes"], partition_of(batch.operator)
+            batch = dataclasses.replace(batch, features=drop_nodes(batch.features, *dropping))
         weight = settings["consistency_weight"]
-        logits = network(features, batch.operator, nodes=None if weight else batch.nodes)
+        logits = self.feeding.outputs(self.network, batch, None if weight else batch.nodes)
         passes = logits if logits.ndim == 3 else logits[None]
         if not weight:
             return self._label_loss(passes, batch)
+        sharpening = settings["temperature"], settings["confidence"], partition_of(batch.operator)
         loss = self._label_loss(passes.index_select(1, batch.nodes), batch)
-        return loss + weight * consistency_loss(
-            passes, settings["temperature"], settings["confidence"], shares
-        )
+        return loss + weight * consistency_loss(passes, *sharpening)
 
-    def _label_loss(self, passes: Tensor, batch: GraphBatch | NodeBatch) -> Tensor:
+    def _label_loss(self, passes: Tensor, batch: Any) -> Tensor:
+        if passes.shape[1:] != (len(batch.labels), self.objective.width):
+            raise ValueError(
+                f"the network gave {list(passes.shape[1:])} for {len(batch.labels)} nodes and "
+                f"{self.objective.width} out_channels; return one such row for each of `nodes`."
+            )
         if not len(batch.labels):  # a rank without labels must still take part in backward
             return passes.sum().to(torch.promote_types(passes.dtype, torch.float32))
         loss = self.objective.loss(passes.flatten(0, 1), torch.cat([batch.labels] * len(passes)))
-        labels, shares = _over_ranks(batch)
-        return (
-            loss * (self.objective.mass(batch.labels) / self.objective.mass(labels))
-            if shares
-            else loss
-        )
+        labels, partition = over_ranks(batch)
+        if partition is None:
+            return loss
+        return loss * (self.objective.mass(batch.labels) / self.objective.mass(labels))
 
-    def _score(self, split: str, batch: GraphBatch | NodeBatch) -> None:
-        if isinstance(batch, NodeBatch):
-            outputs = batch.features.outputs(cast(PrefilteredNet, self.network), batch.nodes)
-        else:
-            outputs = self.network(batch.features, batch.operator, nodes=batch.nodes)
-        labels, shares = _over_ranks(batch)
-        scores = self.objective.scores(
-            all_rows(outputs, shares.counts) if shares else outputs, labels
-        )
-        self._record({f"{split}_{name}": value for name, value in scores.items()}, len(labels))
-
-    def _record(self, metrics: dict[str, Tensor], count: int) -> None:
-        """The values are already those of all ranks."""
-        trainer = self.trainer
-        is_whole_epoch = not trainer.training or trainer.num_training_batches == 1
-        if trainer.state.fn == TrainerFn.FITTING and is_whole_epoch and not trainer.loggers:
-            trainer.callback_metrics.update(metrics)  # there is nothing for `log` to average
-        else:
-            self.log_dict(metrics, on_step=False, on_epoch=True, batch_size=count)
+    def _score(self, split: str, batch: Any) -> None:
+        outputs = self.feeding.outputs(self.network, batch, batch.nodes)
+        labels, partition = over_ranks(batch)
+        scores = self.scores(all_rows(outputs, partition.counts) if partition else outputs, labels)
+        self.record({f"{split}_{name}": value for name, value in scores.items()}, len(labels))
 
 
-def _over_ranks(batch: GraphBatch | NodeBatch) -> tuple[Tensor, Shares | None]:
-    """The labels of all ranks' nodes, and how those are shared. None in one process."""
-    if isinstance(batch, SharedBatch | NodeBatch) and len(batch.shares.counts) > 1:
-        return batch.all_labels, batch.shares
-    return batch.labels, None
+# Each setting that a checkpoint holds, with its default.
+SETTINGS = {
+    name: None if parameter.default is parameter.empty else plain(parameter.default)
+    for name, parameter in inspect.signature(NodePredictor).parameters.items()
+    if name != "network"
+}
+_ALWAYS_READ = {"in_channels", "out_channels", "task", "class_weights", "learning_rate"}
+_ALWAYS_READ |= {"weight_decay", "node_dropout", "passes", "consistency_weight"}

@@ -8,7 +8,7 @@ from torchmetrics import functional as metrics
 from torchmetrics.functional import classification
 
 from dfnets._checks import one_of, positive
-from dfnets.data._dataset import Task
+from dfnets.data import Task
 
 ClassWeights = Literal["none", "balanced"] | list[float]
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dfnets.data._dataset import Task
-from dfnets.data._writing import write_table
+from dfnets.data import Task, write_table
 
 _SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq")
 

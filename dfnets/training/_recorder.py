@@ -1,5 +1,6 @@
 """Keeps the best weights, the log and the checkpoints of a run."""
 
+import copy
 import csv
 import io
 import math
@@ -11,19 +12,32 @@ from typing import Any
 import pytorch_lightning
 import torch
 from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import (
+    BatchSizeFinder,
+    Checkpoint,
+    ModelCheckpoint,
+    ModelPruning,
+    ProgressBar,
+    StochasticWeightAveraging,
+)
+from pytorch_lightning.trainer.states import TrainerFn
 
-from dfnets._checks import non_negative, one_of, whole_number
+from dfnets._checks import non_negative, whole_number
 from dfnets._files import write_text
 from dfnets.training._checkpoints import write_checkpoint
 from dfnets.training._interrupts import Interrupts
+from dfnets.training._task import mode_by_name
 
 _MOST_SHARE_WRITING = 0.05
-LOWER_IS_BETTER = ("val_loss", "val_mae", "val_rmse")
-_MONITORS = ("auto", "val_accuracy", "val_f1", "val_roc_auc", "val_r2", *LOWER_IS_BETTER)
+_REFUSED = {
+    BatchSizeFinder: "the config would not hold the size that it finds; set batch_size yourself",
+    StochasticWeightAveraging: "its average is never validated; use WeightAveraging",
+    ModelPruning: "it renames and changes weights after they are scored; prune the trained model",
+}
 
 
-class RunRecorder(Checkpoint):
+# Lightning looks for ckpt_path="best" and "last" in a ModelCheckpoint. All its hooks are replaced.
+class RunRecorder(ModelCheckpoint):
     """Writes `best.ckpt`, `last.ckpt` and `metrics.csv`, and can stop a run that stalls.
 
     The best weights are kept in memory and the files are written by the clock, since an epoch can
@@ -32,7 +46,7 @@ class RunRecorder(Checkpoint):
     Args:
         folder: Where the files go.
         monitor: The validation metric that picks the best epoch. The loss breaks ties.
-            "auto" is the accuracy for classes, and the loss for the other tasks.
+            "auto" is the task's `default_monitor`: for nodes, the accuracy or else the loss.
         patience: Stops after this many epochs without a better one. None: never.
         save_seconds: The least time between writes.
 
@@ -50,8 +64,12 @@ class RunRecorder(Checkpoint):
         patience: int | None = None,
         save_seconds: float = 10.0,
     ) -> None:
+        if monitor != "auto" and not str(monitor).startswith("val"):
+            raise ValueError(
+                f"monitor must be a validation metric, such as val_loss, but it is {monitor!r}."
+            )
+        super().__init__(Path(folder), monitor=monitor)
         self.folder = Path(folder)
-        self.monitor = one_of("monitor", monitor, _MONITORS)
         self.patience = None if patience is None else whole_number("patience", patience, 1)
         self.save_seconds = non_negative("save_seconds", save_seconds)
         self.history: list[dict[str, float]] = []
@@ -60,8 +78,14 @@ class RunRecorder(Checkpoint):
         self.seconds = 0.0
         self._random_state: dict[str, torch.Tensor] = {}
         self._interrupts = Interrupts()
-        self._validated, self._best_is_written = False, False
+        self._epoch: int | None = None  # the one under way, counted from 1
+        self._scored_weights: dict[str, torch.Tensor] | None = None  # until they are ranked
+        self._best_is_written = self._last_is_written = False
         self._clock = self._next_save = 0.0
+
+    @property
+    def state_key(self) -> str:
+        return type(self).__qualname__
 
     def state_dict(self) -> dict[str, Any]:
         kept = ("history", "best", "best_weights", "seconds")
@@ -72,72 +96,96 @@ class RunRecorder(Checkpoint):
         self.best_weights, self.seconds = state_dict["best_weights"], state_dict["seconds"]
         self._random_state = state_dict["random_state"]
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def keep_random_state(self) -> None:
+        """Makes training start from the present random state, which DDP would otherwise reset."""
+        self._random_state = {"cpu": torch.get_rng_state()}
+
+    def check_trainer(self, trainer: Trainer) -> None:
+        """Refuses callbacks under which `best.ckpt` could not give the reported score."""
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            for kind, cause in _REFUSED.items():
+                if isinstance(callback, kind):
+                    raise ValueError(f"a recorded run cannot use {kind.__name__}, since {cause}.")
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.check_trainer(trainer)
+        self.dirpath = self.folder = trainer.strategy.broadcast(self.folder)
+        self.best_model_path = str(self.folder / "best.ckpt")
+        self.last_model_path = str(self.folder / "last.ckpt")
         if self.monitor == "auto":
-            has_classes = pl_module.hparams.get("task", "multiclass") == "multiclass"
-            self.monitor = "val_accuracy" if has_classes else "val_loss"
-        if "cpu" in self._random_state:
-            torch.set_rng_state(self._random_state["cpu"])
-        if "cuda" in self._random_state and pl_module.device.type == "cuda":
-            torch.cuda.set_rng_state(self._random_state["cuda"], pl_module.device)
+            self.monitor = getattr(pl_module, "default_monitor", "val_accuracy")
+        self.mode = getattr(pl_module, "metric_mode", mode_by_name)(str(self.monitor))
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._restore_random_state(pl_module.device)  # a DataLoader draws a seed as it starts
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.fit_loop.is_resuming:  # then the loader is started once more
+            self._restore_random_state(pl_module.device)
+        self._random_state, self._validation_period = {}, trainer.check_val_every_n_epoch
         self._interrupts.defer()
         self._clock = time.monotonic()
         self._next_save = self._clock + self.save_seconds
         trainer.should_stop |= self._has_stalled()
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (
-            trainer.current_epoch + 1 == trainer.max_epochs
-            or 0 < trainer.max_steps <= trainer.global_step + trainer.num_training_batches
-        ):
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._epoch, self._last_is_written = trainer.current_epoch + 1, False
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        trainer.should_stop |= trainer.global_step == trainer.max_steps
+        if _is_ending(trainer) and trainer.check_val_every_n_epoch:
             trainer.check_val_every_n_epoch = 1  # so that even the shortest run has a best epoch
 
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any
+    ) -> None:
+        is_scoring = trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking
+        if is_scoring and self._scored_weights is None:
+            self._scored_weights = pl_module.state_dict()
+            callbacks = trainer.callbacks  # type: ignore[attr-defined]
+            # Any other callback may have swapped weights in, as those that average them do.
+            if not all(isinstance(other, Checkpoint | ProgressBar) for other in callbacks):
+                self._scored_weights = copy.deepcopy(self._scored_weights)
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validated = not trainer.sanity_checking
+        self._note_metrics(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        row: dict[str, float] = {"epoch": trainer.current_epoch + 1}
-        for name, value in trainer.callback_metrics.items():
-            if self._validated or not name.startswith("val_"):
-                row[name] = value.item()
-        self.history.append(row)
-        if not all(math.isfinite(value) for name, value in row.items() if name.endswith("loss")):
+        self._note_metrics(trainer)
+        self._epoch = None
+        if self.history and not _is_finite(self.history[-1]):
             self._write_best_and_log(trainer, pl_module)
             trainer.strategy.barrier()
+            kept = f" The best weights so far are in {self.best_model_path}." if self.best else ""
             raise FloatingPointError(
-                f"the loss stopped being finite in epoch {row['epoch']}. The likely cause is too "
-                "high a learning_rate, or features of a huge scale; lower or normalise them."
-                + (
-                    f" The best weights so far are in {self.folder / 'best.ckpt'}."
-                    if self.best
-                    else ""
-                )
+                f"the loss stopped being finite in epoch {self.history[-1]['epoch']}. The likely "
+                "cause is too high a learning_rate, or features of a huge scale; lower or "
+                f"normalise them.{kept}"
             )
-        if self._validated and self.monitor not in row:
-            offered = ", ".join(name for name in row if name.startswith("val_"))
-            raise ValueError(
-                f"monitor is {self.monitor}, which this task lacks; choose from {offered}."
-            )
-        if self._validated and (not self.best or self._rank(row) > self._rank(self.best)):
-            self._keep(row, pl_module)
-        self._validated = False
-        trainer.should_stop |= self._has_stalled()
         # Early too, so that a run that is killed soon can still be resumed.
         is_due = time.monotonic() >= self._next_save or len(self.history) == 1
-        received, is_due_anywhere = _highest(trainer, self._interrupts.received or 0, is_due)
-        if received or is_due_anywhere:
+        received, is_due_anywhere, has_stalled = _highest(
+            trainer, self._interrupts.received or 0, is_due, self._has_stalled()
+        )
+        trainer.should_stop |= bool(has_stalled)
+        # The last save is made here, since callbacks may change the weights when training ends.
+        if received or is_due_anywhere or _is_ending(trainer):
             self._save(trainer, pl_module)
         if received:
             if trainer.is_global_zero:
-                print(f"Resume with --ckpt_path {self.folder / 'last.ckpt'}", flush=True)
+                print(f"Resume with --ckpt_path {self.last_model_path}", flush=True)
             raise SystemExit(128 + received)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._save(trainer, pl_module)
+        if not self._last_is_written:
+            self._save(trainer, pl_module)
+        trainer.check_val_every_n_epoch = self._validation_period
         self._interrupts.restore()
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.best and not self._best_is_written:  # resumed with no epoch left to run
+        if not self.best:  # nothing was validated, so the last weights stand in
+            self.best_weights = copy.deepcopy(pl_module.state_dict())
+        if not self._best_is_written:
             self._write_best_and_log(trainer, pl_module)
 
     def on_exception(
@@ -145,29 +193,62 @@ class RunRecorder(Checkpoint):
     ) -> None:
         self._interrupts.restore()
 
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        """Brings the record up to date, since another callback may save before this one's turn."""
+        self._note_metrics(trainer)
+        random_state = {"cpu": torch.get_rng_state()}
+        if pl_module.device.type == "cuda":
+            random_state["cuda"] = torch.cuda.get_rng_state(pl_module.device)
+        checkpoint["callbacks"][self.state_key] = self.state_dict() | {"random_state": random_state}
+
+    def _restore_random_state(self, device: torch.device) -> None:
+        if "cpu" in self._random_state:
+            torch.set_rng_state(self._random_state["cpu"])
+        if "cuda" in self._random_state and device.type == "cuda":
+            torch.cuda.set_rng_state(self._random_state["cuda"], device)
+
+    def _note_metrics(self, trainer: Trainer) -> None:
+        """Updates this epoch's row, and ranks the weights that were just scored, if any."""
+        scored, self._scored_weights = self._scored_weights, None
+        if self._epoch is None and scored is None:
+            return
+        epoch = trainer.current_epoch + 1
+        if not self.history or self.history[-1]["epoch"] != epoch:
+            self.history.append({"epoch": epoch})
+        row = self.history[-1]
+        for name, value in trainer.callback_metrics.items():
+            if scored is not None or not name.startswith("val"):
+                row[name] = float(value)
+        if scored is None or not _is_finite(row):
+            return
+        if self.monitor not in row:
+            offered = ", ".join(name for name in row if name.startswith("val"))
+            raise ValueError(
+                f"monitor is {self.monitor}, which this task lacks; choose from {offered}."
+            )
+        if not self.best or self._rank(row) > self._rank(self.best):
+            self.best, self._best_is_written = dict(row), False
+            self.best_model_score = torch.tensor(row[self.monitor])
+            self.best_weights = {}  # first, so that large weights are not held twice
+            self.best_weights = copy.deepcopy(scored)
+
     def _rank(self, row: dict[str, float]) -> tuple[float, float]:
-        return row[self.monitor] * (-1 if self.monitor in LOWER_IS_BETTER else 1), -row["val_loss"]
+        score = row[str(self.monitor)] * (-1 if self.mode == "min" else 1)
+        return -math.inf if math.isnan(score) else score, -row.get("val_loss", 0)
 
     def _has_stalled(self) -> bool:
         if self.patience is None or not self.best:
             return False
         return self.history[-1]["epoch"] - self.best["epoch"] >= self.patience
 
-    def _keep(self, row: dict[str, float], module: LightningModule) -> None:
-        self.best, self._best_is_written = row, False
-        for name, value in module.state_dict().items():
-            kept = self.best_weights.get(name)
-            self.best_weights[name] = value.clone() if kept is None else kept.copy_(value)
-
     def _save(self, trainer: Trainer, module: LightningModule) -> None:
         start = time.monotonic()
         self.seconds += start - self._clock
-        self._clock = start
-        self._random_state = {"cpu": torch.get_rng_state()}
-        if module.device.type == "cuda":
-            self._random_state["cuda"] = torch.cuda.get_rng_state(module.device)
+        self._clock, self._last_is_written = start, True
         # First, because it holds everything that the other two files are made from.
-        trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+        trainer.save_checkpoint(self.last_model_path, weights_only=False)
         self._write_best_and_log(trainer, module)
         trainer.strategy.barrier()  # no rank leaves while the first still writes
         now = time.monotonic()
@@ -176,15 +257,15 @@ class RunRecorder(Checkpoint):
     def _write_best_and_log(self, trainer: Trainer, module: LightningModule) -> None:
         if not trainer.is_global_zero:
             return
-        if self.best and not self._best_is_written:
+        if self.best_weights and not self._best_is_written:
             checkpoint = {
-                "epoch": int(self.best["epoch"]) - 1,
+                "epoch": int(self.best.get("epoch", len(self.history))) - 1,
                 "pytorch-lightning_version": pytorch_lightning.__version__,
                 "state_dict": self.best_weights,
                 "hyper_parameters": dict(module.hparams),
             }
             module.on_save_checkpoint(checkpoint)
-            write_checkpoint(checkpoint, self.folder / "best.ckpt")
+            write_checkpoint(checkpoint, self.best_model_path)
             self._best_is_written = True
         text = io.StringIO()
         names = list({name: None for row in self.history for name in row})
@@ -193,6 +274,15 @@ class RunRecorder(Checkpoint):
         writer.writerows(self.history)
         self.folder.mkdir(parents=True, exist_ok=True)
         write_text(self.folder / "metrics.csv", text.getvalue())
+
+
+def _is_finite(row: dict[str, float]) -> bool:
+    return all(math.isfinite(value) for name, value in row.items() if name.endswith("loss"))
+
+
+def _is_ending(trainer: Trainer) -> bool:
+    is_allowed = trainer.current_epoch + 1 >= (trainer.min_epochs or 0)
+    return (trainer.should_stop and is_allowed) or trainer.current_epoch + 1 == trainer.max_epochs
 
 
 def _highest(trainer: Trainer, *values: int) -> list[int]:

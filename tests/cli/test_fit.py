@@ -188,6 +188,7 @@ def test_format_1_still_scores_and_resumes(fit):
     "config", sorted(shipped_configs().rglob("*.yaml")), ids=lambda path: path.stem
 )
 @pytest.mark.usefixtures("tiny_data")
+@pytest.mark.filterwarnings("error:the chosen network does not read")
 def test_every_shipped_config_trains(config, fit):
     options = write_people() if config.stem in ("files", "minibatch") else []
     assert fit("run", *options, config=config, epochs=2)["best_epoch"] in (1, 2)

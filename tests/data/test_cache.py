@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-import dfnets.data._module
+import dfnets.data._prepared
 from dfnets.data import Arrays, PowerLaw
 from dfnets.nn import PrefilteredNet
 from dfnets.training._filtered import filtered_features
@@ -20,7 +20,7 @@ def matrix(data=None):
 
 def test_a_prepared_graph_is_mapped_and_not_built_again(folder, monkeypatch):
     first = matrix()
-    monkeypatch.setattr(dfnets.data._module, "laplacian", lambda *_, **__: pytest.fail("built"))
+    monkeypatch.setattr(dfnets.data._prepared, "laplacian", lambda *_, **__: pytest.fail("built"))
     data = PowerLaw(200, 900)
     assert (matrix(data) == first).all()
     with open("/proc/self/maps") as maps:
@@ -51,7 +51,7 @@ def test_without_a_cache_a_graph_is_kept_in_memory_but_filtered_features_are_not
     with pytest.warns(UserWarning, match="Going on without it"):
         assert matrix().any()
     with pytest.raises(OSError, match="set DFNETS_CACHE"):
-        filtered_features(PowerLaw(200, 900), PrefilteredNet(16, [4], 8))
+        filtered_features(PowerLaw(200, 900).prepared_graph(), PrefilteredNet(16, [4], 8))
 
 
 def test_features_filtered_in_blocks_on_disk_give_the_whole_models_outputs(folder, monkeypatch):
@@ -62,7 +62,8 @@ def test_features_filtered_in_blocks_on_disk_give_the_whole_models_outputs(folde
         network = PrefilteredNet(40, [8], 8, steps=steps).eval()
         expected = network(batch.features, batch.operator, nodes=batch.nodes)
         torch.testing.assert_close(
-            filtered_features(data, network).outputs(network, batch.nodes), expected
+            filtered_features(data.prepared_graph(), network).outputs(network, batch.nodes),
+            expected,
         )
     assert len(list(folder.glob("features*.pt"))) == 6
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from dfnets.graph._csr import MOST_NODES
+from dfnets.graph import MOST_NODES
 
 _ALWAYS_ALLOWED = 2**22
 _PER_VALUE = 16

@@ -9,7 +9,7 @@ def even_counts(total: int, parts: int) -> list[int]:
     return [total // parts + (part < total % parts) for part in range(parts)]
 
 
-class Shares(NamedTuple):
+class Partition(NamedTuple):
     """Consecutive rows for each rank."""
 
     counts: list[int]
@@ -25,13 +25,13 @@ class Shares(NamedTuple):
         return slice(first, first + self.counts[self.rank])
 
 
-class SharedOperator(GraphOperator):
+class PartitionedOperator(GraphOperator):
     """Every rank holds all of `whole`, and filters its own rows together with the other ranks."""
 
-    def __init__(self, whole: GraphOperator, shares: Shares) -> None:
+    def __init__(self, whole: GraphOperator, partition: Partition) -> None:
         vars(self).update(vars(whole))
-        self.whole, self.shares = whole, shares
+        self.whole, self.partition = whole, partition
 
 
-def shares_of(graph: Any) -> Shares | None:
-    return graph.shares if type(graph) is SharedOperator else None
+def partition_of(graph: Any) -> Partition | None:
+    return graph.partition if type(graph) is PartitionedOperator else None

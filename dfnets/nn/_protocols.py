@@ -1,0 +1,120 @@
+"""What a layer and a network must offer, and the one way in which layers are made and called."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from dfnets.graph import GraphOperator, partition_of
+from dfnets.nn._features import select, side_by_side
+from dfnets.ops import pattern_of
+
+
+class LayerFactory(Protocol):
+    """Makes the layers of a `DenseBlock`, `DFNet` or `ResidualNet`, as a layer's class does.
+
+    A layer is called as `layer(x, operator)` and returns `[N, out_channels]`. Its `x` is a tensor,
+    `SparseFeatures`, or a list of such blocks of columns, all of which `BlockLinear` takes. A
+    factory that accepts `source_channels` is also given the width of a dense block's input.
+
+    These attributes of the layer, all optional, change how it is called:
+
+    - `takes_operator`: If false, it gets PyG's call `layer(x, edge_index)`, with one dense `x`.
+      That is the default for PyG's layers and for modules that hold one. If true, even a
+      `DenseBlock` that is given an `edge_index` hands it an operator.
+    - `reads_source`: If true, it also gets the dense block's input, as `source=`.
+    - `selects_rows`: If true, it also gets `nodes=`, the only rows to return, or None for all.
+    - `out_channels`: The width of its result, if that is not the width that was asked for.
+    """
+
+    def __call__(self, in_channels: int, out_channels: int, /) -> nn.Module: ...
+
+
+class NetworkFactory(Protocol):
+    """Makes the network of a `NodePredictor` for the data's sizes, as a network's class does.
+
+    The network returns a row of `out_channels` logits or values for each node. It gets PyG's call
+    `network(x, edge_index)`, with a dense `x` and both directions of each edge, and on a weighted
+    graph `edge_weight=` if it has that argument.
+
+    These attributes of the network are optional:
+
+    - `takes_operator`: If true, the call is `network(features, operator, nodes=nodes)`. Sparse
+      features stay `SparseFeatures`, and it returns only the rows `nodes`, unless that is None.
+    - `runs_on_ranks`: If true, it promises that nodes meet only within `feedback_filter`, so that
+      each process may hold some of the rows.
+    - `head`: Its last module, whose input `predict` returns as the embeddings.
+    """
+
+    def __call__(self, *, in_channels: int, out_channels: int) -> nn.Module: ...
+
+
+def make_layer(
+    factory: Callable[..., nn.Module],
+    in_channels: int,
+    out_channels: int,
+    source_channels: int | None = None,
+) -> tuple[nn.Module, int]:
+    """Returns a layer that `call_layer` can call, and the width of its result."""
+    parameters = inspect.signature(factory).parameters
+    is_open = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    # PyG's layers take any keyword, and then refuse it.
+    accepts = "source_channels" in parameters or (
+        is_open and not _is_pyg(getattr(factory, "func", factory))
+    )
+    options = {"source_channels": source_channels} if accepts and source_channels else {}
+    layer = factory(in_channels, out_channels, **options)
+    if not isinstance(layer, nn.Module):
+        raise TypeError(f"layer must make a module, but it made {layer!r}; pass a layer's class.")
+    width = getattr(layer, "out_channels", out_channels)
+    if getattr(layer, "takes_operator", not any(map(_is_pyg, layer.modules()))):
+        return layer, width
+    width *= getattr(layer, "heads", 1) if getattr(layer, "concat", False) else 1
+    return _OnEdgeIndex(layer, width), width
+
+
+def call_layer(
+    layer: nn.Module, x: Any, *graph: Any, source: Any = None, nodes: Tensor | None = None
+) -> Tensor:
+    """Gives a layer what it asks for, and returns the rows `nodes` of its result."""
+    options = (
+        {"source": source} if source is not None and getattr(layer, "reads_source", False) else {}
+    )
+    if getattr(layer, "selects_rows", False):
+        return layer(x, *graph, nodes=nodes, **options)
+    return select(layer(x, *graph, **options), nodes)
+
+
+def lambda_max_of(model: nn.Module) -> float:
+    """The frequency bound that the filters within a model are for, and 2 if it has none."""
+    filters = [getattr(module, "filter", None) for module in model.modules()]
+    return next((found.lambda_max for found in filters if hasattr(found, "lambda_max")), 2.0)  # type: ignore[union-attr]
+
+
+def edge_index_of(operator: GraphOperator) -> Tensor:
+    """An operator's edges as PyG lists them, without weights and without loops."""
+    if partition_of(operator) is not None:
+        raise ValueError("PyG's layers cannot run on several processes; use one device.")
+    pattern = pattern_of(operator)
+    return torch.stack([pattern.columns, pattern.rows])[:, pattern.rows != pattern.columns]
+
+
+def _is_pyg(layer: Any) -> bool:
+    return hasattr(layer, "propagate") and hasattr(layer, "message_and_aggregate")
+
+
+class _OnEdgeIndex(nn.Module):
+    """Lets a layer with PyG's call take blocks of columns, batches and operators."""
+
+    def __init__(self, layer: nn.Module, out_channels: int) -> None:
+        super().__init__()
+        self.layer, self.out_channels = layer, out_channels
+
+    def forward(self, x: Any, graph: Any, *edge_weight: Tensor) -> Tensor:
+        edge_index = edge_index_of(graph) if isinstance(graph, GraphOperator) else graph
+        rows = side_by_side(x)
+        if rows.ndim == 2:
+            return self.layer(rows, edge_index, *edge_weight)
+        return torch.stack([self.layer(one, edge_index, *edge_weight) for one in rows])

@@ -1,0 +1,203 @@
+"""The ways to feed a graph to a network. Each has its loader, its outputs and its memory need."""
+
+import dataclasses
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from pytorch_lightning import Trainer
+from torch import Tensor
+
+from dfnets.data import GraphBatch, GraphDataModule, Once, PreparedGraph, whole_graph_loader
+from dfnets.graph import Partition, PartitionedOperator, even_counts
+from dfnets.nn import edge_index_of, select
+from dfnets.training._filtered import FilteredFeatures, block_columns, filtered_features
+
+
+@dataclasses.dataclass
+class _RowsBatch(GraphBatch):
+    """One rank's rows of the graph. `nodes` counts from its first row."""
+
+    all_labels: Tensor  # of every rank's nodes, rank by rank
+    partition: Partition  # of those
+
+
+@dataclasses.dataclass
+class _EdgesBatch(GraphBatch):
+    edge_index: Tensor
+    edge_weight: Tensor | None
+
+
+@dataclasses.dataclass
+class _FilteredBatch:
+    features: FilteredFeatures
+    nodes: Tensor
+    labels: Tensor
+    all_labels: Tensor
+    partition: Partition
+
+
+def over_ranks(batch: Any) -> tuple[Tensor, Partition | None]:
+    """The labels of all ranks' nodes, and which rank has which. That is None in one process."""
+    partition = getattr(batch, "partition", None)
+    if partition is None or len(partition.counts) == 1:
+        return batch.labels, None
+    return batch.all_labels, partition
+
+
+class WholeGraph:
+    """One batch of prepared features and the operator. Several ranks each get some of the rows."""
+
+    settings_read: tuple[str, ...] = ()
+
+    def loader(self, task: Any, data: GraphDataModule, split: str) -> Any:
+        trainer: Trainer = task.trainer
+        device, graph = trainer.strategy.root_device, data.prepared_graph()
+        if trainer.world_size == 1:
+            return whole_graph_loader(data, split, device)
+        counts = even_counts(graph.dataset.num_nodes, trainer.world_size)
+        rows, nodes = Partition(counts, trainer.global_rank), np.sort(graph.nodes(split))
+        firsts = np.searchsorted(nodes, np.cumsum([0, *counts]))
+        partition = Partition(np.diff(firsts).tolist(), rows.rank)
+        own = torch.tensor(nodes[partition.own] - rows.own.start, device=device).long()
+        operator = PartitionedOperator(graph.operator(device), rows)
+        features, labels = graph.features(device, rows.own), graph.labels(nodes, device)
+        return Once(_RowsBatch(features, operator, own, labels[partition.own], labels, partition))
+
+    def outputs(self, network: Any, batch: Any, nodes: Tensor | None) -> Tensor:
+        """The network's rows for `nodes`, or for all nodes if that is None."""
+        return network(batch.features, batch.operator, nodes=nodes)
+
+    def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
+        """The network's rows for all nodes of a graph."""
+        like = next(network.parameters())
+        features, operator = graph.features(like.device), graph.operator(like.device)
+        return network(features.to(like.dtype), operator, nodes=None)
+
+    def working_bytes(self, network: Any, graph: PreparedGraph, step: Callable[[], float]) -> float:
+        """The memory for activations, given a way to measure those of a step on the whole graph."""
+        return step()
+
+    def probe(self, batch: GraphBatch) -> GraphBatch:
+        """The batch of a tiny graph, in the form that such a step is measured on."""
+        return batch
+
+
+class WithKnownLabels(WholeGraph):
+    """For a network that spreads the training labels."""
+
+    def outputs(self, network: Any, batch: Any, nodes: Tensor | None) -> Tensor:
+        if network.training:
+            network.remember(batch.nodes, batch.labels)
+        return super().outputs(network, batch, nodes)
+
+
+class EdgeList(WholeGraph):
+    """PyG's call, with dense features and an `edge_index`."""
+
+    def loader(self, task: Any, data: GraphDataModule, split: str) -> Any:
+        device = task.trainer.strategy.root_device
+        batch, graph = whole_graph_loader(data, split, device).batch, data.prepared_graph()
+        dense = graph.keep(("dense features", device), batch.features.to_dense)
+        edges = graph.edges(device)
+        return Once(_EdgesBatch(dense, batch.operator, batch.nodes, batch.labels, *edges))
+
+    def outputs(self, network: Any, batch: Any, nodes: Tensor | None) -> Tensor:
+        edges: tuple[Tensor, Tensor | None]
+        if isinstance(batch, _EdgesBatch):
+            edges = batch.edge_index, batch.edge_weight
+        else:  # from a loader of the user's own
+            edges = edge_index_of(batch.operator), None
+        return select(self._call(network, batch.features.to_dense(), *edges), nodes)
+
+    def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
+        like = next(network.parameters())
+        features = graph.features(like.device).to_dense().to(like.dtype)
+        return self._call(network, features, *graph.edges(like.device))
+
+    def working_bytes(self, network: Any, graph: PreparedGraph, step: Callable[[], float]) -> float:
+        features = graph.dataset.features
+        return step() + 4.0 * math.prod(features.shape) * scipy.sparse.issparse(features)
+
+    def probe(self, batch: GraphBatch) -> GraphBatch:
+        # With loops there is an edge for each of the operator's entries, as the measuring expects.
+        loops = torch.arange(batch.operator.num_nodes).expand(2, -1)
+        edge_index = torch.cat([edge_index_of(batch.operator), loops], 1)
+        dense = batch.features.to_dense()
+        return _EdgesBatch(dense, batch.operator, batch.nodes, batch.labels, edge_index, None)
+
+    def _call(self, network: Any, x: Tensor, edge_index: Tensor, weights: Tensor | None) -> Tensor:
+        if x.ndim == 3:
+            return torch.stack([self._call(network, one, edge_index, weights) for one in x])
+        if weights is None:
+            return network(x, edge_index)
+        if "edge_weight" in inspect.signature(network.forward).parameters:
+            return network(x, edge_index, edge_weight=weights.to(x.dtype))
+        warnings.warn(
+            "the network has no edge_weight argument, so weights are unused.", stacklevel=1
+        )
+        return network(x, edge_index)
+
+
+class Prefiltered(WholeGraph):
+    """Batches of nodes, whose features a `PrefilteredNet`'s filter has been applied to once."""
+
+    settings_read = ("batch_size",)
+
+    def loader(self, task: Any, data: GraphDataModule, split: str) -> Any:
+        graph = data.prepared_graph()
+        features = filtered_features(graph, task.network)
+        return _NodeBatches(graph, split, task.trainer, features, task.hparams["batch_size"])
+
+    def outputs(self, network: Any, batch: Any, nodes: Tensor | None) -> Tensor:
+        if not isinstance(batch, _FilteredBatch):  # from a loader of the user's own
+            return super().outputs(network, batch, nodes)
+        if not network.training:
+            return batch.features.outputs(network, batch.nodes)
+        rows = batch.features.rows(batch.nodes).to(network.head.weight)
+        return network.classify(rows, _partition=over_ranks(batch)[1])
+
+    def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
+        every_node = torch.arange(graph.dataset.num_nodes)
+        return filtered_features(graph, network).outputs(network, every_node)
+
+    def working_bytes(self, network: Any, graph: PreparedGraph, step: Callable[[], float]) -> float:
+        count, width = graph.dataset.features.shape
+        return 4.0 * count * min(block_columns(count), width) * (network.stages + 4)
+
+
+class _NodeBatches:
+    """A loader. Each batch is dealt out to the ranks, so the result is the same on any number."""
+
+    def __init__(
+        self,
+        graph: PreparedGraph,
+        split: str,
+        trainer: Trainer,
+        features: FilteredFeatures,
+        size: int | None,
+    ) -> None:
+        self._graph, self._trainer, self._features = graph, trainer, features
+        self._nodes, self._shuffles = graph.nodes(split), split == "train"
+        # Metrics need all their nodes at once.
+        self._size = size if size and self._shuffles else len(self._nodes)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._nodes) / self._size)
+
+    def __iter__(self) -> Iterator[Any]:
+        nodes, trainer = self._nodes, self._trainer
+        if self._shuffles:  # by the epoch, so that a resumed run sees the same batches
+            random = np.random.default_rng([torch.initial_seed(), trainer.current_epoch])
+            nodes = random.permutation(nodes)
+        for part in np.array_split(nodes, len(self)):
+            part = np.sort(part).astype(np.int64)  # reads the disk in order
+            partition = Partition(even_counts(len(part), trainer.world_size), trainer.global_rank)
+            labels = self._graph.labels(part, trainer.strategy.root_device)
+            own = torch.from_numpy(part[partition.own])
+            yield _FilteredBatch(self._features, own, labels[partition.own], labels, partition)

@@ -1,0 +1,1 @@
+"""Short programs that extend dfnets through its public names. Run them from the checkout."""

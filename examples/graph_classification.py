@@ -1,0 +1,113 @@
+"""Classifies whole graphs, in mini-batches from PyG's loader: is a molecule mutagenic?
+
+One fold, and then all ten for both kinds of layer:
+
+    python -m dfnets fit --config examples/graph_classification.yaml
+    python -m examples.graph_classification
+
+MUTAG is by Debnath et al. (1991), in the form of Kriege and Mutzel (2012).
+"""
+
+import contextlib
+import io
+import json
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pytorch_lightning import LightningDataModule
+from sklearn.model_selection import StratifiedKFold
+from torch import Tensor, nn
+from torch_geometric.datasets import TUDataset
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GCNConv, global_add_pool
+
+from dfnets.cli import main
+from dfnets.data import data_root
+from dfnets.nn import DenseBlock, FeedbackConv
+from dfnets.training import BaseTask
+
+FOLDS = 10
+
+
+class Molecules(LightningDataModule):
+    """MUTAG in ten stratified folds: `fold` tests, the next one validates, and the rest train."""
+
+    def __init__(self, fold: int = 0, batch_size: int = 32) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        with tempfile.TemporaryDirectory() as scratch:  # the data's own folder may be read-only
+            kind = type("Mutag", (TUDataset,), {"processed_dir": scratch})
+            graphs = kind(str(data_root()), "MUTAG")
+        self.num_features, self.num_classes = graphs.num_features, graphs.num_classes
+        splitter = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
+        folds = [[graphs[i] for i in held] for _, held in splitter.split(graphs.y, graphs.y)]
+        self.test, self.val, *rest = folds[fold:] + folds[:fold]
+        self.train, self.batch_size = [graph for part in rest for graph in part], batch_size
+
+    def train_dataloader(self) -> DataLoader:
+        return DataLoader(self.train, self.batch_size, shuffle=True)
+
+    def val_dataloader(self) -> DataLoader:
+        return DataLoader(self.val, self.batch_size)
+
+    def test_dataloader(self) -> DataLoader:
+        return DataLoader(self.test, self.batch_size)
+
+
+class GraphClassifier(BaseTask):
+    """A dense block, a sum over each graph's nodes, and a linear head."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        layer: Literal["feedback", "gcn"] = "feedback",
+        width: int = 32,
+    ) -> None:
+        super().__init__()
+        make = partial(FeedbackConv, steps=2) if layer == "feedback" else GCNConv
+        self.block = DenseBlock(in_channels, [width] * 3, layer=make)
+        self.head = nn.Linear(self.block.out_channels, out_channels)
+
+    def forward(self, batch: Any) -> Tensor:
+        hidden = torch.cat(self.block(batch.x, batch.edge_index), 1)
+        return self.head(global_add_pool(hidden, batch.batch))
+
+    def training_step(self, batch: Any) -> Tensor:
+        return self._score("train", batch)
+
+    def validation_step(self, batch: Any) -> None:
+        self._score("val", batch)
+
+    def test_step(self, batch: Any) -> None:
+        self._score("test", batch)
+
+    def _score(self, split: str, batch: Any) -> Tensor:
+        logits = self(batch)
+        loss = nn.functional.cross_entropy(logits, batch.y)
+        accuracy = (logits.argmax(1) == batch.y).float().mean()
+        self.record({f"{split}_loss": loss, f"{split}_accuracy": accuracy}, batch.num_graphs)
+        return loss
+
+
+def cross_validate(layer: str, *options: str) -> list[dict[str, Any]]:
+    """Trains on each fold through `fit`, and returns each run's metrics."""
+    config, runs = Path(__file__).with_suffix(".yaml"), []
+    for fold in range(FOLDS):
+        with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(io.StringIO()):
+            chosen = [f"--data.fold={fold}", f"--model.layer={layer}", *options]
+            if main(["fit", f"--config={config}", f"--trainer.default_root_dir={run}", *chosen]):
+                raise SystemExit(1)
+            runs.append(json.loads(Path(run, "metrics.json").read_text()))
+    return runs
+
+
+if __name__ == "__main__":
+    for name in ("feedback", "gcn"):
+        scores = [100 * run["test_accuracy"] for run in cross_validate(name)]
+        mean, deviation = statistics.mean(scores), statistics.stdev(scores)
+        print(f"{name}: {mean:.1f} ± {deviation:.1f}% of test graphs")
