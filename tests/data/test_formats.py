@@ -8,7 +8,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from dfnets.data import Files
+from dfnets.data import DataRecord, Files
 
 PATH = scipy.sparse.csr_array(([0.5, 2, 3], ([0, 1, 2], [1, 2, 3])), (4, 4))
 PAIRS, CLASSES = np.stack(PATH.nonzero()), np.array([0, 1, 0, 1])
@@ -179,5 +179,5 @@ def test_a_gzip_file_may_not_expand_without_end(read, monkeypatch):
 )
 def test_public_files_have_their_published_sizes(files, said, real_data):
     data = Files(**{key: real_data / name if "/" in name else name for key, name in files.items()})
-    text = data._following(None, "optional").describe()
+    text = data.as_trained(DataRecord(), "inspect").describe()
     assert [part for part in said if part not in text] == []

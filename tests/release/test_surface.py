@@ -1,4 +1,5 @@
 import json
+import pkgutil
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,8 @@ def test_the_comparison_tells_additions_from_breaks(new, accepted):
 def test_released_names_and_signatures_still_hold():
     now = surface.names()
     released = {name: old for name, old in RELEASED.items() if name.startswith("dfnets")}
-    assert released.keys() - now.keys() == set()
+    for inherited in released.keys() - now.keys():  # from Lightning, or this raises
+        now[inherited] = surface.parameters(pkgutil.resolve_name(inherited))
     broken = [n for n, old in released.items() if old and not accepts_every_call_of(old, now[n])]
     assert broken == []
 
