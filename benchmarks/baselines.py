@@ -1,8 +1,9 @@
-"""The recursion as it is best written in torch, as it is usually written, and in PyG."""
+"""The recursion in torch, at its best and as it is usually written, in GraphBLAS and in PyG."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -51,6 +52,48 @@ class BestTorch(torch.autograd.Function):
             total = total + gradient if step == 1 else total.add_(gradient)
             gradient = horner(transposed, [(loop, gradient)])
         return horner(transposed, [(feedforward, total)]), gradient, *[None] * 5
+
+
+class GraphBlas:
+    """The same joint Horner by `mxm` with an accumulator, on signals in its own full matrices."""
+
+    def __init__(self, matrix: Any, x: Tensor, state: Tensor, *plan: Any) -> None:
+        import graphblas
+
+        graphblas.ss.config["nthreads"] = torch.get_num_threads()
+        self.matrix, self.plan = graphblas.io.from_scipy_sparse(matrix.astype("f4")), plan
+        self.x, self.state = (graphblas.Matrix.from_dense(s.detach().numpy()) for s in (x, state))
+        self.binary, self.semiring = graphblas.binary, graphblas.semiring.plus_times
+        feedback, feedforward, _ = plan
+        # `mxm` has no factor, so a leading coefficient goes into a copy of the matrix, once.
+        self.scaled = {c: self._times(self.matrix, c) for c in (-feedback[-1], feedforward[-1])}
+
+    def __call__(self) -> Any:
+        feedback, feedforward, steps = self.plan
+        loop, state = [0.0, *(-c for c in feedback)], self.state
+        if steps == 1:
+            return self._horner([(loop, state), (feedforward, self.x)])
+        forcing = self._horner([(feedforward, self.x)])
+        for _ in range(steps):
+            state = self._horner([(loop, state), ([1.0], forcing)])
+        return state
+
+    def _horner(self, terms: list[tuple[Numbers, Any]]) -> Any:
+        numbers, total = max(terms, key=lambda term: len(term[0]))
+        if len(numbers) == 1:
+            return self._times(total, numbers[0])
+        matrix = self.scaled[numbers[-1]]
+        for power in range(len(numbers) - 2, -1, -1):
+            added = [self._times(s, c[power]) for c, s in terms if power < len(c) and c[power]]
+            for other in added[1:]:
+                added[0](self.binary.plus) << other
+            added[0](self.binary.plus) << self.semiring(matrix @ total)
+            total, matrix = added[0], self.matrix
+        total.wait()
+        return total
+
+    def _times(self, values: Any, factor: float) -> Any:
+        return values.dup() if factor == 1 else self.binary.times(values, np.float32(factor)).new()
 
 
 def plain_recursion(

@@ -1,4 +1,7 @@
-"""The op against torch and PyG: p = 5, q = 3, float32, with a state that differs from x."""
+"""The op against torch, GraphBLAS and PyG, in float32 and with a state that differs from x.
+
+The filters are p = 5, q = 3 at one step and at ten, and the first-order filter at ten.
+"""
 
 import argparse
 import itertools
@@ -14,7 +17,7 @@ import torch
 from torch import Tensor
 
 import dfnets
-from benchmarks.baselines import BestTorch, message_passing, plain_recursion
+from benchmarks.baselines import BestTorch, GraphBlas, message_passing, plain_recursion
 from benchmarks.common import (
     GRAPHS,
     describe_machine,
@@ -26,18 +29,24 @@ from benchmarks.common import (
     torch_csr,
 )
 
+Plan = tuple[list[float], list[float], int]  # feedback, feedforward and steps
 FEEDBACK = [0.3, -0.2, 0.15, 0.1, -0.1]
 FEEDFORWARD = [0.5, -0.3, 0.2, 0.1]
+FILTERS: dict[str, Plan] = {
+    "T=1": (FEEDBACK, FEEDFORWARD, 1),
+    "T=10": (FEEDBACK, FEEDFORWARD, 10),
+    "first-order": ([0.9], [0.1], 10),
+}
 Contender = Callable[[Tensor, Tensor], Tensor]
 
 
 def contenders(
-    operator: dfnets.GraphOperator, steps: int, device: str, slow: bool
+    operator: dfnets.GraphOperator, plan: Plan, device: str, slow: bool
 ) -> dict[str, Contender]:
     host = operator.to_scipy()
     matrix, transposed = torch_csr(host, device), torch_csr(host.T, device)
-    psi, phi = (torch.tensor(c, device=device) for c in (FEEDBACK, FEEDFORWARD))
-    moved, plan = operator.to(device), (FEEDBACK, FEEDFORWARD, steps)
+    psi, phi = (torch.tensor(c, device=device) for c in plan[:2])
+    moved, steps = operator.to(device), plan[2]
     found: dict[str, Contender] = {
         "dfnets": lambda x, state: dfnets.feedback_filter(
             moved, x, psi, phi, steps=steps, state=state, backend="native"
@@ -80,9 +89,9 @@ def copy_bandwidth(device: str) -> float:
     return 2 * source.nbytes / race({"copy": lambda: target.copy_(source)}, 1, device)["copy"]
 
 
-def least_bytes(operator: dfnets.GraphOperator, width: int, steps: int, backward: bool) -> int:
+def least_bytes(operator: dfnets.GraphOperator, width: int, plan: Plan, backward: bool) -> int:
     """Each hop reads the matrix, the gathered signal and one added signal, and writes one."""
-    p, q = len(FEEDBACK), len(FEEDFORWARD) - 1
+    p, q, steps = len(plan[0]), len(plan[1]) - 1, plan[2]
     hops = (max(p, q) if steps == 1 else q + steps * p) + backward * (q + steps * p)
     return hops * (8 * operator.num_entries + operator.num_nodes * (8 + 3 * 4 * width))
 
@@ -91,7 +100,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", nargs="+", default=GRAPHS)
     parser.add_argument("--widths", nargs="+", type=int, default=[16, 64, 128])
-    parser.add_argument("--steps", nargs="+", type=int, default=[1, 10])
+    parser.add_argument("--filters", nargs="+", choices=FILTERS, default=list(FILTERS))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", type=float, default=1.0, help="at least, for each case")
     parser.add_argument("--slow", action="store_true", help="also time plain torch and PyG")
@@ -103,16 +112,21 @@ def main() -> None:
     ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
     for name in options.graphs:
         operator = load_operator(name)
-        for steps, width, backward in itertools.product(options.steps, options.widths, (0, 1)):
+        for kind, width, backward in itertools.product(options.filters, options.widths, (0, 1)):
+            plan = FILTERS[kind]
             x, state, upstream = torch.randn(3, operator.num_nodes, width, device=device)
             signals = x.requires_grad_(bool(backward)), state.requires_grad_(bool(backward))
             calls: dict[str, Callable] = {
                 label: partial(run_once, contender, *signals, upstream)
-                for label, contender in contenders(operator, steps, device, options.slow).items()
+                for label, contender in contenders(operator, plan, device, options.slow).items()
             }
             expected = calls["dfnets"]()
             for call in list(calls.values())[1:]:
                 require_agreement(call(), expected, 1e-4)
+            if device == "cpu" and not backward:
+                calls["GraphBLAS"] = GraphBlas(operator.to_scipy(), x, state, *plan)
+                found = torch.from_numpy(calls["GraphBLAS"]().to_dense())
+                require_agreement([found], expected, 1e-4)
             del expected
             if device != "cpu":
                 for label in ("dfnets", "best torch"):
@@ -125,14 +139,16 @@ def main() -> None:
                 if not label.startswith("dfnets")
             }
             if not ratios:
-                print_header("graph", "T", "F", "pass", "ms", "of limit", *speedups)
-            kind = "both" if backward else "forward"
-            share = (
-                least_bytes(operator, width, steps, bool(backward)) / bandwidth / times["dfnets"]
-            )
-            print_row([name, steps, width, kind, 1e3 * times["dfnets"], share, *speedups.values()])
+                columns = list(speedups)
+                print_header("graph", "filter", "F", "pass", "ms", "of limit", *speedups)
+            passes = "both" if backward else "forward"
+            least = least_bytes(operator, width, plan, bool(backward)) / bandwidth
+            own = 1e3 * times["dfnets"], least / times["dfnets"]
+            print_row([name, kind, width, passes, *own, *[speedups.get(c, "") for c in columns]])
+            if "GraphBLAS" in speedups:
+                speedups["the faster peer"] = min(speedups["GraphBLAS"], speedups["best torch"])
             for label, speedup in speedups.items():
-                ratios[label, kind].append(speedup)
+                ratios[label, passes].append(speedup)
     print()
     for (label, kind), values in ratios.items():
         mean = statistics.geometric_mean(values)
