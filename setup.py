@@ -50,12 +50,14 @@ def cpu_commands() -> tuple[dict[str, tuple[Path, list[str]]], list[str]]:
         common += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"]
     flags = [*common, "-std=c++17", "-fPIC", "-fvisibility=hidden", f"-I{CSRC}", "-Wall", "-Wextra"]
     flags += ["-Werror"] if enabled("DFNETS_WERROR") else []
-    optimised = [*flags, "-O1" if sanitize else "-O3", "-ffp-contract=fast"]
+    optimised = [*flags, "-O1" if sanitize else "-O3", "-ffp-contract=fast", "-fno-math-errno"]
 
     objects = {"module": (CSRC / "cpu/module.cpp", [*flags, "-O1", *binding_includes()])}
     for name, (size, extra) in INSTRUCTION_SETS.items():
-        defines = [f"-DDFNETS_KERNELS=kernels_{name}", f"-DDFNETS_VECTOR_BYTES={size}"]
-        objects[f"kernels_{name}"] = (CSRC / "cpu/kernels.cpp", [*optimised, *defines, *extra])
+        tables = [f"-DDFNETS_KERNELS=kernels_{name}", f"-DDFNETS_LAYERS=layers_{name}"]
+        command = [*optimised, *tables, f"-DDFNETS_VECTOR_BYTES={size}", *extra]
+        objects[f"kernels_{name}"] = (CSRC / "cpu/kernels.cpp", command)
+        objects[f"layers_{name}"] = (CSRC / "cpu/layers/table.cpp", command)
     for source in sorted(CSRC.glob("cpu/*.cpp")):
         if source.stem not in ("module", "kernels"):
             objects[source.stem] = (source, optimised)

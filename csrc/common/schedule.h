@@ -61,7 +61,7 @@ class Schedule {
     if (call.inputs[kUpstream].data) {
       plan_backward(call, steps, state);
     } else {
-      plan_forward(steps, state);
+      plan_forward(steps, kX, state);
     }
   }
 
@@ -116,10 +116,10 @@ class Schedule {
     return feedback_order_ ? Operand{slot, kFeedback} : Operand{};
   }
 
-  void plan_forward(int64_t steps, int state) {
+  void plan_forward(int64_t steps, int x, int state) {
     // Folding Q x into every step reads x on q more hops, each about a quarter of a product.
     const double p = feedback_order_, q = feedforward_order_, t = static_cast<double>(steps);
-    Operand forcing{kX, kFeedforward};
+    Operand forcing{x, kFeedforward};
     if (q + t * p < t * ((p > q ? p : q) + q / 4) && steps > 1) {
       add(forcing).store = kSum;
       forcing = {kSum, kIdentity};
@@ -133,6 +133,8 @@ class Schedule {
   void plan_backward(const FilterCall& call, int64_t steps, int state) {
     const bool coefficients = call.coefficient_gradient != nullptr;
     const bool x = call.outputs[kResult].data != nullptr;
+    // Started from x, the filter is one polynomial, so its transpose is the same recursion.
+    if (x && state == kX && !coefficients) return plan_forward(steps, kUpstream, kUpstream);
     int last = kUpstream, sum = kUpstream;
     if (steps > 1) {
       if (x || coefficients) add({kUpstream}).store = kSum;

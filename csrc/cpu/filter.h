@@ -1,10 +1,11 @@
 #pragma once
 
-#include "cpu/kernels.h"
+#include "cpu/shortcuts.h"
 
 namespace dfnets::cpu {
 
 // Runs a whole forward or backward call in one parallel region. Signals have the call's dtype.
-void filter(const FilterCall& call, const Kernels& kernels, int threads);
+void filter(const FilterCall& call, const Shortcuts& shortcuts, const Kernels& kernels,
+            int threads);
 
 }  // namespace dfnets::cpu

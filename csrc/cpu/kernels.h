@@ -4,6 +4,7 @@
 
 #include "common/dropout.h"
 #include "common/schedule.h"
+#include "cpu/layers/table.h"
 
 namespace dfnets::cpu {
 
@@ -16,6 +17,7 @@ struct Hop {
   const int64_t* offsets;
   const int32_t* columns;
   const T* values;
+  bool averages;  // in float32, takes 1 / (the row's length) for the values; needs `scale`
   int64_t rows;
   const T* gathered;  // null for no product
   int64_t gathered_stride;
@@ -41,13 +43,15 @@ struct NodeRows {
   const int32_t* order;
   int64_t rows;
   int channels;
+  const int64_t* offsets;  // if given, each row is multiplied by the root of its length,
+  bool divides;            // or divided by it
 };
 
 template <typename T>
 struct SlabKernels {
   void (*hop)(const Hop<T>&);
   void (*pack)(const NodeRows<T>& from, T* slab);
-  void (*unpack)(const T* slab, const NodeRows<T>& to);
+  void (*unpack)(const T* slab, const T* shift, const NodeRows<T>& to);
   void (*accumulate)(const T* slab, T weight, int64_t rows, T* total);
   void (*dot)(const T* left, const T* right, int64_t rows, T* per_channel);
 };
@@ -56,9 +60,9 @@ template <typename T>
 struct TypedKernels {
   int widest;  // the widest slab whose accumulators fit in registers
   SlabKernels<T> by_log2_width[kWidthCount];
-  // Copies the kept ones of a row's entries, and counts them.
-  int64_t (*keep)(const DropoutMask&, uint32_t row, const int32_t* columns, const T* values,
-                  int64_t count, int32_t* kept_columns, T* kept_values);
+  // Copies the entries of some rows that dropout keeps. It may write 16 entries past their end.
+  void (*keep)(const DropoutMask&, const Csr&, int64_t first_row, int64_t rows,
+               int64_t* kept_offsets, int32_t* kept_columns, T* kept_values);
 };
 
 struct Kernels {
@@ -66,6 +70,7 @@ struct Kernels {
   TypedKernels<double> float64;
   bool (*all_below)(const int32_t* indices, int64_t count, uint32_t limit);
   bool (*ascending)(const int64_t* offsets, int64_t count);
+  const LayerKernels* layers;
 };
 
 extern const Kernels kernels_portable, kernels_avx2, kernels_avx512, kernels_neon;

@@ -6,12 +6,35 @@
 #include "cpu/dispatch.h"
 #include "cpu/filter.h"
 #include "cpu/interning.h"
+#include "cpu/layers/run.h"
 #include "cpu/ordering.h"
 #include "cpu/product.h"
 #include "cpu/tiling.h"
 
 namespace py = pybind11;
 using namespace dfnets;
+
+namespace {
+
+// Python passes an address for a pointer.
+template <typename T>
+using Passed = std::conditional_t<std::is_pointer_v<T>, uintptr_t, T>;
+
+template <typename... Argument>
+void define_layer(py::module_& module, const char* name,
+                  void (*cpu::LayerKernels::*member)(cpu::Share, Argument...)) {
+  module.def(name, [member](const std::string& set, int threads, const py::tuple& t,
+                            Passed<Argument>... arguments) {
+    const cpu::LayerCall call{python::size(t[0]),  python::address<int64_t>(t[1]),
+                              t[2].cast<double>(), python::address<float>(t[3]),
+                              python::size(t[4]),  python::size(t[5])};
+    const auto kernel = cpu::kernels_for(set).layers->*member;
+    const py::gil_scoped_release unlocked;
+    cpu::run_layer(call, threads, [&](cpu::Share share) { kernel(share, Argument(arguments)...); });
+  });
+}
+
+}  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
 #ifdef _OPENMP
@@ -21,10 +44,18 @@ PYBIND11_MODULE(_cpu, module) {
 #endif
   module.def("instruction_sets", cpu::instruction_sets);
   module.def("assume_cache_bytes", cpu::assume_cache_bytes);
-  module.def("filter", [](const py::tuple& arguments, const std::string& set, int threads) {
+  module.def("filter", [](const py::tuple& arguments, const std::string& set, int threads,
+                          const py::tuple& known) {
     const FilterCall call = python::filter_call(arguments);
+    const cpu::Shortcuts shortcuts{known[0].cast<double>(), python::address<int64_t>(known[1]),
+                                   python::size(known[2]), python::address<void>(known[3])};
     const py::gil_scoped_release unlocked;
-    cpu::filter(call, cpu::kernels_for(set), threads);
+    cpu::filter(call, shortcuts, cpu::kernels_for(set), threads);
+  });
+  module.def("pattern_scale", [](const py::tuple& arguments) {
+    const Csr matrix = python::csr(arguments);
+    const py::gil_scoped_release unlocked;
+    return cpu::pattern_scale(matrix, cpu::kernels_portable);
   });
   module.def("community_order", [](const py::tuple& pattern, py::handle order) {
     const Csr matrix = python::csr(pattern);
@@ -53,4 +84,22 @@ PYBIND11_MODULE(_cpu, module) {
     const py::gil_scoped_release unlocked;
     cpu::product(call, cpu::kernels_for(set), threads);
   });
+  define_layer(module, "matmul", &cpu::LayerKernels::matmul);
+  define_layer(module, "transposed_matmul", &cpu::LayerKernels::transposed_matmul);
+  define_layer(module, "column_sums", &cpu::LayerKernels::column_sums);
+  define_layer(module, "affine_gradients", &cpu::LayerKernels::affine_gradients);
+  define_layer(module, "dropped_sums", &cpu::LayerKernels::dropped_sums);
+  define_layer(module, "scale_copies", &cpu::LayerKernels::scale_copies);
+  define_layer(module, "sum_copies", &cpu::LayerKernels::sum_copies);
+  define_layer(module, "activate", &cpu::LayerKernels::activate);
+  define_layer(module, "activated_matmul", &cpu::LayerKernels::activated_matmul);
+  define_layer(module, "activated_matmul_gradients",
+               &cpu::LayerKernels::activated_matmul_gradients);
+  define_layer(module, "layer_norm", &cpu::LayerKernels::layer_norm);
+  define_layer(module, "layer_norm_gradients", &cpu::LayerKernels::layer_norm_gradients);
+  define_layer(module, "consistency", &cpu::LayerKernels::consistency);
+  define_layer(module, "edge_softmax", &cpu::LayerKernels::edge_softmax);
+  define_layer(module, "edge_softmax_gradients", &cpu::LayerKernels::edge_softmax_gradients);
+  define_layer(module, "head_product", &cpu::LayerKernels::head_product);
+  define_layer(module, "head_dots", &cpu::LayerKernels::head_dots);
 }

@@ -54,7 +54,8 @@ void product_as(const ProductCall& call, const Kernels& kernels, int most_thread
     int32_t* kept_columns =
         reinterpret_cast<int32_t*>(scratch.as<T>() + threads * capacity) + team.rank * capacity;
     int64_t kept_offsets[kChunkRows + 1] = {};
-    const DropoutMask mask = call.key ? dropout_mask(call) : DropoutMask{};
+    const DropoutMask mask =
+        call.key ? dropout_mask(call.key, call.dropout, call.transposed) : DropoutMask{};
     Hop<T> hop{};
     hop.gathered_stride = hop.out_stride = call.channels;
 
@@ -66,14 +67,9 @@ void product_as(const ProductCall& call, const Kernels& kernels, int most_thread
       while (hop.rows < most_rows && offsets[hop.rows + 1] - offsets[0] <= kChunkEntries)
         ++hop.rows;
       if (call.key) {
-        int64_t kept = 0;
-        for (int64_t r = 0; r < hop.rows; ++r) {
-          kept += typed<T>(kernels).keep(mask, static_cast<uint32_t>(begin + r),
-                                         matrix.columns + offsets[r], values + offsets[r],
-                                         offsets[r + 1] - offsets[r], kept_columns + kept,
-                                         kept_values + kept);
-          kept_offsets[r + 1] = kept;
-        }
+        typed<T>(kernels).keep(mask, matrix, begin, hop.rows, kept_offsets, kept_columns,
+                               kept_values);
+        const int64_t kept = kept_offsets[hop.rows];
         std::fill_n(kept_columns + kept, kPrefetchEntries, 0);
         hop.offsets = kept_offsets;
         hop.columns = kept_columns;

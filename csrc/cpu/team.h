@@ -55,23 +55,27 @@ inline int useful_threads(int threads, double multiply_adds) {
   return static_cast<int>(std::max(1.0, std::min<double>(threads, multiply_adds / kPerThread)));
 }
 
-// Runs work(team), which must not throw, on up to `threads` threads. Tensors can be edited in place
-// at any time, so the indices are checked first, on every call; `order` may be null.
+// Runs work(team), which must not throw, on up to `threads` threads.
+template <typename Work>
+void run_team([[maybe_unused]] int threads, Work work) {
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads)
+  work(Team{omp_get_thread_num(), omp_get_num_threads()});
+#else
+  work(Team{});
+#endif
+}
+
+// The same, after checking the indices, since tensors can be edited in place at any time. `order`
+// may be null.
 template <typename Work>
 void run_checked(const Kernels& kernels, const Csr& matrix, int64_t column_count,
-                 const int32_t* order, [[maybe_unused]] int threads, Work work) {
+                 const int32_t* order, int threads, Work work) {
   const auto limit = [](int64_t count) {
     return static_cast<uint32_t>(std::min<int64_t>(count, int64_t{1} << 31));
   };
   std::atomic<bool> valid = matrix.offsets[0] == 0 && matrix.offsets[matrix.rows] == matrix.entries;
-#ifdef _OPENMP
-#pragma omp parallel num_threads(threads)
-#endif
-  {
-    Team team;
-#ifdef _OPENMP
-    team = {omp_get_thread_num(), omp_get_num_threads()};
-#endif
+  run_team(threads, [&](const Team team) {
     const Range rows = team.share(matrix.rows), entries = team.share(matrix.entries);
     if (!kernels.ascending(matrix.offsets + rows.begin, rows.size() + 1) ||
         !kernels.all_below(matrix.columns + entries.begin, entries.size(), limit(column_count)) ||
@@ -80,7 +84,7 @@ void run_checked(const Kernels& kernels, const Csr& matrix, int64_t column_count
     }
     team.wait();
     if (valid) work(team);
-  }
+  });
   if (!valid) {
     throw std::invalid_argument(
         "the sparse matrix has an index or a row offset out of range; build it again instead of "

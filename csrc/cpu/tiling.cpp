@@ -12,9 +12,19 @@ namespace {
 
 constexpr int kCacheLine = 64;
 constexpr int64_t kPrivateCacheBytes = 512 << 10;
+constexpr int kLongRow = 16;
 constexpr int kHotSlots = 3;  // a hop gathers one slot, adds one and stores one
 
 std::atomic<int64_t> assumed_cache_bytes{0};
+
+// Its shared cache is spread over the whole chip, and hardly quicker than memory or another core's.
+bool is_xeon() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
 
 int64_t cache_bytes() {
   static const int64_t detected = [] {
@@ -22,6 +32,7 @@ int64_t cache_bytes() {
 #ifdef _SC_LEVEL3_CACHE_SIZE
     bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
 #endif
+    if (is_xeon()) bytes = 0;
     // Server chips report the whole socket's cache, of which a few cores get only a part.
     return std::clamp<int64_t>(bytes, 8 << 20, 32 << 20);
   }();
@@ -53,12 +64,15 @@ Tiling choose_tiling(const FilterCall& call, int value_bytes, int widest, int64_
   };
 
   // Best is a cached slab for each thread, which needs no barrier; next, one cached slab for all.
+  // Long rows spend their time on indices, which wider slabs read less often.
+  const bool long_rows = call.matrix.entries >= kLongRow * call.matrix.rows;
   Tiling tiling{};
-  for (int width = full; width >= line && !tiling.width; width /= 2) {
+  for (int width = full; width >= (long_rows ? std::min(full, 2 * line) : line) && !tiling.width;
+       width /= 2) {
     if (cached(width, threads) && shares_evenly(width)) tiling.width = width;
   }
   // On a tiny graph even half a cache line each beats passing rows between the cores.
-  if (!tiling.width && line * value_bytes == kCacheLine && shares_evenly(line / 2) &&
+  if (!tiling.width && !is_xeon() && line * value_bytes == kCacheLine && shares_evenly(line / 2) &&
       kHotSlots * slot_bytes(line / 2) <= kPrivateCacheBytes) {
     tiling.width = line / 2;
   }
@@ -74,8 +88,10 @@ Tiling choose_tiling(const FilterCall& call, int value_bytes, int widest, int64_
     }
     tiling.stream = kHotSlots * slot_bytes(tiling.width) > cache_bytes();
   }
+  // Where each row is gathered many times, few gathers miss, and prefetching the rest costs more.
   const bool shared = threads > 1 && !tiling.slab_per_thread;
-  tiling.prefetch = shared || slot_bytes(tiling.width) > kPrivateCacheBytes;
+  const bool reused = long_rows && slot_bytes(tiling.width) <= 4 * kPrivateCacheBytes;
+  tiling.prefetch = !reused && (shared || slot_bytes(tiling.width) > kPrivateCacheBytes);
 
   for (int64_t batch = 0; batch < call.batches; ++batch) {
     for (int64_t first = 0; first < call.channels; first += tiling.width) {

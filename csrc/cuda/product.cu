@@ -15,7 +15,8 @@ template <typename T, int V>
 __global__ void __launch_bounds__(kMostThreads, sizeof(T) == 4 ? 2 : 1)
     product_kernel(const __grid_constant__ ProductArguments a) {
   const ProductCall& call = a.call;
-  const DropoutMask mask = call.key ? dropout_mask(call) : DropoutMask{};
+  const DropoutMask mask =
+      call.key ? dropout_mask(call.key, call.dropout, call.transposed) : DropoutMask{};
   const auto scale = static_cast<T>(call.key ? 1 / (1 - call.dropout) : 1);
   const auto keep = [&](uint32_t row, uint32_t column) {
     return !call.key || is_kept(mask, row, column);

@@ -28,6 +28,7 @@ class GraphOperator:
     _single: tuple[Csr, ...]
     _spectrum: Spectrum
     _lambda_max: float | None
+    _pattern_scale: float | None = None  # the op works it out when it first needs it
 
     def __init__(self) -> None:
         raise TypeError("make a GraphOperator with dfnets.laplacian or GraphOperator.from_matrix.")
@@ -121,7 +122,7 @@ class GraphOperator:
         )
 
     def _store(self, order: Tensor, matrices: list[Csr]) -> None:
-        self._order = order
+        self._order, self._pattern_scale = order, None
         self._exact = tuple(matrices)
         self._single = tuple(matrix.with_dtype(torch.float32) for matrix in matrices)
 

@@ -5,7 +5,6 @@ from dfnets.nn._attention import FeedbackAttentionConv
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import DenseBlock
 from dfnets.nn._dfnet import DFNet
-from dfnets.nn._features import Block, select
 from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._linear import BlockLinear, Init
 from dfnets.nn._norm import FeatureBatchNorm
@@ -19,6 +18,7 @@ from dfnets.nn._protocols import (
 )
 from dfnets.nn._residual import ResidualNet, WithOwnFeatures
 from dfnets.nn._stand_ins import APPNP, ChebConv, SGConv, TAGConv
+from dfnets.ops import Block, select
 
 __all__ = [
     "APPNP",

@@ -11,11 +11,24 @@ from dfnets.graph import GraphOperator
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dropout import dense_dropout
 from dfnets.nn._linear import BlockLinear, Init, initialize
-from dfnets.ops import Backend, check_operator, edge_product, pattern_of
+from dfnets.ops import (
+    Backend,
+    Pattern,
+    check_operator,
+    edge_softmax,
+    head_product,
+    pattern_around,
+    pattern_of,
+    project,
+    select,
+)
 
 
 class EdgeAttention(nn.Module):
-    """For each head, the sum of z_j weighted by the softmax of activation(a' z_i + c + a'' z_j)."""
+    """For each head, the sum of z_j weighted by the softmax of activation(a' z_i + c + a'' z_j).
+
+    The activation is a `LeakyReLU`, or else `elu`.
+    """
 
     def __init__(
         self,
@@ -40,24 +53,41 @@ class EdgeAttention(nn.Module):
     def reset_parameters(self) -> None:
         initialize(self.init, list(self.vectors.detach()), self.bias)
 
-    def forward(self, z: Tensor, operator: GraphOperator) -> Tensor:
+    def forward(
+        self,
+        z: Tensor | Callable[[Tensor | None], Tensor],
+        operator: GraphOperator,
+        nodes: Tensor | None = None,
+    ) -> Tensor:
+        """Returns the rows `nodes`. A function for `z` is asked only for the rows they read."""
+        pattern, read = pattern_of(operator), None
+        # The smaller pattern's sizes depend on values, so a GPU would wait, and tracing would fail.
+        is_few = nodes is not None and 0 < 4 * nodes.numel() <= operator.num_nodes
+        if nodes is not None and is_few and nodes.is_cpu and not torch.compiler.is_compiling():
+            pattern, read, nodes = pattern_around(pattern, nodes)
+        return select(self._attend(z(read) if callable(z) else select(z, read), pattern), nodes)
+
+    def _attend(self, z: Tensor, pattern: Pattern) -> Tensor:
         if z.ndim == 3:
-            return torch.stack([self.forward(one, operator) for one in z])
-        pattern = pattern_of(operator)
-        rows, by_head = pattern.rows, z.unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous()
-        own, other = (by_head @ self.vectors).permute(2, 1, 0).contiguous()
-        scores = (own + self.bias).index_select(0, rows) + other.index_select(0, pattern.columns)
-        scores = self.activation(scores)
-        highest = scores.new_full(own.shape, -torch.inf)
-        highest.scatter_reduce_(0, rows[:, None].expand_as(scores), scores.detach(), "amax")
-        weights = (scores - highest.index_select(0, rows)).exp()
-        totals = weights.new_zeros(own.shape).index_add(0, rows, weights)
-        weights = dense_dropout(weights / totals.index_select(0, rows), self.dropout, self.training)
-        pairs = zip(weights.unbind(1), by_head.unbind(0), strict=True)
-        return torch.cat([edge_product(pattern, *pair, self.backend) for pair in pairs], 1)
+            return torch.stack([self._attend(one, pattern) for one in z])
+        # Each head's channels meet only its own two vectors.
+        own_head = torch.eye(self.heads, dtype=self.vectors.dtype, device=z.device)[:, None, None]
+        weight = (self.vectors[..., None] * own_head).view(-1, 2 * self.heads)
+        ends = project([z], weight, nn.functional.pad(self.bias, (0, self.heads)), self.backend)
+        slope = getattr(self.activation, "negative_slope", None)
+        weights = edge_softmax(ends.unflatten(1, (2, -1)), pattern, slope, self.backend)
+        weights = dense_dropout(weights, self.dropout, self.training, None, self.backend)
+        return head_product(weights, z, pattern, self.backend)
 
 
-class FeedbackAttentionConv(nn.Module):
+class _SelectsRows(nn.Module):
+    @property
+    def selects_rows(self) -> bool:
+        """False for a user's subclass with a `forward` of its own, which may not take `nodes`."""
+        return type(self).forward.__module__ == __name__
+
+
+class FeedbackAttentionConv(_SelectsRows):
     """The layer of DFNet-ATT: a `FeedbackConv` for each head, then attention with ELU scores.
 
     The heads are concatenated, so the result has `heads * out_channels` columns. Other arguments
@@ -88,13 +118,21 @@ class FeedbackAttentionConv(nn.Module):
         self.reads_source = self.conv.reads_source
 
     def forward(
-        self, x: Any, edge_index: Any, edge_weight: Tensor | None = None, *, source: Any = None
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_weight: Tensor | None = None,
+        *,
+        source: Any = None,
+        nodes: Tensor | None = None,
     ) -> Tensor:
         operator = self.conv._operator(x, edge_index, edge_weight)
-        return self.attention(self.conv(x, operator, source=source), operator)
+        return self.attention(
+            lambda read: self.conv(x, operator, source=source, nodes=read), operator, nodes
+        )
 
 
-class GATConv(nn.Module):
+class GATConv(_SelectsRows):
     """Velickovic et al. (2018), with the heads concatenated. Call it with an operator."""
 
     takes_operator = True
@@ -118,6 +156,6 @@ class GATConv(nn.Module):
         # The weights add up to 1, so a bias before the attention is also one after it.
         self.linear = BlockLinear(in_channels, self.out_channels, init=init, backend=backend)
 
-    def forward(self, x: Any, operator: GraphOperator) -> Tensor:
+    def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
         check_operator(operator)
-        return self.attention(self.linear(x), operator)
+        return self.attention(lambda read: self.linear(x, read), operator, nodes)

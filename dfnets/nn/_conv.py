@@ -1,5 +1,6 @@
 """The paper's layer."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,13 +9,14 @@ from torch import Tensor, nn
 from dfnets._checks import whole_number
 from dfnets.filters import Filter, FixedCoefficients, LearnableFilter, first_order_filter
 from dfnets.graph import GraphOperator, laplacian
-from dfnets.nn._features import as_blocks, project, select
+from dfnets.nn._features import as_blocks
 from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._linear import Init, initialize
-from dfnets.ops import Backend, feedback_filter
+from dfnets.ops import Backend, Block, feedback_filter, project
 
 DEFAULT_STEPS = 10
 _DEFAULT_TOLERANCE = 1e-2
+_MOST_JOINED_WEIGHTS = 2**14  # copying so few costs less than reading x twice
 
 
 class FeedbackConv(nn.Module):
@@ -119,17 +121,8 @@ class FeedbackConv(nn.Module):
         """
         blocks = as_blocks("x", x, self.in_channels)
         operator = self._operator(blocks, edge_index, edge_weight)
-        signal, state = project(blocks, self.weight, self.backend), None
-        if self.source_weight is not None:
-            sources = as_blocks(
-                "source", blocks if source is None else source, self.source_channels
-            )
-            signal, state = project(sources, self.source_weight, self.backend), signal
-        elif source is not None:
-            raise ValueError("a layer with tie_weights takes no source; omit one of the two.")
-        if state is not None and state.ndim != signal.ndim:  # only one of the two is a batch
-            signal, state = torch.broadcast_tensors(signal, state)
-        y = feedback_filter(
+        signal, state = self._project(blocks, source)
+        return feedback_filter(
             operator,
             signal,
             *self.coefficients(operator, self.steps),
@@ -137,9 +130,25 @@ class FeedbackConv(nn.Module):
             state=state,
             basis=self.filter.basis,
             backend=self.backend,
+            nodes=nodes,
+            bias=self.bias,
         )
-        y = select(y, nodes)
-        return y if self.bias is None else y + self.bias
+
+    def _project(self, blocks: list[Block], source: Any) -> Sequence[Any]:
+        """The filter's signal and its state."""
+        weight, source_weight = self.weight, self.source_weight
+        if source_weight is None:
+            if source is not None:
+                raise ValueError("a layer with tie_weights takes no source; omit one of the two.")
+            return project(blocks, weight, None, self.backend), None
+        sources = as_blocks("source", blocks if source is None else source, self.source_channels)
+        if source is None and weight.numel() <= _MOST_JOINED_WEIGHTS:
+            joined = torch.cat([source_weight, weight], 1)
+            return project(blocks, joined, None, self.backend).chunk(2, -1)
+        signal = project(sources, source_weight, None, self.backend)
+        state = project(blocks, weight, None, self.backend)
+        is_one_batched = state.ndim != signal.ndim
+        return torch.broadcast_tensors(signal, state) if is_one_batched else (signal, state)
 
     def _reset_weights(self) -> None:
         initialize(self.init, [self.weight, self.source_weight], self.bias)

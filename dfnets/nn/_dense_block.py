@@ -10,12 +10,12 @@ from dfnets._checks import fraction, whole_number
 from dfnets.graph import partition_of
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dropout import dense_dropout
-from dfnets.nn._features import Block, as_blocks
+from dfnets.nn._features import as_blocks
 from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._norm import FeatureBatchNorm
 from dfnets.nn._protocols import call_layer, make_layer
 from dfnets.nn._recompute import run_layer
-from dfnets.ops import Backend, partition_like
+from dfnets.ops import Backend, Block, partition_like, select
 
 
 def check_widths(hidden_channels: Any) -> list[int]:
@@ -37,9 +37,11 @@ class DenseBlock(nn.Module):
         dense: If false, each layer reads only the one before it, and the last is the result.
         batch_norm: Normalises each layer's input, sparse features included.
         dropout: On each layer's output: one rate, or one for each layer.
-        backend: For the statistics of sparse features.
+        backend: For what the block does around its layers.
         recompute: Keeps only each layer's input, and runs the layer again in backward.
     """
+
+    backend: Backend = "auto"
 
     def __init__(
         self,
@@ -60,7 +62,7 @@ class DenseBlock(nn.Module):
         if len(rates) != count:
             raise ValueError(f"dropout has {len(rates)} rates for {count} layers; give one each.")
         self.dense, self.dropout = dense, [fraction("dropout", rate) for rate in rates]
-        self.recompute = recompute
+        self.recompute, self.backend = recompute, backend
         self.layers, self.norms = nn.ModuleList(), nn.ModuleList()
         widths = [in_channels]  # of the features and of all hidden columns, as two blocks
         for width in hidden_channels:
@@ -84,7 +86,7 @@ class DenseBlock(nn.Module):
     def _run(
         self, x: Any, graph: Any, edge_weight: Tensor | None, nodes: Tensor | None
     ) -> list[Block]:
-        """With `nodes`, which needs `dense` to be false, the last layer keeps only those rows."""
+        """With `nodes`, the result has only those rows of the hidden columns."""
         [source] = as_blocks("x", x, self.in_channels)
         blocks: list[Any] = [source]
         edges = (graph,) if edge_weight is None else (graph, edge_weight)
@@ -97,7 +99,9 @@ class DenseBlock(nn.Module):
             kept = nodes if depth + 1 == len(self.layers) else None
             hidden = call_layer(self.layers[depth], list(inputs), *edges, source=source, nodes=kept)
             rows = partition if kept is None else kept_partition
-            return dense_dropout(hidden.relu(), self.dropout[depth], self.training, rows)
+            return dense_dropout(
+                hidden, self.dropout[depth], self.training, rows, self.backend, "relu"
+            )
 
         for depth in range(len(self.layers)):
             # Outside of what is run again, since batch norm counts its calls.
@@ -106,8 +110,8 @@ class DenseBlock(nn.Module):
                 n(b, _partition=partition) for n, b in zip(norms, blocks, strict=False)
             ] or blocks
             hidden = run_layer(self.recompute, run, depth, *inputs)
-            if self.dense:
-                blocks = [source, torch.cat([blocks[1], hidden], -1) if depth else hidden]
-            else:
-                blocks = [hidden]
+            if self.dense and depth:
+                earlier = select(blocks[1], nodes if depth + 1 == len(self.layers) else None)
+                hidden = torch.cat([earlier, hidden], -1)
+            blocks = [source, hidden] if self.dense else [hidden]
         return blocks

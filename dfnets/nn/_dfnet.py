@@ -94,9 +94,14 @@ class DFNet(nn.Module):
         """Logits of all nodes, or of the indices `nodes` alone, which is faster."""
         [features] = as_blocks("x", x, self.block.in_channels)
         operator = operator_for(self, features, edge_index, edge_weight)
-        features = dropout(features, self.input_dropout, self.training, partition_of(operator))
+        features = dropout(
+            features, self.input_dropout, self.training, partition_of(operator), self.block.backend
+        )
         if not isinstance(self.head, BlockLinear):
             return call_layer(self.head, self.block(features, operator), operator, nodes=nodes)
-        if self.block.dense:
+        if not self.block.dense:
+            return self.head(self.block._run(features, operator, None, nodes))
+        if nodes is None or type(self.head) is not BlockLinear:
             return self.head(self.block(features, operator), nodes)
-        return self.head(self.block._run(features, operator, None, nodes))
+        source, hidden = self.block._run(features, operator, None, nodes)
+        return self.head(source, nodes, _selected=hidden)

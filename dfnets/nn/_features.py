@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from dfnets.graph import is_sparse
-from dfnets.ops import Backend, SparseFeatures
-
-Block = Tensor | SparseFeatures
+from dfnets.ops import Block, SparseFeatures
 
 
 def as_blocks(name: str, features: Any, channels: int) -> list[Block]:
@@ -22,30 +20,12 @@ def as_blocks(name: str, features: Any, channels: int) -> list[Block]:
     return blocks
 
 
-def project(
-    blocks: list[Block], weight: Tensor, backend: Backend, nodes: Tensor | None = None
-) -> Tensor:
-    """The blocks side by side, times `weight`; only the rows `nodes`, if given."""
-    parts = [weight] if len(blocks) == 1 else weight.split([block.shape[-1] for block in blocks])
-    products = [
-        select(block.matmul(part, backend=backend), nodes)
-        if isinstance(block, SparseFeatures)
-        else select(block, nodes) @ part
-        for block, part in zip(blocks, parts, strict=True)
-    ]
-    return sum(products[1:], products[0])
-
-
 def side_by_side(features: Any) -> Tensor:
     """Any features as one dense tensor."""
     given = features if isinstance(features, (list, tuple)) else [features]
     parts = [part.to_dense() for part in (_as_block("x", part) for part in given)]
     batch = max([part.shape[:-2] for part in parts])
     return torch.cat([part.expand(*batch, -1, -1) for part in parts], -1) if parts[1:] else parts[0]
-
-
-def select(rows: Tensor, nodes: Tensor | None) -> Tensor:
-    return rows if nodes is None else rows.index_select(-2, nodes)
 
 
 def _as_block(name: str, part: Any) -> Block:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import one_of, whole_number
-from dfnets.nn._features import as_blocks, project
-from dfnets.ops import Backend
+from dfnets.nn._features import as_blocks
+from dfnets.ops import Backend, project_rows
 
 Init = Literal["glorot", "paper"]
 
@@ -50,10 +50,13 @@ class BlockLinear(nn.Module):
     def reset_parameters(self) -> None:
         initialize(self.init, [self.weight], self.bias)
 
-    def forward(self, x: Any, nodes: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Any, nodes: Tensor | None = None, *, _selected: Tensor | None = None
+    ) -> Tensor:
         """Gives only the rows `nodes`, if those are given."""
-        product = project(as_blocks("x", x, self.in_channels), self.weight, self.backend, nodes)
-        return product if self.bias is None else product + self.bias
+        selected = [] if _selected is None else [_selected]
+        blocks = as_blocks("x", x, self.in_channels - sum([rows.shape[-1] for rows in selected]))
+        return project_rows(blocks, self.weight, self.bias, nodes, self.backend, selected)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}"

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from dfnets._checks import fraction, positive, whole_number
 from dfnets.graph import Partition
-from dfnets.nn._features import Block, as_blocks
-from dfnets.ops import Backend, SparseFeatures, sum_over_ranks
+from dfnets.nn._features import as_blocks
+from dfnets.ops import Backend, Block, SparseFeatures, sum_over_ranks
 
 
 class FeatureBatchNorm(nn.Module):
@@ -51,7 +51,7 @@ class FeatureBatchNorm(nn.Module):
                     mean, variance = _over_ranks(mean, variance, _partition)
                 self._track(mean, variance * nodes / (nodes - 1))
             scale = self.weight * (variance + self.eps).rsqrt()
-            return block._scaled_and_shifted(scale, self.bias - mean * scale)
+            return block._scaled_and_shifted(scale, self.bias.addcmul(mean, scale, value=-1))
         if self.training and _partition is not None:
             block = block.to(torch.promote_types(block.dtype, torch.float32))
             variance, mean = torch.var_mean(block.flatten(0, -2), 0, correction=0)
@@ -69,10 +69,14 @@ class FeatureBatchNorm(nn.Module):
         return result.view_as(block)
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:
-        self.updates += 1
-        share = self.momentum / (1 - (1 - self.momentum) ** self.updates.double())
+        self.updates.add_(1)
+        # A number saves six small ops, but reading one would stall a GPU.
+        is_at_hand = self.updates.is_cpu and not torch.compiler.is_compiling()
+        updates: Any = self.updates.item() if is_at_hand else self.updates.double()
+        share = self.momentum / (1 - (1 - self.momentum) ** updates)
+        share = share if is_at_hand else share.to(self.running_mean.dtype)
         for running, value in ((self.running_mean, mean), (self.running_var, variance)):
-            running.lerp_(value.detach().to(running.dtype), share.to(running.dtype))
+            running.lerp_(value.detach().to(running.dtype), share)
 
 
 def _over_ranks(mean: Tensor, variance: Tensor, partition: Partition) -> tuple[Tensor, Tensor]:

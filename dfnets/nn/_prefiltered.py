@@ -11,10 +11,10 @@ from dfnets.filters import Filter, first_order_filter
 from dfnets.graph import GraphOperator, Partition
 from dfnets.nn._dense_block import check_widths
 from dfnets.nn._dropout import dense_dropout
-from dfnets.nn._features import as_blocks, select
+from dfnets.nn._features import as_blocks
 from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._linear import BlockLinear
-from dfnets.ops import Backend, SparseFeatures
+from dfnets.ops import Backend, SparseFeatures, select
 
 
 class PrefilteredNet(nn.Module):
@@ -28,6 +28,7 @@ class PrefilteredNet(nn.Module):
         input_dropout: On the filtered features.
 
     Example:
+        >>> import torch
         >>> PrefilteredNet(4, [8], 3)(torch.randn(5, 4), torch.tensor([[0, 1], [1, 2]])).shape
         torch.Size([5, 3])
     """
@@ -68,9 +69,11 @@ class PrefilteredNet(nn.Module):
 
     def classify(self, rows: Tensor, *, _partition: Partition | None = None) -> Tensor:
         """Logits for any rows of `prefilter`'s result."""
-        rows = dense_dropout(rows, self.input_dropout, self.training, _partition)
+        rows = dense_dropout(rows, self.input_dropout, self.training, _partition, self.backend)
         for layer in self.layers:
-            rows = dense_dropout(layer(rows).relu(), self.dropout, self.training, _partition)
+            rows = dense_dropout(
+                layer(rows), self.dropout, self.training, _partition, self.backend, "relu"
+            )
         return self.head(rows)
 
     def forward(

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from dfnets.graph import GraphOperator, partition_of
-from dfnets.nn._features import select, side_by_side
-from dfnets.ops import pattern_of
+from dfnets.nn._features import side_by_side
+from dfnets.ops import pattern_of, select
 
 
 class LayerFactory(Protocol):

@@ -10,13 +10,13 @@ from dfnets._checks import fraction
 from dfnets.graph import partition_of
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import check_widths
-from dfnets.nn._dropout import dense_dropout, dropout
-from dfnets.nn._features import as_blocks, select
+from dfnets.nn._dropout import dropout, mask_settings
+from dfnets.nn._features import as_blocks
 from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._linear import BlockLinear
 from dfnets.nn._protocols import call_layer, make_layer
 from dfnets.nn._recompute import run_layer
-from dfnets.ops import Backend
+from dfnets.ops import Backend, activate_and_project, layer_norm, select
 
 
 class WithOwnFeatures(nn.Module):
@@ -34,6 +34,15 @@ class WithOwnFeatures(nn.Module):
 
     def forward(self, x: Any, *graph: Any, **options: Any) -> Tensor:
         return self.layer(x, *graph, **options) + self.own(x)
+
+
+class _LayerNorm(nn.LayerNorm):
+    def __init__(self, channels: int, backend: Backend) -> None:
+        super().__init__(channels)
+        self.backend = backend
+
+    def forward(self, input: Tensor) -> Tensor:
+        return layer_norm(input, self.weight, self.bias, self.eps, self.backend)
 
 
 class ResidualNet(nn.Module):
@@ -77,7 +86,9 @@ class ResidualNet(nn.Module):
             raise ValueError(
                 f"residual blocks need one width and one head, but got {hidden_channels}."
             )
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(len(hidden_channels) + 1))
+        self.norms = nn.ModuleList(
+            _LayerNorm(width, backend) for _ in range(len(hidden_channels) + 1)
+        )
         self.mixers = nn.ParameterList(torch.zeros(width, width) for _ in hidden_channels)
         self.head = BlockLinear(width, out_channels, backend=backend)
 
@@ -92,17 +103,17 @@ class ResidualNet(nn.Module):
         """As `DFNet.forward`."""
         [features] = as_blocks("x", x, self.embedding.in_channels)
         operator = operator_for(self, features, edge_index, edge_weight)
-        partition = partition_of(operator)
+        partition, backend = partition_of(operator), self.embedding.backend
+        mask = mask_settings(self.dropout, self.training, partition)
 
-        def change(block: int, hidden: Tensor) -> Tensor:
-            active = nn.functional.gelu(
-                call_layer(self.layers[block], self.norms[block](hidden), operator)
-            )
-            return (
-                dense_dropout(active, self.dropout, self.training, partition) @ self.mixers[block]
+        def advance(block: int, hidden: Tensor) -> Tensor:
+            filtered = call_layer(self.layers[block], self.norms[block](hidden), operator)
+            return activate_and_project(
+                filtered, self.mixers[block], hidden, "gelu", *mask, backend
             )
 
-        hidden = self.embedding(dropout(features, self.input_dropout, self.training, partition))
+        features = dropout(features, self.input_dropout, self.training, partition, backend)
+        hidden = self.embedding(features)
         for block in range(len(self.layers)):
-            hidden = hidden + run_layer(self.recompute, change, block, hidden)
+            hidden = run_layer(self.recompute, advance, block, hidden)
         return self.head(self.norms[-1](select(hidden, nodes)))

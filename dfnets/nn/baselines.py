@@ -15,10 +15,9 @@ from dfnets.filters import Filter, check_centring, first_order_filter
 from dfnets.graph import GraphOperator
 from dfnets.nn._attention import GATConv
 from dfnets.nn._conv import FeedbackConv
-from dfnets.nn._features import select
 from dfnets.nn._hops import sum_over_hops
 from dfnets.nn._linear import BlockLinear, Init
-from dfnets.ops import Backend, feedback_filter
+from dfnets.ops import Backend, feedback_filter, select
 
 __all__ = [
     "ARMA1Conv",

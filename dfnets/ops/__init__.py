@@ -1,5 +1,7 @@
 """The fused recursion, its plain reference, and sparse feature products."""
 
+from dfnets.ops._activation import Activation, activate, activate_and_project
+from dfnets.ops._attention import edge_softmax, head_product
 from dfnets.ops._backends import (
     Backend,
     available_instruction_sets,
@@ -7,7 +9,8 @@ from dfnets.ops._backends import (
     runs_natively,
     use_instruction_set,
 )
-from dfnets.ops._edge_product import edge_product, pattern_of
+from dfnets.ops._disagreement import disagreement
+from dfnets.ops._edge_product import Pattern, pattern_around, pattern_of
 from dfnets.ops._exchange import all_rows, partition_like, sum_over_ranks
 from dfnets.ops._filter import (
     BASES,
@@ -19,8 +22,12 @@ from dfnets.ops._filter import (
     coefficient_table,
     feedback_filter,
     feedback_filter_reference,
+    select,
 )
+from dfnets.ops._launch import AllocationWatcher
+from dfnets.ops._norms import column_lengths, layer_norm
 from dfnets.ops._product import draw_key, sparse_product
+from dfnets.ops._projection import Block, project, project_rows
 from dfnets.ops._sparse_features import SparseFeatures
 
 __all__ = [

@@ -65,7 +65,7 @@ def runs_natively(backend: str, device: torch.device, values_need_gradients: boo
             warnings.warn(f"Using the slower reference, since {obstacle}.", stacklevel=3)
     elif values_need_gradients:
         obstacle = "the kernel gives no gradient for a sparse matrix's values"
-    elif not torch.compiler.is_compiling() and _under_transform():
+    elif not torch.compiler.is_compiling() and under_transform():
         obstacle = "the kernel supports neither torch.func transforms nor forward-mode gradients"
     else:
         return True
@@ -74,7 +74,7 @@ def runs_natively(backend: str, device: torch.device, values_need_gradients: boo
     return False
 
 
-def _under_transform() -> bool:
+def under_transform() -> bool:
     # A registered op would drop forward-mode tangents silently, and torch has no public query.
     return (
         torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0

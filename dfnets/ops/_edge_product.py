@@ -37,9 +37,25 @@ def pattern_of(operator: GraphOperator) -> Pattern:
 def _find_pattern(operator: GraphOperator) -> Pattern:
     stored, nodes, count = operator._single[0], operator._order.long(), operator.num_nodes
     keys = (nodes[stored.rows()] * count + nodes[stored.columns]).sort().values
-    rows, columns = keys // count, keys % count
+    return _from_entries(keys // count, keys % count, count)
+
+
+def pattern_around(pattern: Pattern, nodes: Tensor) -> tuple[Pattern, Tensor, Tensor]:
+    """Keeps only the rows `nodes`, and numbers them and their neighbours anew.
+
+    Returns that pattern, the old number of each of its nodes, and the new ones of `nodes`.
+    """
+    is_near = pattern.rows.new_zeros(len(pattern.matrix[0]) - 1, dtype=torch.bool)
+    entries = is_near.index_fill_(0, nodes.long(), True)[pattern.rows].nonzero()[:, 0]
+    rows, columns = pattern.rows[entries], pattern.columns[entries]
+    near, places = is_near.index_fill_(0, columns, True).nonzero()[:, 0], is_near.cumsum(0) - 1
+    smaller = _from_entries(places[rows], places[columns], len(near))
+    return smaller, near, places.index_select(0, nodes)
+
+
+def _from_entries(rows: Tensor, columns: Tensor, count: int) -> Pattern:
     by_column = columns.argsort(stable=True)
-    bounds = torch.arange(count + 1, device=keys.device)
+    bounds = torch.arange(count + 1, device=rows.device)
     matrix = torch.searchsorted(rows, bounds), columns.int()
     transposed = torch.searchsorted(columns[by_column], bounds), rows[by_column].int()
     return Pattern(rows, columns, by_column, matrix, transposed)

@@ -11,14 +11,15 @@ from dfnets._checks import one_of, whole_number
 from dfnets.graph import GraphOperator, PartitionedOperator
 from dfnets.ops._backends import Backend, runs_natively
 from dfnets.ops._exchange import on_columns
-from dfnets.ops._launch import DTYPE_CODES
+from dfnets.ops._launch import DTYPE_CODES, can_skip_dispatcher, pattern_scale_of
 from dfnets.ops._plan import Plan
-from dfnets.ops._recursion import native_recursion
+from dfnets.ops._recursion import direct_recursion, registered_recursion
 from dfnets.ops._reference import reference_recursion
 
 Basis = Literal["monomial", "chebyshev"]
 BASES = ("monomial", "chebyshev")
 Coefficients = Tensor | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
+_NODES_FOR_EACH_WANTED = 16
 
 
 def feedback_filter(
@@ -31,6 +32,8 @@ def feedback_filter(
     state: Tensor | None = None,
     basis: Basis = "monomial",
     backend: Backend = "auto",
+    nodes: Tensor | None = None,
+    bias: Tensor | None = None,
 ) -> Tensor:
     """Runs T steps of a feedback-looped filter (Eq. 8) in one native call.
 
@@ -51,6 +54,9 @@ def feedback_filter(
             operator has no `lambda_max`. High degrees are then accurate in float32.
         backend: `"native"` raises if no kernel can run. `"auto"` then takes `"reference"`, which is
             plain torch, and differentiable in the operator's values too.
+        nodes: Indices of the only rows to return. If they are few, the hops next to the result skip
+            the rows that cannot reach them.
+        bias: `[F]`, to add to the result. The CPU kernel does so as it stores.
 
     Returns:
         y_T, of the shape and dtype of `x` (of the wider dtype, if that of `state` differs).
@@ -61,11 +67,16 @@ def feedback_filter(
         >>> feedback_filter(path, torch.tensor([1.0, 0.0, 0.0]), [0.9], [0.1], steps=2)
         tensor([0.4825, 0.3123, 0.1350])
     """
+    if nodes is not None:
+        _check_nodes(nodes)
     if type(operator) is PartitionedOperator:
-        return _filter_partition(
+        own = _filter_partition(
             operator, x, feedback, feedforward, state, steps=steps, basis=basis, backend=backend
         )
+        return _finish(own, nodes, bias)
     check_signals(x, state, operator)
+    if bias is not None and getattr(bias, "shape", None) != (x.shape[-1] if x.ndim > 1 else 1,):
+        raise ValueError(f"bias must be a tensor with a value for each channel of {list(x.shape)}.")
     if state is not None and state.dtype != x.dtype:
         common = torch.promote_types(x.dtype, state.dtype)
         x, state = x.to(common), state.to(common)
@@ -80,16 +91,53 @@ def feedback_filter(
     learns_values = matrices[0].values.requires_grad and torch.is_grad_enabled()
     native = runs_natively(backend, x.device, learns_values)
     if steps == 0:
-        return (x if state is None else state).clone()
+        return _finish(x if state is None else state, nodes, bias).clone()
 
     read_as = x.dtype if x.is_cuda else dtype  # the CUDA kernel converts as it loads and stores
     start = None if state is None else _as_rows(state, read_as)
-    plan = Plan(steps, scale, operator._order, matrices[0], matrices[-1])
-    recursion = native_recursion if native else reference_recursion
-    result = recursion(_as_rows(x, read_as), start, psi, phi, plan)
+    operands = _as_rows(x, read_as), start, psi, phi
+    basics = steps, scale, operator._order, matrices[0], matrices[-1]
+    if native and can_skip_dispatcher(*operands, nodes, bias):
+        own_nodes = None
+        if nodes is not None and _can_skip_rows(operator, nodes):
+            own_nodes, nodes = nodes.to(torch.int64, copy=True).contiguous(), None
+        own_bias = None
+        if bias is not None and x.is_cpu and bias.is_cpu and bias.dtype == x.dtype == dtype:
+            own_bias, bias = bias.contiguous(), None
+        plan = Plan(*basics, pattern_scale_of(operator), own_nodes)
+        result = direct_recursion(operands, plan, own_bias)
+    else:
+        result = (registered_recursion if native else reference_recursion)(*operands, Plan(*basics))
     if x.ndim == 1:
         result = result[:, 0]
-    return result if x.dtype == read_as else result.to(x.dtype)
+    return _finish(result if x.dtype == read_as else result.to(x.dtype), nodes, bias)
+
+
+def _finish(result: Tensor, nodes: Tensor | None, bias: Tensor | None) -> Tensor:
+    """What is left to do where the kernel has not."""
+    return select(result, nodes) if bias is None else select(result, nodes) + bias
+
+
+def select(rows: Tensor, nodes: Tensor | None) -> Tensor:
+    """The rows `nodes` of a signal, or all of them if that is None."""
+    return rows if nodes is None else rows.index_select(max(rows.ndim - 2, 0), nodes)
+
+
+def _check_nodes(nodes: Any) -> None:
+    if (
+        not isinstance(nodes, Tensor)
+        or nodes.dtype not in (torch.int64, torch.int32)
+        or nodes.ndim > 1
+    ):
+        raise TypeError(
+            "nodes must be a one-dimensional tensor of int64 or int32 indices; for a mask, pass "
+            "mask.nonzero()[:, 0]."
+        )
+
+
+def _can_skip_rows(operator: GraphOperator, nodes: Tensor) -> bool:
+    is_few = nodes.ndim == 1 and 0 < _NODES_FOR_EACH_WANTED * nodes.shape[0] <= operator.num_nodes
+    return is_few and operator.symmetric and nodes.is_cpu and operator._order.is_cpu
 
 
 def _filter_partition(

@@ -14,6 +14,9 @@ class Plan(NamedTuple):
     order: Tensor
     matrix: Csr
     transposed: Csr
+    # What the CPU kernel can take shortcuts by. The registered ops go without.
+    pattern_scale: float = 0.0  # see csrc/cpu/shortcuts.h
+    nodes: Tensor | None = None  # the only rows of the result
 
     @staticmethod
     def from_flat(flat: Sequence[Any]) -> "Plan":
@@ -23,4 +26,4 @@ class Plan(NamedTuple):
         return self.steps, self.chebyshev_scale, self.order, *self.matrix, *self.transposed
 
     def reversed(self) -> "Plan":
-        return Plan(self.steps, self.chebyshev_scale, self.order, self.transposed, self.matrix)
+        return Plan(*self[:3], self.transposed, self.matrix, *self[5:])

@@ -45,11 +45,11 @@ def sparse_product(
 def dropped_values(matrix: Csr, key: Tensor | None, dropout: float) -> Tensor:
     if key is None:
         return matrix.values
-    kept = _kept_entries(matrix.rows(), matrix.columns.long(), key, dropout)
+    kept = kept_entries(matrix.rows(), matrix.columns.long(), key, dropout)
     return matrix.values * kept / (1 - dropout)
 
 
-def _kept_entries(rows: Tensor, columns: Tensor, key: Tensor, dropout: float) -> Tensor:
+def kept_entries(rows: Tensor, columns: Tensor, key: Tensor, dropout: float) -> Tensor:
     """The mask of csrc/common/dropout.h."""
     hashed = ((rows * (key[0] | 1) & _WORD) + (columns * (key[1] | 1) & _WORD) + key[2]) & _WORD
     for _ in range(2):

@@ -1,15 +1,18 @@
 """The native recursion with its gradients, called directly or as `torch.ops.dfnets.*`."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dfnets._native import modules
+from dfnets.ops._fused import applier, plain_gradients
 from dfnets.ops._guards import guard_filter
 from dfnets.ops._launch import can_skip_dispatcher, launch_filter
 from dfnets.ops._plan import Plan
 from dfnets.ops._reference import reference_recursion
+from dfnets.ops._tall import sum_of_rows
 
 _OPERANDS = "Tensor x, Tensor? state, Tensor feedback, Tensor feedforward"
 MATRICES = (
@@ -27,23 +30,32 @@ library.define(
 )
 
 
-def native_recursion(
+def registered_recursion(
     x: Tensor, state: Tensor | None, feedback: Tensor, feedforward: Tensor, plan: Plan
 ) -> Tensor:
-    operands = (x, state, feedback, feedforward)
-    if not can_skip_dispatcher(*operands):
-        return torch.ops.dfnets.feedback_filter.default(*operands, *plan.flat())
-    if torch.is_grad_enabled() and any([o is not None and o.requires_grad for o in operands]):
-        return _Direct.apply(*operands, plan)
-    return _forward(*operands, plan)
+    return torch.ops.dfnets.feedback_filter.default(x, state, feedback, feedforward, *plan.flat())
+
+
+def direct_recursion(operands: tuple[Any, ...], plan: Plan, bias: Tensor | None) -> Tensor:
+    """For x, state, feedback and feedforward that `can_skip_dispatcher`."""
+    if torch.is_grad_enabled() and any(
+        [o is not None and o.requires_grad for o in (*operands, bias)]
+    ):
+        return _apply_direct(*operands, plan, bias)
+    return _forward(*operands, plan, bias)  # type: ignore[call-arg]
 
 
 def _forward(
-    x: Tensor, state: Tensor | None, feedback: Tensor, feedforward: Tensor, plan: Plan
+    x: Tensor,
+    state: Tensor | None,
+    feedback: Tensor,
+    feedforward: Tensor,
+    plan: Plan,
+    bias: Tensor | None = None,
 ) -> Tensor:
     result = _allocate(x)
-    launch_filter(plan, feedback, feedforward, (x, state, None, result, None))
-    return result
+    launch_filter(plan, feedback, feedforward, (x, state, None, result, None), None, bias)
+    return result if plan.nodes is None else result.index_select(-2, plan.nodes)
 
 
 def _backward(
@@ -87,18 +99,24 @@ def _save(ctx: Any, operands: tuple[Any, ...], plan: Plan) -> None:
 
 
 def _differentiate(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
+    """The gradients of x, the state, feedback and feedforward."""
     x, state, feedback, feedforward = ctx.saved_tensors
-    needed = ctx.needs_input_grad
+    needed = ctx.needs_input_grad[:4]
+    if not any(needed):
+        return [None] * 4
+    is_direct = can_skip_dispatcher(upstream, x, state, feedback, feedforward)
+    if ctx.plan.nodes is not None:
+        upstream = _in_all_rows(upstream, ctx.plan, is_direct and not torch.is_grad_enabled())
     if x is None:  # stand-ins, whose values do not enter the result
         x = upstream.detach()
         state = x if ctx.has_state else None
     operands = (x, state, feedback, feedforward)
-    rest = [None] * (len(needed) - len(operands))
     if torch.is_grad_enabled():
-        return [*_differentiable(upstream, operands, needed[:4], ctx.plan), *rest]
+        reference = partial(reference_recursion, plan=ctx.plan)
+        return plain_gradients(reference, operands, needed, upstream)
 
     wanted, plan = [needed[0], needed[1], needed[2] or needed[3]], ctx.plan.reversed()
-    if can_skip_dispatcher(upstream, *operands):
+    if is_direct:
         of_x, of_state, table = _backward(upstream, operands, wanted, plan)
     else:
         registered = torch.ops.dfnets.feedback_filter_backward
@@ -108,27 +126,24 @@ def _differentiate(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
         of_state if needed[1] else None,
         _shaped_like(feedback, table[: feedback.shape[0]]) if needed[2] else None,
         _shaped_like(feedforward, table[feedback.shape[0] :]) if needed[3] else None,
-        *rest,
     ]
+
+
+def _in_all_rows(upstream: Tensor, plan: Plan, is_for_kernel: bool) -> Tensor:
+    """The gradient of the whole result. The kernel reads no zeros, so they are left out."""
+    assert plan.nodes is not None
+    shape = (*upstream.shape[:-2], plan.order.shape[0], upstream.shape[-1])
+    if not is_for_kernel:
+        return upstream.new_zeros(shape).index_add(-2, plan.nodes, upstream)
+    return (
+        upstream.new_empty(shape)
+        .index_fill_(-2, plan.nodes, 0)
+        .index_add_(-2, plan.nodes, upstream)
+    )
 
 
 def _shaped_like(coefficients: Tensor, per_channel: Tensor) -> Tensor:
     return per_channel if coefficients.ndim == 2 else per_channel.sum(1)
-
-
-def _differentiable(
-    upstream: Tensor, operands: tuple[Any, ...], needed: tuple[bool, ...], plan: Plan
-) -> list[Tensor | None]:
-    """Gradients that can be differentiated again, through the reference."""
-    # Fresh views keep apart operands that are the same tensor, or that derive from one another.
-    x, state, feedback, feedforward = views = [
-        operand.view_as(operand).requires_grad_() if need else operand
-        for operand, need in zip(operands, needed, strict=True)
-    ]
-    result = reference_recursion(x, state, feedback, feedforward, plan)
-    chosen = [view for view, need in zip(views, needed, strict=True) if need]
-    found = iter(torch.autograd.grad(result, chosen, upstream, create_graph=True))
-    return [next(found) if need else None for need in needed]
 
 
 class _Direct(torch.autograd.Function):
@@ -139,7 +154,11 @@ class _Direct(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return tuple(_differentiate(ctx, upstream[0]))
+        of_bias = sum_of_rows(upstream[0]) if ctx.needs_input_grad[5] else None
+        return *_differentiate(ctx, upstream[0]), None, of_bias
+
+
+_apply_direct = applier(_Direct)
 
 
 def _registered_forward(*arguments: Any) -> Tensor:
@@ -163,11 +182,15 @@ def _registered_save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     _save(ctx, inputs[:4], plan)
 
 
+def _registered_gradients(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    return *_differentiate(ctx, upstream), *[None] * (len(ctx.needs_input_grad) - 4)
+
+
 for _device in modules:
     library.impl("feedback_filter", _registered_forward, _device.upper())
     library.impl("feedback_filter_backward", _registered_backward, _device.upper())
 torch.library.register_fake("dfnets::feedback_filter", _allocate, lib=library)
 torch.library.register_fake("dfnets::feedback_filter_backward", _allocate_gradients, lib=library)
 torch.library.register_autograd(
-    "dfnets::feedback_filter", _Direct.backward, setup_context=_registered_save, lib=library
+    "dfnets::feedback_filter", _registered_gradients, setup_context=_registered_save, lib=library
 )

@@ -9,7 +9,8 @@ from torch import Tensor
 from dfnets._checks import fraction
 from dfnets.graph import Csr, compress, sparse_entries, transpose
 from dfnets.ops._backends import Backend
-from dfnets.ops._product import draw_key, dropped_values, sparse_product
+from dfnets.ops._fused import can_fuse, launch
+from dfnets.ops._product import draw_key, dropped_values, kept_entries, sparse_product
 
 
 class SparseFeatures:
@@ -25,6 +26,8 @@ class SparseFeatures:
         tensor([[3.],
                 [3.]])
     """
+
+    _moments: tuple[Tensor, Tensor] | None = None  # of X without dropout
 
     def __init__(self, matrix: Any) -> None:
         entries = sparse_entries("the feature matrix", matrix)
@@ -118,6 +121,7 @@ class SparseFeatures:
     def _store(self, *matrices: Csr) -> None:
         self._exact = matrices  # X and its transpose
         self._single = tuple([matrix.with_dtype(torch.float32) for matrix in matrices])
+        self._moments = None
 
     def _copy(self) -> "SparseFeatures":
         twin = object.__new__(SparseFeatures)  # torch.compile cannot trace copy.copy
@@ -136,6 +140,23 @@ class SparseFeatures:
         """The mean and the biased variance of each column, zeros included."""
         if self._affine is not None:
             raise ValueError("these features already had batch norm; normalise the originals.")
+        transposed = self._single[1]
+        if self._exact[0].values.requires_grad or not can_fuse(backend, transposed.values):
+            return self._measure_columns(dtype, backend)
+        if self._key is None:
+            if self._moments is None or self._moments[0].dtype != dtype:
+                with torch.inference_mode(False):
+                    self._moments = self._measure_columns(dtype, backend)
+            return self._moments
+        if dtype != torch.float32:
+            return self._measure_columns(dtype, backend)
+        sums, share = transposed.values.new_empty(2, self.shape[1]), 1 - self._dropout
+        operands = *transposed, self._key, self._dropout, *sums
+        launch("dropped_sums", transposed.offsets, transposed.values.shape[0], *operands)
+        mean, square = sums.div_(share * self.shape[0])
+        return mean, (square / share - mean.square()).clamp_min_(0)
+
+    def _measure_columns(self, dtype: torch.dtype, backend: Backend) -> tuple[Tensor, Tensor]:
         matrix, transposed = (part.with_dtype(dtype) for part in self._exact)
         ones = torch.ones(self.shape[0], 1, dtype=dtype, device=self.device)
         # The transpose's key; indexing by a list would make a GPU wait for the host.
@@ -156,6 +177,29 @@ class SparseFeatures:
         twin._affine = (scale, shift)
         return twin
 
+    def _select(self, nodes: Tensor) -> "SparseFeatures":
+        """The rows `nodes`, with any dropout applied."""
+        offsets, columns, values = self._single[0]
+        starts = offsets[:-1].index_select(0, nodes)
+        lengths = offsets[1:].index_select(0, nodes) - starts
+        rows, own_offsets = torch.repeat_interleave(lengths), _offsets(lengths)
+        places = torch.arange(len(rows)) + (starts - own_offsets[:-1])[rows]
+        columns, values = columns[places], values[places]
+        if self._key is not None:
+            kept = kept_entries(nodes.long()[rows], columns.long(), self._key, self._dropout)
+            values = values * kept / (1 - self._dropout)
+        by_column = columns.argsort(stable=True)
+        counts = columns.bincount(minlength=self.shape[1])
+        twin = self._copy()
+        twin._store(
+            Csr(own_offsets, columns, values),
+            Csr(_offsets(counts), rows[by_column].int(), values[by_column]),
+        )
+        twin._key, twin._dropout = None, 0.0
+        if self._row_scale is not None:
+            twin._row_scale = self._row_scale.index_select(-2, nodes)
+        return twin
+
     def _starting_at(self, row: int) -> "SparseFeatures":
         """With the dropout mask that these rows have in a matrix where they start at `row`."""
         assert self._key is not None
@@ -168,3 +212,7 @@ class SparseFeatures:
         twin = self._copy()
         twin._row_scale = scale
         return twin
+
+
+def _offsets(lengths: Tensor) -> Tensor:
+    return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])

@@ -5,41 +5,30 @@ from torch import Tensor
 
 from dfnets.graph import Partition
 from dfnets.nn import Block
-from dfnets.ops import SparseFeatures, sum_over_ranks
+from dfnets.ops import Backend, SparseFeatures, activate, disagreement, sum_over_ranks
 
 
 def drop_nodes(
     features: Block, probability: float, copies: int, partition: Partition | None = None
 ) -> Block:
     """A batch of copies, each with its own rows set to zero and the rest scaled up."""
-    draws = torch.rand(
-        copies, partition.total if partition else features.shape[0], 1, device=features.device
+    ones = torch.ones(copies, features.shape[0], 1, device=features.device)
+    scale = activate(
+        ones, "linear", probability, None if partition is None else partition.own.start, "auto"
     )
-    draws = draws[:, partition.own] if partition else draws
-    scale = (draws >= probability) / (1 - probability)
     if isinstance(features, SparseFeatures):
         return features._with_rows_scaled(scale)  # one product then serves all copies
     return features * scale
 
 
 def consistency_loss(
-    logits: Tensor, temperature: float, confidence: float, partition: Partition | None = None
+    logits: Tensor,
+    temperature: float,
+    confidence: float,
+    partition: Partition | None = None,
+    backend: Backend = "auto",
 ) -> Tensor:
-    """The mean squared distance of each pass's probabilities from their sharpened average.
-
-    `logits` is `[passes, N, classes]`. Nodes whose average is below `confidence` are left out.
-    With `partition` it is this rank's part of a sum over the ranks.
-    """
-    # With the classes outermost, the reductions over them are vectorised along the nodes.
-    probabilities = (
-        logits.to(torch.promote_types(logits.dtype, torch.float32))
-        .transpose(1, 2)
-        .contiguous()
-        .softmax(1)
-    )
-    average = probabilities.detach().mean(0)
-    target = (average.log() / temperature).softmax(0)
-    counted = average.amax(0) >= confidence
-    distances = (probabilities - target).square().sum(1).mean(0)
-    count = sum_over_ranks(counted.sum()) if partition else counted.sum()
-    return (distances * counted).sum() / count.clamp_min(1)
+    """The mean of `disagreement`. With `partition` it is this rank's part of a sum."""
+    total, count = disagreement(logits, temperature, confidence, backend)
+    count = sum_over_ranks(count.detach()) if partition else count.detach()
+    return total / count.clamp_min(1)

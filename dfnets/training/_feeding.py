@@ -15,8 +15,13 @@ from torch import Tensor
 
 from dfnets.data import GraphBatch, GraphDataModule, Once, PreparedGraph, whole_graph_loader
 from dfnets.graph import Partition, PartitionedOperator, even_counts
-from dfnets.nn import edge_index_of, select
+from dfnets.nn import Block, edge_index_of, select
+from dfnets.ops import SparseFeatures
 from dfnets.training._filtered import FilteredFeatures, block_columns, filtered_features
+
+_SPARSE_BELOW = 0.2  # of the cells, after dropout
+_LEAST_SPARSE_COLUMNS = 128
+_MOST_SEARCHED_CELLS = 2**25  # both forms stay in memory
 
 
 @dataclasses.dataclass
@@ -59,15 +64,22 @@ class WholeGraph:
         trainer: Trainer = task.trainer
         device, graph = trainer.strategy.root_device, data.prepared_graph()
         if trainer.world_size == 1:
-            return whole_graph_loader(data, split, device)
+            loader = whole_graph_loader(data, split, device)
+            loader.batch.features = self.stored(task, graph, loader.batch.features)
+            return loader
         counts = even_counts(graph.dataset.num_nodes, trainer.world_size)
         rows, nodes = Partition(counts, trainer.global_rank), np.sort(graph.nodes(split))
         firsts = np.searchsorted(nodes, np.cumsum([0, *counts]))
         partition = Partition(np.diff(firsts).tolist(), rows.rank)
         own = torch.tensor(nodes[partition.own] - rows.own.start, device=device).long()
         operator = PartitionedOperator(graph.operator(device), rows)
-        features, labels = graph.features(device, rows.own), graph.labels(nodes, device)
+        features = self.stored(task, graph, graph.features(device, rows.own))
+        labels = graph.labels(nodes, device)
         return Once(_RowsBatch(features, operator, own, labels[partition.own], labels, partition))
+
+    def stored(self, task: Any, graph: PreparedGraph, features: Block) -> Block:
+        """The features of this process's rows, in the form that the network gets them in."""
+        return features
 
     def outputs(self, network: Any, batch: Any, nodes: Tensor | None) -> Tensor:
         """The network's rows for `nodes`, or for all nodes if that is None."""
@@ -86,6 +98,30 @@ class WholeGraph:
     def probe(self, batch: GraphBatch) -> GraphBatch:
         """The batch of a tiny graph, in the form that such a step is measured on."""
         return batch
+
+
+class QuickestFeatures(WholeGraph):
+    """For networks that take either form. Dense features are made sparse if that is quicker."""
+
+    def stored(self, task: Any, graph: PreparedGraph, features: Block) -> Block:
+        whole, settings = graph.dataset.features, task.hparams
+        # Sparse batch norm would lose the variance of a dense column with a large mean.
+        if not isinstance(features, Tensor) or not features.is_cpu or settings["batch_norm"]:
+            return features
+        count, width = whole.shape
+        if width < _LEAST_SPARSE_COLUMNS or count * width > _MOST_SEARCHED_CELLS:
+            return features
+        kept = 1 - settings["input_dropout"] * (width >= settings["input_dropout_from"])
+        if (
+            scipy.sparse.issparse(whole)
+            or np.count_nonzero(whole) * kept > _SPARSE_BELOW * whole.size
+        ):
+            return features
+        _, sparse = graph.keep(  # with the tensor, so that its id stays its own
+            ("sparse features", id(features)),
+            lambda: (features, SparseFeatures(scipy.sparse.csr_array(features.numpy()))),
+        )
+        return sparse
 
 
 class WithKnownLabels(WholeGraph):

@@ -12,13 +12,12 @@ import psutil
 import scipy.sparse
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from dfnets.data import GraphBatch, GraphDataModule
 from dfnets.graph import laplacian
 from dfnets.nn import lambda_max_of
-from dfnets.ops import SparseFeatures
+from dfnets.ops import AllocationWatcher, SparseFeatures
 from dfnets.training._module import SETTINGS, NodePredictor
 
 # A path of n nodes has 3 n - 2 entries. Both are prime, so a tensor's size shows which it follows.
@@ -99,7 +98,7 @@ def _activation_bytes(model: NodePredictor, data: GraphDataModule, entries: int)
     return peak.most
 
 
-class _Peak(TorchDispatchMode):
+class _Peak(AllocationWatcher):
     """The most bytes alive at once, with each tensor scaled by what its size grows with."""
 
     def __init__(self, factors: dict[int, float], labelled: int, labelled_factor: float) -> None:

@@ -325,7 +325,7 @@ class NodePredictor(BaseTask):
             return self._label_loss(passes, batch)
         sharpening = settings["temperature"], settings["confidence"], partition_of(batch.operator)
         loss = self._label_loss(passes.index_select(1, batch.nodes), batch)
-        return loss + weight * consistency_loss(passes, *sharpening)
+        return loss + weight * consistency_loss(passes, *sharpening, settings["backend"])
 
     def _label_loss(self, passes: Tensor, batch: Any) -> Tensor:
         if passes.shape[1:] != (len(batch.labels), self.objective.width):

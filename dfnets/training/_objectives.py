@@ -78,9 +78,7 @@ class Multiclass(Objective):
         found = {
             "loss": nn.functional.cross_entropy(outputs, labels),
             "accuracy": (predicted == labels).float().mean(),
-            "f1": classification.multiclass_f1_score(
-                predicted, labels, self.width, validate_args=False
-            ),
+            "f1": _macro_f1(predicted, labels, self.width),
         }
         if self.width == 2:
             chances = outputs.double().softmax(1)[:, 1]
@@ -89,6 +87,14 @@ class Multiclass(Objective):
 
     def decide(self, outputs: Tensor) -> tuple[Tensor, Tensor | None]:
         return outputs.argmax(1), outputs.softmax(1)
+
+
+def _macro_f1(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """As torchmetrics', which builds a table of all pairs of classes and so slows short epochs."""
+    zeros = torch.zeros(classes, device=labels.device)
+    hits = zeros.index_add(0, labels, (predicted == labels).to(zeros))
+    mentions = zeros.index_add(0, torch.cat([predicted, labels]), zeros.new_ones(2 * len(labels)))
+    return (2 * hits / mentions).nanmean()
 
 
 class Multilabel(Objective):

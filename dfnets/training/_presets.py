@@ -18,7 +18,7 @@ from dfnets.nn import (
     baselines,
     make_layer,
 )
-from dfnets.training._feeding import Prefiltered, WholeGraph, WithKnownLabels
+from dfnets.training._feeding import Prefiltered, QuickestFeatures, WholeGraph, WithKnownLabels
 
 
 class Settings:
@@ -50,7 +50,7 @@ class Architecture(NamedTuple):
     """`fixed` has the settings that would contradict it, each with the only value it accepts."""
 
     build: Callable[[Settings], nn.Module]
-    feeding: WholeGraph = WholeGraph()
+    feeding: WholeGraph = QuickestFeatures()
     runs_on_ranks: bool = True
     fixed: Mapping[str, Any] = {"batch_size": None}
 

@@ -145,7 +145,7 @@ class RunRecorder(ModelCheckpoint):
             callbacks = trainer.callbacks  # type: ignore[attr-defined]
             # Any other callback may have swapped weights in, as those that average them do.
             if not all(isinstance(other, Checkpoint | ProgressBar) for other in callbacks):
-                self._scored_weights = copy.deepcopy(self._scored_weights)
+                self._scored_weights = _copy_of(self._scored_weights)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._note_metrics(trainer)
@@ -184,7 +184,7 @@ class RunRecorder(ModelCheckpoint):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.best:  # nothing was validated, so the last weights stand in
-            self.best_weights = copy.deepcopy(pl_module.state_dict())
+            self.best_weights = _copy_of(pl_module.state_dict())
         if not self._best_is_written:
             self._write_best_and_log(trainer, pl_module)
 
@@ -232,7 +232,7 @@ class RunRecorder(ModelCheckpoint):
             self.best, self._best_is_written = dict(row), False
             self.best_model_score = torch.tensor(row[self.monitor])
             self.best_weights = {}  # first, so that large weights are not held twice
-            self.best_weights = copy.deepcopy(scored)
+            self.best_weights = _copy_of(scored)
 
     def _rank(self, row: dict[str, float]) -> tuple[float, float]:
         score = row[str(self.monitor)] * (-1 if self.mode == "min" else 1)
@@ -274,6 +274,12 @@ class RunRecorder(ModelCheckpoint):
         writer.writerows(self.history)
         self.folder.mkdir(parents=True, exist_ok=True)
         write_text(self.folder / "metrics.csv", text.getvalue())
+
+
+def _copy_of(weights: dict[str, Any]) -> dict[str, Any]:
+    """A deep copy, with tensors cloned directly, which is several times faster for small ones."""
+    tensors = [value for value in weights.values() if isinstance(value, torch.Tensor)]
+    return copy.deepcopy(weights, {id(tensor): tensor.detach().clone() for tensor in tensors})
 
 
 def _is_finite(row: dict[str, float]) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from dfnets.nn import BlockLinear, FeedbackConv
+from dfnets.ops import column_lengths
 
 
 def constrained(model: nn.Module) -> Iterator[nn.Module]:
@@ -18,8 +19,7 @@ def apply_unit_norm(model: nn.Module) -> None:
     """Scales each kernel column and each bias vector to length 1. Call it after each update."""
     for module in constrained(model):
         for parameter in module.parameters(recurse=False):
-            lengths = parameter.square().sum(0).sqrt()
-            parameter.div_(lengths.clamp_min(1e-7))
+            parameter.div_(column_lengths(parameter).clamp_min_(1e-7))
 
 
 def kernels(model: nn.Module) -> Iterator[nn.Parameter]:

@@ -58,6 +58,13 @@ class BaseTask(LightningModule):
         if not type(self).__module__.startswith("dfnets."):
             self.own_parts = {"task": qualified_name(self)}
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this around every hook, and a module's checks made it 4% of a short epoch.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
         cls,

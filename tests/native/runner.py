@@ -45,7 +45,7 @@ class Runner:
     def __init__(self, process):
         self.process, self.calls = process, 0
 
-    def filter(self, arguments, *_):
+    def filter(self, arguments, _set, _threads, shortcuts):
         matrix, order, dtype, batches, channels, steps, scale, *rest = arguments
         tables, signals, gradient = rest[:2], rest[2:7], rest[7]
         size = 8 if dtype else 4
@@ -57,7 +57,10 @@ class Runner:
             address, kind, strides, end = signal or (0, 0, (0, 0), 0)
             items += [Array(address, end - address), kind, *(0, *strides)[-3:]]
         rows = tables[0][1] + tables[1][1]
-        self._call([*items, Array(gradient, bool(gradient) * rows * channels * size)])
+        items += [Array(gradient, bool(gradient) * rows * channels * size)]
+        pattern_scale, nodes, count, bias = shortcuts
+        items += [pattern_scale, Array(nodes, 8 * count), count]
+        self._call([*items, Array(bias, bool(bias) * channels * size)])
 
     def product(self, arguments, *_):
         matrix, dtype, dense, rows, channels, result, key, *rest = arguments

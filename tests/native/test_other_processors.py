@@ -20,11 +20,13 @@ def units(**vector_bytes):
     ]
     tables = [
         [
-            CSRC / "cpu/kernels.cpp",
+            CSRC / source,
             f"-DDFNETS_KERNELS=kernels_{name}",
+            f"-DDFNETS_LAYERS=layers_{name}",
             f"-DDFNETS_VECTOR_BYTES={size}",
         ]
         for name, size in vector_bytes.items()
+        for source in ("cpu/kernels.cpp", "cpu/layers/table.cpp")
     ]
     return [*tables, *shared]
 

@@ -1,0 +1,169 @@
+// One hop over some rows of a slab. For the units that are compiled once per instruction set.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/slab_row.h"
+
+namespace dfnets::cpu {
+namespace {
+
+// With `Pattern`, a row's product is the mean of what it gathers, and no values are read.
+template <typename T, int Width, bool Prefetch, bool Pattern>
+struct Hops {
+  using Row = SlabRow<T, Width>;
+  using Vector = typename Row::Vector;
+  static constexpr int kVectors = Row::kVectors;
+  static constexpr bool kNarrow = kVectors <= 2 && sizeof(T) == 4 && Width >= 8;
+
+  // Sets or adds to `total` a few entries, which are first summed among themselves: in a narrow
+  // slab each addition would otherwise wait for the one before it.
+  template <int Count, bool Adds>
+  static DFNETS_INLINE void take(const Hop<T>& h, int64_t entry, int64_t stride, Vector* total) {
+    const T* rows[Count];
+    DFNETS_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      // Columns are known not to be negative, and unsigned ones need no sign extension.
+      const auto* columns = reinterpret_cast<const uint32_t*>(h.columns) + entry + i;
+      if (Prefetch) Row::prefetch(h.gathered + columns[kPrefetchEntries] * stride);
+      rows[i] = h.gathered + *columns * stride;
+    }
+    DFNETS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      Vector sum = {};
+      DFNETS_UNROLL
+      for (int i = 0; i < Count; ++i) {
+        const Vector own = Row::vectors(rows[i])[v],
+                     term = Pattern ? own : h.values[entry + i] * own;
+        sum = i ? sum + term : term;
+      }
+      total[v] = Adds ? total[v] + sum : sum;
+    }
+  }
+
+  // Goes on while rows have the same length, which is `Length` unless that is 0.
+  template <int Length, typename Finish>
+  static DFNETS_INLINE int64_t run(const Hop<T>& h, int64_t row, int64_t stride, T scale,
+                                   Finish finish) {
+    int64_t entry = h.offsets[row];
+    const int64_t length = Length ? Length : h.offsets[row + 1] - entry;
+    const T factor = Pattern && length ? scale / length : scale;
+    do {
+      Vector total[kVectors] = {};
+      if constexpr (Length > 0) {
+        take<Length, false>(h, entry, stride, total);
+        entry += Length;
+      } else {
+        const int64_t end = entry + length;
+        for (; kNarrow && entry + 4 <= end; entry += 4) take<4, true>(h, entry, stride, total);
+        for (; entry < end; ++entry) take<1, true>(h, entry, stride, total);
+      }
+      finish(row, total, factor);
+    } while (++row < h.rows && h.offsets[row + 1] - entry == length);
+    return row;
+  }
+
+  static void any(const Hop<T>& shared) {
+    const Hop<T> h = shared;
+    const auto finish = [&](int64_t row, Vector* total, T factor) DFNETS_LAMBDA {
+      if (Pattern || h.scale) {
+        DFNETS_UNROLL
+        for (int v = 0; v < kVectors; ++v) total[v] *= Row::vectors(h.scale)[v] * factor;
+      }
+      for (int t = 0; t < h.added_count; ++t) {
+        const Vector* own = Row::vectors(h.added[t] + row * Width);
+        DFNETS_UNROLL
+        for (int v = 0; v < kVectors; ++v) total[v] += Row::vectors(h.factors[t])[v] * own[v];
+      }
+      DFNETS_UNROLL
+      for (int v = 0; v < kVectors; ++v) Row::vectors(h.out + row * h.out_stride)[v] = total[v];
+    };
+    for (int64_t row = 0; row < h.rows;) {
+      if (h.gathered) {
+        row = run<0>(h, row, h.gathered_stride, 1, finish);
+      } else {
+        Vector nothing[kVectors] = {};
+        finish(row++, nothing, 1);
+      }
+    }
+  }
+
+  // Slab to slab with shared coefficients. Rows are short, so it pays to decide at compile time
+  // what else a row needs, and to unroll the shortest. An operator's order puts those in runs.
+  template <int Added>
+  static void common(const Hop<T>& shared) {
+    const Hop<T> h = shared;
+    const T scale = h.scale ? *h.scale : 1;
+    T factors[kMostAdded];
+    for (int t = 0; t < Added; ++t) factors[t] = *h.factors[t];
+    const auto finish = [&](int64_t row, Vector* total, T factor) DFNETS_LAMBDA {
+      DFNETS_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        total[v] *= factor;
+        DFNETS_UNROLL
+        for (int t = 0; t < Added; ++t)
+          total[v] += factors[t] * Row::vectors(h.added[t] + row * Width)[v];
+      }
+      Vector* out = Row::vectors(h.out + row * Width);
+      if (h.stream) {
+        DFNETS_UNROLL
+        for (int v = 0; v < kVectors; ++v) Row::stream(out + v, total[v]);
+      } else {
+        DFNETS_UNROLL
+        for (int v = 0; v < kVectors; ++v) out[v] = total[v];
+      }
+    };
+    for (int64_t row = 0; row < h.rows;) {
+      switch (kNarrow ? h.offsets[row + 1] - h.offsets[row] : 0) {
+        case 1:
+          row = run<1>(h, row, Width, scale, finish);
+          break;
+        case 2:
+          row = run<2>(h, row, Width, scale, finish);
+          break;
+        case 3:
+          row = run<3>(h, row, Width, scale, finish);
+          break;
+        case 4:
+          row = run<4>(h, row, Width, scale, finish);
+          break;
+        case 5:
+          row = run<5>(h, row, Width, scale, finish);
+          break;
+        case 6:
+          row = run<6>(h, row, Width, scale, finish);
+          break;
+        default:
+          row = run<0>(h, row, Width, scale, finish);
+      }
+    }
+#ifdef __x86_64__
+    if (h.stream) __builtin_ia32_sfence();
+#endif
+  }
+
+  static void choose(const Hop<T>& h) {
+    if constexpr (Row::kRowBytes >= 32) {
+      const bool packed = h.gathered_stride == Width && h.out_stride == Width;
+      if (h.gathered && packed && !h.per_channel && h.added_count < 3) {
+        static constexpr void (*kByAdded[])(const Hop<T>&) = {common<0>, common<1>, common<2>};
+        return kByAdded[h.added_count](h);
+      }
+    }
+    any(h);
+  }
+};
+
+template <typename T, int Width>
+void hop(const Hop<T>& h) {
+  const bool prefetch = h.offsets[h.rows] <= h.prefetch_limit;
+  if constexpr (sizeof(T) == 4) {
+    if (h.gathered && h.averages) {
+      return prefetch ? Hops<T, Width, true, true>::choose(h)
+                      : Hops<T, Width, false, true>::choose(h);
+    }
+  }
+  prefetch ? Hops<T, Width, true, false>::choose(h) : Hops<T, Width, false, false>::choose(h);
+}
+
+}  // namespace
+}  // namespace dfnets::cpu

@@ -1,0 +1,147 @@
+// Sums along the rows and columns of a tall matrix, as norms and their gradients need.
+#pragma once
+
+#include "common/dropout.h"
+#include "cpu/layers/floats.h"
+
+namespace dfnets::cpu {
+namespace {
+
+constexpr int64_t kCachedRows = 32;
+
+// sums[c] is the sum of column c, or of its squares. It needs `width` spare values.
+void column_sums(Share share, const float* x, int64_t width, bool of_squares) {
+  constexpr int64_t kSummedRows = 128 * kCachedRows;  // as in transposed_matmul
+  for (int64_t first = share.begin; first < share.end; first += kSummedRows) {
+    const int64_t end = least(first + kSummedRows, share.end);
+    __builtin_memset(share.spare, 0, width * sizeof(float));
+    for (int64_t block = first; block < end; block += kCachedRows) {
+      for (int64_t c = 0; c < width; c += kLanes) {
+        Floats total = {};
+        for (int64_t row = block; row < least(block + kCachedRows, end); ++row) {
+          const Floats value = load(x + row * width + c, width - c);
+          total += of_squares ? value * value : value;
+        }
+        add_to(share.spare + c, total, width - c);
+      }
+    }
+    for (int64_t c = 0; c < width; ++c) share.sums[c] += share.spare[c];
+  }
+}
+
+// For each row of a transposed matrix, the sums of the values that dropout keeps and of their
+// squares.
+void dropped_sums(Share share, const int64_t* offsets, const int32_t* columns, const float* values,
+                  const int64_t* key, double dropout, float* sums, float* of_squares) {
+  const DropoutMask mask = dropout_mask(key, dropout, true);
+  for (int64_t row = share.begin; row < share.end; ++row) {
+    const uint32_t seed = seed_of(mask, static_cast<uint32_t>(row), 0);
+    Floats total = {}, squares = {};
+    for (int64_t at = offsets[row], end = offsets[row + 1]; at < end; at += kLanes) {
+      const auto own = load_first<Words>(reinterpret_cast<const uint32_t*>(columns + at), end - at);
+      const Ints is_kept = scrambled(seed + own * mask.column_factor) >= mask.threshold;
+      const Floats value = is_kept ? load(values + at, end - at) : Floats{};
+      total += value;
+      squares += value * value;
+    }
+    sums[row] = sum_of_lanes(total);
+    of_squares[row] = sum_of_lanes(squares);
+  }
+}
+
+// The gradients of (X * scale + shift) @ weight, from the column sums of the upstream gradient g
+// and from X' g, which `of_weight` holds at first.
+void affine_gradients(Share share, const float* weight, int64_t width, const float* scale,
+                      const float* shift, const float* upstream_sums, float* of_weight,
+                      float* of_scale, float* of_shift) {
+  for (int64_t row = share.begin; row < share.end; ++row) {
+    Floats by_scale = {}, by_shift = {};
+    for (int64_t c = 0, at = row * width; c < width; c += kLanes, at += kLanes) {
+      const Floats own = load(weight + at, width - c), plain = load(of_weight + at, width - c);
+      const Floats sums = load(upstream_sums + c, width - c);
+      by_scale += own * plain;
+      by_shift += own * sums;
+      store(of_weight + at, scale[row] * plain + shift[row] * sums, width - c);
+    }
+    of_scale[row] = sum_of_lanes(by_scale);
+    of_shift[row] = sum_of_lanes(by_shift);
+  }
+}
+
+// The means and inverse deviations of a few rows. One row's steps wait for one another, so each
+// step is done for all the rows before the next.
+struct RowMoments {
+  float mean[kCachedRows], inverse[kCachedRows];
+
+  RowMoments(const float* x, int64_t rows, int64_t width, float eps) {
+    const float share = 1.f / width;
+    for (int64_t r = 0; r < rows; ++r) {
+      Floats total = {};
+      for (int64_t c = 0; c < width; c += kLanes) total += load(x + r * width + c, width - c);
+      mean[r] = sum_of_lanes(total) * share;
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      Floats total = {};
+      for (int64_t c = 0; c < width; c += kLanes) {
+        const Floats centred = first_lanes(load(x + r * width + c, width - c) - mean[r], width - c);
+        total += centred * centred;
+      }
+      inverse[r] = sum_of_lanes(total) * share + eps;
+    }
+    for (int64_t r = 0; r < rows; ++r) inverse[r] = 1 / __builtin_sqrtf(inverse[r]);
+  }
+
+  Floats normalised(int64_t r, Floats x) const { return (x - mean[r]) * inverse[r]; }
+};
+
+void layer_norm(Share share, const float* x, int64_t width, const float* weight, const float* bias,
+                float eps, float* result) {
+  for (int64_t block = share.begin; block < share.end; block += kCachedRows) {
+    const int64_t rows = least(kCachedRows, share.end - block);
+    const RowMoments moments(x + block * width, rows, width, eps);
+    for (int64_t c = 0; c < width; c += kLanes) {
+      const Floats gain = load(weight + c, width - c), shift = load(bias + c, width - c);
+      for (int64_t r = 0, at = block * width + c; r < rows; ++r, at += width) {
+        store(result + at, moments.normalised(r, load(x + at, width - c)) * gain + shift,
+              width - c);
+      }
+    }
+  }
+}
+
+// The sums are the gradients of the weight and then of the bias.
+void layer_norm_gradients(Share share, const float* x, int64_t width, const float* weight,
+                          float eps, const float* upstream, float* of_x) {
+  for (int64_t block = share.begin; block < share.end; block += kCachedRows) {
+    const int64_t rows = least(kCachedRows, share.end - block);
+    const RowMoments moments(x + block * width, rows, width, eps);
+    float along_ones[kCachedRows], along_x[kCachedRows];
+    for (int64_t r = 0; r < rows; ++r) {
+      Floats ones = {}, own = {};
+      for (int64_t c = 0, at = (block + r) * width; c < width; c += kLanes, at += kLanes) {
+        const Floats scaled = load(upstream + at, width - c) * load(weight + c, width - c);
+        ones += scaled;
+        own += scaled * moments.normalised(r, load(x + at, width - c));
+      }
+      along_ones[r] = sum_of_lanes(ones) / width;
+      along_x[r] = sum_of_lanes(own) / width;
+    }
+    for (int64_t c = 0; c < width; c += kLanes) {
+      const Floats gain = load(weight + c, width - c);
+      Floats of_weight = {}, of_bias = {};
+      for (int64_t r = 0, at = block * width + c; r < rows; ++r, at += width) {
+        const Floats given = load(upstream + at, width - c);
+        const Floats unit = moments.normalised(r, load(x + at, width - c));
+        of_weight += given * unit;
+        of_bias += given;
+        const Floats rest = given * gain - along_ones[r] - unit * along_x[r];
+        store(of_x + at, rest * moments.inverse[r], width - c);
+      }
+      add_to(share.sums + c, of_weight, width - c);
+      add_to(share.sums + width + c, of_bias, width - c);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace dfnets::cpu

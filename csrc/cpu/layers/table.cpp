@@ -1,0 +1,29 @@
+// Compiled once per instruction set, under the same rules as cpu/kernels.cpp.
+#include "cpu/layers/activated_matmul.h"
+#include "cpu/layers/attention.h"
+#include "cpu/layers/consistency.h"
+#include "cpu/layers/copies.h"
+#include "cpu/layers/matmul.h"
+#include "cpu/layers/norms.h"
+
+namespace dfnets::cpu {
+
+const LayerKernels DFNETS_LAYERS = {matmul,
+                                    transposed_matmul,
+                                    column_sums,
+                                    affine_gradients,
+                                    dropped_sums,
+                                    scale_copies,
+                                    sum_copies,
+                                    activate,
+                                    activated_matmul,
+                                    activated_matmul_gradients,
+                                    layer_norm,
+                                    layer_norm_gradients,
+                                    consistency,
+                                    edge_softmax,
+                                    edge_softmax_gradients,
+                                    head_product,
+                                    head_dots};
+
+}  // namespace dfnets::cpu

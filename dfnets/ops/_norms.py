@@ -1,0 +1,46 @@
+"""Layer norm and column lengths, for matrices too narrow or too tall for torch's to be quick."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dfnets.ops._backends import Backend
+from dfnets.ops._fused import Gradients, can_fuse, fuse, launch
+from dfnets.ops._tall import column_sums
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, backend: Backend) -> Tensor:
+    """Normalises over the last dimension."""
+    fits = can_fuse(backend, x, weight, bias) and x.shape[-1:] == weight.shape == bias.shape
+    return (_fused if fits else _plain)(x, weight, bias, eps)
+
+
+def column_lengths(x: Tensor) -> Tensor:
+    """The length of each column of a matrix, or that of a vector. It has no gradient."""
+    if x.ndim == 2 and x.is_contiguous() and can_fuse("auto", x):
+        return column_sums(x, of_squares=True).sqrt_()
+    return torch.linalg.vector_norm(x.detach(), dim=0)
+
+
+def _plain(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return nn.functional.layer_norm(x, weight.shape, weight, bias, eps)
+
+
+def _forward(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor]:
+    result, width = torch.empty_like(x), x.shape[-1]
+    launch("layer_norm", x.numel() // width, 8 * x.numel(), x, width, weight, bias, eps, result)
+    return (result,)
+
+
+def _backward(
+    _: Any, upstream: Tensor, x: Tensor, weight: Tensor, __: Any, eps: float
+) -> Gradients:
+    width = x.shape[-1]
+    of_x, sums = torch.empty_like(x), x.new_empty(2, width)
+    operands = x, width, weight, eps, upstream, of_x
+    launch("layer_norm_gradients", x.numel() // width, 16 * x.numel(), *operands, sums=sums)
+    return of_x, *sums
+
+
+_fused = fuse(_plain, _forward, _backward)

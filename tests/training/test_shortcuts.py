@@ -1,0 +1,38 @@
+"""What training does in its own way, to save time."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch_geometric.data import Data
+from torchmetrics.functional.classification import multiclass_f1_score
+
+from dfnets import SparseFeatures
+from dfnets.data import Arrays
+from dfnets.training import NodePredictor
+from tests.support import random_edges
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1))
+def test_f1_is_that_of_torchmetrics(pairs):
+    predicted, labels = torch.tensor(pairs).T
+    found = NodePredictor(1, 8).scores(torch.eye(8)[predicted], labels)["f1"]
+    torch.testing.assert_close(found, multiclass_f1_score(predicted, labels, 8))
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_sparse"),
+    [
+        ({"input_dropout": 0.6}, True),
+        ({"input_dropout": 0.1}, False),
+        ({"input_dropout": 0.6, "input_dropout_from": 500}, False),
+        ({"input_dropout": 0.6, "batch_norm": True}, False),
+    ],
+)
+def test_features_are_made_sparse_where_that_is_quicker(settings, is_sparse):
+    x = torch.randn(60, 200) * (torch.rand(60, 200) < 0.35)
+    data = Arrays(Data(x, random_edges(60, 90), y=torch.arange(60) % 3))
+    task, graph = NodePredictor(200, 3, **settings), data.prepared_graph()
+    stored = task.feeding.stored(task, graph, graph.features())
+    assert isinstance(stored, SparseFeatures) == is_sparse
+    assert torch.equal(stored.to_dense(), graph.features())
