@@ -20,6 +20,7 @@ from dfnets.ops import SparseFeatures
 from dfnets.training._filtered import FilteredFeatures, block_columns, filtered_features
 
 _SPARSE_BELOW = 0.2  # of the cells, after dropout
+_MOST_FILLED = 0.5  # before it, as validation reads them
 _LEAST_SPARSE_COLUMNS = 128
 _MOST_SEARCHED_CELLS = 2**25  # both forms stay in memory
 
@@ -112,10 +113,8 @@ class QuickestFeatures(WholeGraph):
         if width < _LEAST_SPARSE_COLUMNS or count * width > _MOST_SEARCHED_CELLS:
             return features
         kept = 1 - settings["input_dropout"] * (width >= settings["input_dropout_from"])
-        if (
-            scipy.sparse.issparse(whole)
-            or np.count_nonzero(whole) * kept > _SPARSE_BELOW * whole.size
-        ):
+        most_filled = min(_SPARSE_BELOW / kept, _MOST_FILLED) * count * width
+        if scipy.sparse.issparse(whole) or np.count_nonzero(whole) > most_filled:
             return features
         _, sparse = graph.keep(  # with the tensor, so that its id stays its own
             ("sparse features", id(features)),

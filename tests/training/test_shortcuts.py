@@ -21,16 +21,17 @@ def test_f1_is_that_of_torchmetrics(pairs):
 
 
 @pytest.mark.parametrize(
-    ("settings", "is_sparse"),
+    ("filled", "settings", "is_sparse"),
     [
-        ({"input_dropout": 0.6}, True),
-        ({"input_dropout": 0.1}, False),
-        ({"input_dropout": 0.6, "input_dropout_from": 500}, False),
-        ({"input_dropout": 0.6, "batch_norm": True}, False),
+        (0.35, {"input_dropout": 0.6}, True),
+        (0.9, {"input_dropout": 0.9}, False),
+        (0.35, {"input_dropout": 0.1}, False),
+        (0.35, {"input_dropout": 0.6, "input_dropout_from": 500}, False),
+        (0.35, {"input_dropout": 0.6, "batch_norm": True}, False),
     ],
 )
-def test_features_are_made_sparse_where_that_is_quicker(settings, is_sparse):
-    x = torch.randn(60, 200) * (torch.rand(60, 200) < 0.35)
+def test_features_are_made_sparse_where_that_is_quicker(filled, settings, is_sparse):
+    x = torch.randn(60, 200) * (torch.rand(60, 200) < filled)
     data = Arrays(Data(x, random_edges(60, 90), y=torch.arange(60) % 3))
     task, graph = NodePredictor(200, 3, **settings), data.prepared_graph()
     stored = task.feeding.stored(task, graph, graph.features())
