@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dfnets.ops._backends import Backend
 from dfnets.ops._fused import Gradients, can_fuse, fuse, launch
 from dfnets.ops._product import draw_key, kept_entries
-from dfnets.ops._projection import project
+from dfnets.ops._projection import fits_kernels, project
 from dfnets.ops._tall import BLOCK_ROWS, beats_blas, column_sums
 
 Activation = Literal["linear", "relu", "gelu"]
@@ -50,15 +50,12 @@ def activate_and_project(
     backend: Backend,
 ) -> Tensor:
     """`project` of `activate`, whose result is never stored."""
-    depth, width = weight.shape
-    fits_bias = bias is None or bias.shape in ((width,), (*x.shape[:-1], width))
-    fits = fits_bias and x.shape[-1] == depth and not torch.is_autocast_enabled("cpu")
-    if not (fits and can_fuse(backend, x, weight, bias) and beats_blas(depth, width)):
+    if not (fits_kernels(None, (weight, bias, x), backend) and beats_blas(*weight.shape)):
         return project(
             [activate(x, activation, dropout, first_row, backend)], weight, bias, backend
         )
     key = draw_key(x.device) if dropout else None
-    return _fused_product(x, weight, bias, activation, key, dropout, (first_row or 0) * depth)
+    return _fused_product(x, weight, bias, activation, key, dropout, (first_row or 0) * x.shape[-1])
 
 
 def _plain(x: Tensor, activation: str, key: Tensor | None, dropout: float, first: int) -> Tensor:

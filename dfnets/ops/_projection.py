@@ -27,7 +27,7 @@ def project(
     if len(blocks) == (sparse is not None) + (dense is not None):
         affine = None if sparse is None else sparse._affine
         operands = weight, bias, dense, *(affine or (None, None))
-        if _fits_kernels(sparse, operands, backend):
+        if fits_kernels(sparse, operands, backend):
             return _fused(*operands, sparse)
     if len(blocks) > 1:
         parts = zip(blocks, weight.split([block.shape[-1] for block in blocks]), strict=True)
@@ -78,9 +78,10 @@ def _rows_of(block: Block, nodes: Tensor | None, weight: Tensor, backend: Backen
     return block._select(nodes) if pays else None
 
 
-def _fits_kernels(
+def fits_kernels(
     sparse: SparseFeatures | None, operands: tuple[Any, ...], backend: Backend
 ) -> bool:
+    """Whether the kernels can multiply these. `operands` start with weight, bias and dense."""
     weight, bias, dense, *_ = operands
     if not can_fuse(backend, *operands) or torch.is_autocast_enabled("cpu"):
         return False

@@ -141,14 +141,13 @@ class SparseFeatures:
         if self._affine is not None:
             raise ValueError("these features already had batch norm; normalise the originals.")
         transposed = self._single[1]
-        if self._exact[0].values.requires_grad or not can_fuse(backend, transposed.values):
-            return self._measure_columns(dtype, backend)
-        if self._key is None:
+        is_fixed = not self._exact[0].values.requires_grad and can_fuse(backend, transposed.values)
+        if is_fixed and self._key is None:
             if self._moments is None or self._moments[0].dtype != dtype:
                 with torch.inference_mode(False):
                     self._moments = self._measure_columns(dtype, backend)
             return self._moments
-        if dtype != torch.float32:
+        if not is_fixed or dtype != torch.float32:
             return self._measure_columns(dtype, backend)
         sums, share = transposed.values.new_empty(2, self.shape[1]), 1 - self._dropout
         operands = *transposed, self._key, self._dropout, *sums

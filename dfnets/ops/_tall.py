@@ -1,4 +1,4 @@
-"""Products and sums of a tall float32 matrix on the CPU, without gradients."""
+"""Products and sums of a tall float32 matrix on the CPU, for kernels' forward and backward."""
 
 import torch
 from torch import Tensor
