@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(abspath $(VENV))/bin
+# A process for each core, with one thread each; the kernels' tests ask for more.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 NATIVE := $(shell find csrc tests/native \( -name '*.h' -o -name '*.cpp' -o -name '*.cu*' \))
 
 # Compiling for every architecture takes minutes, so build for the GPUs that are here, if any.
@@ -14,7 +16,7 @@ demo: build
 	$(BIN)/python -m dfnets fit --config configs/demo.yaml
 
 test: build $(VENV)/developing
-	PATH="$(BIN):$$PATH" $(BIN)/python -m pytest $(PYTEST_FLAGS)
+	PATH="$(BIN):$$PATH" $(PYTEST) $(PYTEST_FLAGS)
 
 lint: $(VENV)/developing
 	$(BIN)/ruff check .
@@ -29,7 +31,7 @@ sanitize: $(VENV)/developing
 	cp -r tests build/sanitize/lib
 	cd build/sanitize/lib && ASAN_OPTIONS=detect_leaks=0 \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  $(BIN)/python -m pytest -q --capture=sys tests/ops tests/graph tests/data/test_interning.py -k "not compiles and not opcheck and not leaks"
+	  $(PYTEST) -q --capture=sys tests/ops tests/graph tests/data/test_interning.py -k "not compiles and not opcheck and not leaks"
 
 packages: $(VENV)/developing
 	bash .ci/packages $(BIN)/python

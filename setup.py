@@ -96,6 +96,11 @@ def cuda_commands() -> tuple[dict[str, tuple[Path, list[str]]], list[str]]:
 
 
 class NinjaBuild(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        if self.inplace:  # pip gives each editable install a new folder, with nothing to reuse
+            self.build_temp = "build/objects"
+
     def build_extension(self, ext: Extension) -> None:
         objects, link = cuda_commands() if ext.name == "dfnets._cuda" else cpu_commands()
         folder = Path(self.build_temp).resolve() / ext.name

@@ -13,7 +13,8 @@ import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import DDPStrategy
 
-_LOST = re.compile(r"gloo|NCCL|Connection (closed|reset)|Timed out waiting")
+# Gloo raises plain RuntimeErrors. After one wait has timed out, the others report a "pair closure".
+_LOST = re.compile(r"gloo|NCCL|Connection (closed|reset)|Timed out waiting|pair closure")
 
 
 def launcher_options() -> dict[str, Any]:

@@ -5,12 +5,14 @@ import os
 import signal
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 
 from dfnets.cli import main
+from dfnets.cli._ranks import watching_ranks
 from dfnets.training import read_checkpoint
 from tests.processes import ended, run, started, wait_for
 
@@ -131,6 +133,21 @@ def test_a_lost_rank_ends_the_run_which_resumes_in_one_process(number, fit):
     assert "Traceback" not in said
     epochs = read_checkpoint("run/last.ckpt")["epoch"] + 3
     assert fit("run", RESUME, epochs=epochs)["epochs"] == epochs
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Timed out waiting 20000ms for recv operation to complete", "lost another rank"),
+        ("Application timeout caused pair closure", "lost another rank"),
+        ("Connection closed by peer [127.0.0.1]:1", "lost another rank"),
+        ("shapes cannot be multiplied", "shapes cannot"),
+    ],
+)
+def test_whichever_wait_fails_first_the_lost_rank_is_named(message, expected):
+    trainer = SimpleNamespace(world_size=2, global_rank=0, strategy=SimpleNamespace(launcher=None))
+    with pytest.raises(RuntimeError, match=expected), watching_ranks(trainer):
+        raise RuntimeError(message)
 
 
 def test_two_ranks_save_on_sigterm_and_one_goes_on_alike(fit):
