@@ -23,6 +23,7 @@ struct Job {
   double pattern_scale;  // unless it is 0, slabs hold each row divided by the root of its length
   std::vector<std::vector<Range>> reach;
   const void* bias;
+  bool halves;
 };
 
 // One thread's part in filtering one slab.
@@ -33,7 +34,8 @@ class SlabRun {
           double* dots)
       : job_(job),
         call_(job.call),
-        kernels_(slab_kernels<T>(kernels, slab.width)),
+        stride_(job.halves && slab.width >= kLeastHalvedWidth ? slab.width / 2 : slab.width),
+        kernels_(slab_kernels<T>(kernels, slab.width, stride_ < slab.width)),
         slab_(slab),
         slots_(slots),
         rows_(rows),
@@ -93,7 +95,7 @@ class SlabRun {
   // Once is enough, since later passes reach further.
   void clear_beyond(int64_t hops, int slot) {
     if (hops >= static_cast<int64_t>(job_.reach.size()) || cleared_[slot]) return;
-    std::fill_n(at(slot, rows_), rows_.size() * slab_.width, T{0});
+    std::fill_n(at(slot, rows_), rows_.size() * stride_, T{0});
     cleared_[slot] = true;
   }
 
@@ -103,7 +105,7 @@ class SlabRun {
     hop.columns = call_.matrix.columns;
     hop.values = static_cast<const T*>(call_.matrix.values);
     hop.averages = job_.pattern_scale != 0;
-    hop.gathered_stride = hop.out_stride = slab_.width;
+    hop.gathered_stride = hop.out_stride = stride_;
     hop.prefetch_limit = tiling.prefetch ? call_.matrix.entries - kPrefetchEntries : -1;
     hop.per_channel = call_.feedback.per_channel || call_.feedforward.per_channel;
     const bool used_at_once = pass.emit != kNone || pass.sum || pass.dot.slot != kNone;
@@ -129,7 +131,7 @@ class SlabRun {
       add_factors(term, factors_[t]);
     }
 
-    const int64_t chunk_rows = kChunkBytes / (sizeof(T) * slab_.width);
+    const int64_t chunk_rows = kChunkBytes / (sizeof(T) * stride_);
     const bool adds_upstream = hop.added_count == 1 && added_slots[0] == kUpstream;
     within(hops, [&](Range rows) {
       for (int64_t begin = rows.begin; begin < rows.end; begin += chunk_rows) {
@@ -145,7 +147,7 @@ class SlabRun {
     });
   }
 
-  T* at(int slot, Range rows) const { return slots_[slot] + rows.begin * slab_.width; }
+  T* at(int slot, Range rows) const { return slots_[slot] + rows.begin * stride_; }
 
   NodeRows<T> node_rows(const Signal& signal, Range rows, bool divides) const {
     T* data = static_cast<T*>(signal.data) + slab_.batch * signal.batch_stride +
@@ -184,6 +186,7 @@ class SlabRun {
 
   const Job& job_;
   const FilterCall& call_;
+  const int stride_;  // of a slab's rows
   const SlabKernels<T>& kernels_;
   const Slab slab_;
   T* const* slots_;
@@ -206,17 +209,21 @@ void filter_as(const FilterCall& call, const Shortcuts& shortcuts, const Kernels
       most_threads, 1.0 * (matrix.entries + matrix.rows) * call.batches * call.channels *
                         (1.0 * call.steps * call.feedback.count + call.feedforward.count));
   const std::bitset<kSlotCount> used(schedule.slots_used());
+  const bool halves = shortcuts.halves && sizeof(T) == 4 && call.channels > kLeastHalvedWidth / 2;
+  const int value_bytes = halves ? 2 : sizeof(T);
   const Tiling tiling =
-      choose_tiling(call, sizeof(T), typed<T>(kernels).widest, used.count(), threads);
+      choose_tiling(call, value_bytes, typed<T>(kernels).widest, used.count(), threads);
   const Job job{call,
                 schedule,
                 tiling,
                 sizeof(T) == 4 ? shortcuts.pattern_scale : 0,
                 rows_in_reach(call, shortcuts, kernels),
-                shortcuts.bias};
+                shortcuts.bias,
+                halves};
 
   // Whole pages and then a few lines, so that the same row of two slots is in different cache sets.
-  const int64_t slot_size = ((matrix.rows * tiling.width * sizeof(T) | 4095) + 1 + 576) / sizeof(T);
+  const int64_t slot_size =
+      ((matrix.rows * tiling.width * value_bytes | 4095) + 1 + 576) / sizeof(T);
   const int64_t team_size = slot_size * used.count();
   const Scratch scratch(team_size * (tiling.slab_per_thread ? threads : 1) * sizeof(T));
   const int64_t dot_count = call.coefficient_gradient ? coefficients * call.channels : 0;

@@ -8,11 +8,11 @@ namespace dfnets::cpu {
 namespace {
 
 // With `Pattern`, a row's product is the mean of what it gathers, and no values are read.
-template <typename T, int Width, bool Prefetch, bool Pattern>
+template <typename T, int Width, bool Halved, bool Prefetch, bool Pattern>
 struct Hops {
-  using Row = SlabRow<T, Width>;
+  using Row = SlabRow<T, Width, Halved>;
   using Vector = typename Row::Vector;
-  static constexpr int kVectors = Row::kVectors;
+  static constexpr int kVectors = Row::kVectors, kStride = Row::kStride;
   static constexpr bool kNarrow = kVectors <= 2 && sizeof(T) == 4 && Width >= 8;
 
   // Sets or adds to `total` a few entries, which are first summed among themselves: in a narrow
@@ -32,8 +32,7 @@ struct Hops {
       Vector sum = {};
       DFNETS_UNROLL
       for (int i = 0; i < Count; ++i) {
-        const Vector own = Row::vectors(rows[i])[v],
-                     term = Pattern ? own : h.values[entry + i] * own;
+        const Vector own = Row::load(rows[i], v), term = Pattern ? own : h.values[entry + i] * own;
         sum = i ? sum + term : term;
       }
       total[v] = Adds ? total[v] + sum : sum;
@@ -70,12 +69,12 @@ struct Hops {
         for (int v = 0; v < kVectors; ++v) total[v] *= Row::vectors(h.scale)[v] * factor;
       }
       for (int t = 0; t < h.added_count; ++t) {
-        const Vector* own = Row::vectors(h.added[t] + row * Width);
+        const T* own = h.added[t] + row * kStride;
         DFNETS_UNROLL
-        for (int v = 0; v < kVectors; ++v) total[v] += Row::vectors(h.factors[t])[v] * own[v];
+        for (int v = 0; v < kVectors; ++v)
+          total[v] += Row::vectors(h.factors[t])[v] * Row::load(own, v);
       }
-      DFNETS_UNROLL
-      for (int v = 0; v < kVectors; ++v) Row::vectors(h.out + row * h.out_stride)[v] = total[v];
+      Row::store(h.out + row * h.out_stride, total);
     };
     for (int64_t row = 0; row < h.rows;) {
       if (h.gathered) {
@@ -101,39 +100,33 @@ struct Hops {
         total[v] *= factor;
         DFNETS_UNROLL
         for (int t = 0; t < Added; ++t)
-          total[v] += factors[t] * Row::vectors(h.added[t] + row * Width)[v];
+          total[v] += factors[t] * Row::load(h.added[t] + row * kStride, v);
       }
-      Vector* out = Row::vectors(h.out + row * Width);
-      if (h.stream) {
-        DFNETS_UNROLL
-        for (int v = 0; v < kVectors; ++v) Row::stream(out + v, total[v]);
-      } else {
-        DFNETS_UNROLL
-        for (int v = 0; v < kVectors; ++v) out[v] = total[v];
-      }
+      T* out = h.out + row * kStride;
+      h.stream ? Row::template store<true>(out, total) : Row::store(out, total);
     };
     for (int64_t row = 0; row < h.rows;) {
       switch (kNarrow ? h.offsets[row + 1] - h.offsets[row] : 0) {
         case 1:
-          row = run<1>(h, row, Width, scale, finish);
+          row = run<1>(h, row, kStride, scale, finish);
           break;
         case 2:
-          row = run<2>(h, row, Width, scale, finish);
+          row = run<2>(h, row, kStride, scale, finish);
           break;
         case 3:
-          row = run<3>(h, row, Width, scale, finish);
+          row = run<3>(h, row, kStride, scale, finish);
           break;
         case 4:
-          row = run<4>(h, row, Width, scale, finish);
+          row = run<4>(h, row, kStride, scale, finish);
           break;
         case 5:
-          row = run<5>(h, row, Width, scale, finish);
+          row = run<5>(h, row, kStride, scale, finish);
           break;
         case 6:
-          row = run<6>(h, row, Width, scale, finish);
+          row = run<6>(h, row, kStride, scale, finish);
           break;
         default:
-          row = run<0>(h, row, Width, scale, finish);
+          row = run<0>(h, row, kStride, scale, finish);
       }
     }
 #ifdef __x86_64__
@@ -143,7 +136,7 @@ struct Hops {
 
   static void choose(const Hop<T>& h) {
     if constexpr (Row::kRowBytes >= 32) {
-      const bool packed = h.gathered_stride == Width && h.out_stride == Width;
+      const bool packed = h.gathered_stride == kStride && h.out_stride == kStride;
       if (h.gathered && packed && !h.per_channel && h.added_count < 3) {
         static constexpr void (*kByAdded[])(const Hop<T>&) = {common<0>, common<1>, common<2>};
         return kByAdded[h.added_count](h);
@@ -153,16 +146,17 @@ struct Hops {
   }
 };
 
-template <typename T, int Width>
+template <typename T, int Width, bool Halved = false>
 void hop(const Hop<T>& h) {
   const bool prefetch = h.offsets[h.rows] <= h.prefetch_limit;
   if constexpr (sizeof(T) == 4) {
     if (h.gathered && h.averages) {
-      return prefetch ? Hops<T, Width, true, true>::choose(h)
-                      : Hops<T, Width, false, true>::choose(h);
+      return prefetch ? Hops<T, Width, Halved, true, true>::choose(h)
+                      : Hops<T, Width, Halved, false, true>::choose(h);
     }
   }
-  prefetch ? Hops<T, Width, true, false>::choose(h) : Hops<T, Width, false, false>::choose(h);
+  prefetch ? Hops<T, Width, Halved, true, false>::choose(h)
+           : Hops<T, Width, Halved, false, false>::choose(h);
 }
 
 }  // namespace

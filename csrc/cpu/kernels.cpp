@@ -91,6 +91,69 @@ struct Slab : SlabRow<T, Width> {
   }
 };
 
+// The same on a slab of bfloat16. Packing goes through a few float32 rows at a time.
+template <int Width>
+struct HalvedSlab {
+  using Row = SlabRow<float, Width, true>;
+  using Vector = typename Row::Vector;
+  static constexpr int kVectors = Row::kVectors, kStride = Row::kStride;
+  static constexpr int kPartRows = 4096 / Width;
+
+  static NodeRows<float> part_of(NodeRows<float> nodes, int64_t first) {
+    nodes.order += first;
+    nodes.offsets = nodes.offsets ? nodes.offsets + first : nullptr;
+    nodes.rows = nodes.rows - first < kPartRows ? nodes.rows - first : kPartRows;
+    return nodes;
+  }
+
+  static void pack(const NodeRows<float>& from, float* slab) {
+    alignas(64) float wide[kPartRows * Width];
+    for (int64_t first = 0; first < from.rows; first += kPartRows) {
+      const NodeRows<float> part = part_of(from, first);
+      Slab<float, Width>::pack(part, wide);
+      for (int64_t row = 0; row < part.rows; ++row) {
+        Row::store(slab + (first + row) * kStride, Row::vectors(wide + row * Width));
+      }
+    }
+  }
+
+  static void unpack(const float* slab, const float* shift, const NodeRows<float>& to) {
+    alignas(64) float wide[kPartRows * Width];
+    for (int64_t first = 0; first < to.rows; first += kPartRows) {
+      const NodeRows<float> part = part_of(to, first);
+      for (int64_t row = 0; row < part.rows; ++row) {
+        DFNETS_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          Row::vectors(wide + row * Width)[v] = Row::load(slab + (first + row) * kStride, v);
+        }
+      }
+      Slab<float, Width>::unpack(wide, shift, part);
+    }
+  }
+
+  static void accumulate(const float* slab, float weight, int64_t rows, float* total) {
+    for (int64_t at = 0; at < rows * kStride; at += kStride) {
+      Vector sum[kVectors];
+      DFNETS_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sum[v] = Row::load(total + at, v) + weight * Row::load(slab + at, v);
+      }
+      Row::store(total + at, sum);
+    }
+  }
+
+  static void dot(const float* left, const float* right, int64_t rows, float* per_channel) {
+    Vector total[kVectors] = {};
+    for (int64_t at = 0; at < rows * kStride; at += kStride) {
+      DFNETS_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        total[v] += Row::load(left + at, v) * Row::load(right + at, v);
+    }
+    DFNETS_UNROLL
+    for (int v = 0; v < kVectors; ++v) Row::vectors(per_channel)[v] = total[v];
+  }
+};
+
 template <typename T>
 constexpr int kWidestFor = kAccumulators * DFNETS_VECTOR_BYTES / sizeof(T);
 
@@ -99,6 +162,16 @@ constexpr SlabKernels<T> slab_kernels() {
   if constexpr (Width <= kWidestFor<T>) {
     using S = Slab<T, Width>;
     return {hop<T, Width>, S::pack, S::unpack, S::accumulate, S::dot};
+  } else {
+    return {};
+  }
+}
+
+template <int Width>
+constexpr SlabKernels<float> halved_kernels() {
+  if constexpr (Width <= kWidestFor<float>) {
+    using S = HalvedSlab<Width>;
+    return {hop<float, Width, true>, S::pack, S::unpack, S::accumulate, S::dot};
   } else {
     return {};
   }
@@ -130,7 +203,18 @@ bool ascending(const int64_t* offsets, int64_t count) {
 
 }  // namespace
 
-const Kernels DFNETS_KERNELS = {typed_kernels<float>(), typed_kernels<double>(), all_below,
-                                ascending, &DFNETS_LAYERS};
+const Kernels DFNETS_KERNELS = {typed_kernels<float>(),
+                                typed_kernels<double>(),
+                                {{},
+                                 {},
+                                 {},
+                                 {},
+                                 halved_kernels<16>(),
+                                 halved_kernels<32>(),
+                                 halved_kernels<64>(),
+                                 halved_kernels<128>()},
+                                all_below,
+                                ascending,
+                                &DFNETS_LAYERS};
 
 }  // namespace dfnets::cpu

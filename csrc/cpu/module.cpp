@@ -48,7 +48,8 @@ PYBIND11_MODULE(_cpu, module) {
                           const py::tuple& known) {
     const FilterCall call = python::filter_call(arguments);
     const cpu::Shortcuts shortcuts{known[0].cast<double>(), python::address<int64_t>(known[1]),
-                                   python::size(known[2]), python::address<void>(known[3])};
+                                   python::size(known[2]), python::address<void>(known[3]),
+                                   known[4].cast<bool>()};
     const py::gil_scoped_release unlocked;
     cpu::filter(call, shortcuts, cpu::kernels_for(set), threads);
   });

@@ -78,7 +78,8 @@ def solve_filter(
     dtype = torch.promote_types(x.dtype, torch.float32)
     psi = coefficient_table("feedback", feedback, x, dtype)
     phi = coefficient_table("feedforward", feedforward, x, dtype)
-    system = _system(operator, psi, basis, backend)
+    # The residual that proves the error needs full precision.
+    system = _system(operator, psi, basis, "auto" if backend == "bfloat16" else backend)
     solve = partial(
         _refine,
         method=_choose(method, operator),

@@ -11,7 +11,8 @@ import torch
 from dfnets._checks import one_of
 from dfnets._native import modules, why_missing
 
-Backend = Literal["auto", "native", "reference"]
+Backend = Literal["auto", "native", "reference", "bfloat16"]
+BACKENDS = ("auto", "native", "reference", "bfloat16")
 
 _warned: set[str] = set()
 # ROCm builds of torch call their GPUs "cuda" too.
@@ -54,13 +55,13 @@ def launches_cooperatively() -> bool:
 
 def runs_natively(backend: str, device: torch.device, values_need_gradients: bool = False) -> bool:
     """Whether a call goes to a kernel. Raises if `backend` demands one that cannot run."""
-    one_of("backend", backend, ("auto", "native", "reference"))
+    one_of("backend", backend, BACKENDS)
     if backend == "reference":
         return False
     kind = device.type
     if kind not in _native_devices:
         obstacle = why_missing(kind)
-        if backend == "auto" and not torch.compiler.is_compiling() and kind not in _warned:
+        if backend != "native" and not torch.compiler.is_compiling() and kind not in _warned:
             _warned.add(kind)
             warnings.warn(f"Using the slower reference, since {obstacle}.", stacklevel=3)
     elif values_need_gradients:

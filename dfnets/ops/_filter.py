@@ -53,7 +53,9 @@ def feedback_filter(
         basis: `"chebyshev"` puts T_j(2 L / lambda_max) in the place of L^j, or T_j(L) if the
             operator has no `lambda_max`. High degrees are then accurate in float32.
         backend: `"native"` raises if no kernel can run. `"auto"` then takes `"reference"`, which is
-            plain torch, and differentiable in the operator's values too.
+            plain torch, and differentiable in the operator's values too. `"bfloat16"` is `"auto"`,
+            but lets the CPU kernel store float32 signals in that type between hops: it is faster
+            on large graphs, and right to about 1%.
         nodes: Indices of the only rows to return. If they are few, the hops next to the result skip
             the rows that cannot reach them.
         bias: `[F]`, to add to the result. The CPU kernel does so as it stores.
@@ -104,7 +106,7 @@ def feedback_filter(
         own_bias = None
         if bias is not None and x.is_cpu and bias.is_cpu and bias.dtype == x.dtype == dtype:
             own_bias, bias = bias.contiguous(), None
-        plan = Plan(*basics, pattern_scale_of(operator), own_nodes)
+        plan = Plan(*basics, pattern_scale_of(operator), own_nodes, backend == "bfloat16")
         result = direct_recursion(operands, plan, own_bias)
     else:
         result = (registered_recursion if native else reference_recursion)(*operands, Plan(*basics))

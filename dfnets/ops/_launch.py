@@ -59,7 +59,7 @@ def launch_filter(
         modules["cuda"].filter(arguments, *_queue(signals[0]), allocate, launches_cooperatively())
     else:
         nodes = (0, 0) if plan.nodes is None else (plan.nodes.data_ptr(), plan.nodes.shape[0])
-        shortcuts = plan.pattern_scale, *nodes, 0 if bias is None else address_of(bias)
+        shortcuts = plan.pattern_scale, *nodes, 0 if bias is None else address_of(bias), plan.halves
         modules["cpu"].filter(arguments, instruction_set(), torch.get_num_threads(), shortcuts)
 
 

@@ -17,6 +17,7 @@ class Plan(NamedTuple):
     # What the CPU kernel can take shortcuts by. The registered ops go without.
     pattern_scale: float = 0.0  # see csrc/cpu/shortcuts.h
     nodes: Tensor | None = None  # the only rows of the result
+    halves: bool = False  # signals may be stored as bfloat16 between hops
 
     @staticmethod
     def from_flat(flat: Sequence[Any]) -> "Plan":

@@ -58,7 +58,7 @@ void run(const Call& call, [[maybe_unused]] Request& request) {
   const cuda::Context context{0, nullptr, [&](size_t n) { return request.allocate(n); }, true};
   if constexpr (std::is_same_v<Call, FilterCall>) {
     request.number<double>();  // the CPU's shortcuts
-    if (request.array() || request.number() || request.array()) std::abort();
+    if (request.array() || request.number() || request.array() || request.number()) std::abort();
     cuda::filter(call, context);
   } else {
     cuda::product(call, context);
@@ -66,7 +66,7 @@ void run(const Call& call, [[maybe_unused]] Request& request) {
 #else
   if constexpr (std::is_same_v<Call, FilterCall>) {
     const cpu::Shortcuts shortcuts{request.number<double>(), request.array<int64_t>(),
-                                   request.number(), request.array()};
+                                   request.number(), request.array(), request.number() != 0};
     cpu::filter(call, shortcuts, cpu::kernels_for(RUN_SET), 2);
   } else {
     cpu::product(call, cpu::kernels_for(RUN_SET), 2);

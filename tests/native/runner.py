@@ -58,9 +58,9 @@ class Runner:
             items += [Array(address, end - address), kind, *(0, *strides)[-3:]]
         rows = tables[0][1] + tables[1][1]
         items += [Array(gradient, bool(gradient) * rows * channels * size)]
-        pattern_scale, nodes, count, bias = shortcuts
+        pattern_scale, nodes, count, bias, halves = shortcuts
         items += [pattern_scale, Array(nodes, 8 * count), count]
-        self._call([*items, Array(bias, bool(bias) * channels * size)])
+        self._call([*items, Array(bias, bool(bias) * channels * size), halves])
 
     def product(self, arguments, *_):
         matrix, dtype, dense, rows, channels, result, key, *rest = arguments

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.native.runner import CSRC, build, running
+from tests.ops.test_bfloat16 import compare_halved
 from tests.ops.test_kernel import compare, operands
 from tests.ops.test_sparse_features import compare_dropout, random_features
 from tests.support import awkward_operator
@@ -36,6 +37,8 @@ def check_all_widths():
         for width in (1, 3, 16, 33, 64, 129, 260):
             compare(awkward_operator(), operands((40, width), dtype=dtype), 3)
             compare(awkward_operator(), operands((40, width), 2, 2, (True, True), dtype=dtype), 1)
+    for width in (16, 200):
+        compare_halved(awkward_operator(), operands((40, width)), 3)
     for width in (5, 200):
         compare_dropout(random_features()[1], width)
 
