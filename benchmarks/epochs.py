@@ -19,7 +19,7 @@ from dfnets.data import data_root
 EPOCHS = {
     "cora": 300,
     "pubmed": 100,
-    "nell": 60,
+    "nell_network": 60,
     "minesweeper": 40,
     "files": 40,
     "paper/dfnet_cora": 80,

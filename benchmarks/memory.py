@@ -20,7 +20,11 @@ def main() -> None:
     for steps in (2, 100):
         added = measure_alone(OP, CALL.format(steps)).added
         print_row([f"the op with all gradients, NELL, F = 64, T = {steps}", added])
-    for name, epochs in (("nell", 30), ("paper/dfnet_nell", 10), ("paper/dfnet_att_nell", 3)):
+    for name, epochs in (
+        ("nell_network", 30),
+        ("paper/dfnet_nell", 10),
+        ("paper/dfnet_att_nell", 3),
+    ):
         config = f"configs/{name}.yaml"
         print_row([f"`fit` with `{config}`, {epochs} epochs", peak_of_fit(config, epochs)[0]])
 

@@ -2,8 +2,9 @@
 
 from dfnets import filters, nn, ops
 from dfnets.filters import Filter, design_filter, solve_filter
-from dfnets.graph import GraphOperator, laplacian
+from dfnets.graph import GraphOperator, gcn_operator, laplacian
 from dfnets.ops import SparseFeatures, feedback_filter, feedback_filter_reference
+from dfnets.pyg import accelerate, acceleration_report, undo_acceleration
 
 __version__ = "0.1.0"
 
@@ -11,12 +12,16 @@ __all__ = [
     "Filter",
     "GraphOperator",
     "SparseFeatures",
+    "accelerate",
+    "acceleration_report",
     "design_filter",
     "feedback_filter",
     "feedback_filter_reference",
     "filters",
+    "gcn_operator",
     "laplacian",
     "nn",
     "ops",
     "solve_filter",
+    "undo_acceleration",
 ]

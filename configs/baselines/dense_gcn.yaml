@@ -1,4 +1,4 @@
-# The paper's DFNet with GCN layers. Set --data.name for another graph.
+# The paper's DFNet with GCN layers, except where marked. Set --data.name for another graph.
 format_version: 1
 trainer:
   max_epochs: 200
@@ -15,7 +15,7 @@ model:
   dropout: 0.9
   input_dropout: 0.0
   init: paper
-  unit_norm: true
+  unit_norm: false  # published: true; at a gain of 1 the signal then drowns in dropout
   kernel_l2: 0.09
   learning_rate: 0.002
   weight_decay: 0.0

@@ -12,7 +12,12 @@ model:
   heads: 8
   attention_dropout: 0.5
   hidden_channels: [8, 16, 32, 64]
-  filter: {kind: authors}
+  filter:
+    kind: authors
+    feedback_order: 5  # p
+    feedforward_order: 3  # q
+    cutoff: 0.5
+    max_contraction: 0.9  # gamma
   steps: 1
   dense: true
   batch_norm: true

@@ -1,4 +1,4 @@
-# DFNet, with the paper's Table 3 and its authors' filter.
+# DFNet, with the paper's Table 3 and its authors' filter, except where marked.
 format_version: 1
 trainer:
   max_epochs: 200
@@ -7,16 +7,22 @@ data:
   class_path: dfnets.data.Planetoid
   init_args:
     name: nell
+    split: all_labelled
 model:
   hidden_channels: [8, 16, 32, 64, 128]
-  filter: {kind: authors}
+  filter:
+    kind: authors
+    feedback_order: 5  # p
+    feedforward_order: 3  # q
+    cutoff: 0.5
+    max_contraction: 0.9  # gamma
   steps: 1
   dense: true
   batch_norm: true
-  dropout: 0.9
+  dropout: 0.5  # published: 0.9; too noisy for one label in each class
   input_dropout: 0.0
   init: paper
   unit_norm: true
-  kernel_l2: 0.09
+  kernel_l2: 0.0  # published: 0.09; that drains the rows of sparse features
   learning_rate: 0.002
   weight_decay: 0.0

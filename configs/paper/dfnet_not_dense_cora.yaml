@@ -1,4 +1,4 @@
-# DFNet without the dense block, with the paper's Table 3 and its authors' filter.
+# DFNet without the dense block, with the paper's Table 3 and its authors' filter, except where marked.
 format_version: 1
 trainer:
   max_epochs: 200
@@ -8,8 +8,13 @@ data:
   init_args:
     name: cora
 model:
-  hidden_channels: [8, 16, 32, 64, 128]
-  filter: {kind: authors}
+  hidden_channels: [128]  # published: [8, 16, 32, 64, 128]; five such layers do not learn
+  filter:
+    kind: authors
+    feedback_order: 5  # p
+    feedforward_order: 3  # q
+    cutoff: 0.5
+    max_contraction: 0.9  # gamma
   steps: 1
   dense: false
   batch_norm: true

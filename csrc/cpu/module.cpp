@@ -9,6 +9,7 @@
 #include "cpu/layers/run.h"
 #include "cpu/ordering.h"
 #include "cpu/product.h"
+#include "cpu/sorting.h"
 #include "cpu/tiling.h"
 
 namespace py = pybind11;
@@ -63,6 +64,14 @@ PYBIND11_MODULE(_cpu, module) {
     int32_t* result = python::address<int32_t>(order);
     const py::gil_scoped_release unlocked;
     cpu::community_order(matrix, cpu::kernels_portable, result);
+  });
+  module.def("sort_entries", [](uintptr_t row_of, uintptr_t column_of, int64_t entries,
+                                int64_t rows, int64_t column_count, uintptr_t offsets,
+                                uintptr_t columns, uintptr_t places) {
+    const py::gil_scoped_release unlocked;
+    cpu::sort_entries(reinterpret_cast<int64_t*>(row_of), reinterpret_cast<int64_t*>(column_of),
+                      entries, rows, column_count, reinterpret_cast<int64_t*>(offsets),
+                      reinterpret_cast<int32_t*>(columns), reinterpret_cast<int64_t*>(places));
   });
   py::class_<cpu::Dictionary>(module, "Dictionary", py::module_local())
       .def(py::init<uint64_t>())

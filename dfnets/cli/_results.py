@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dfnets.cli._figures import save_figure
+from dfnets.cli._ledger import Run
 
-Results = dict[tuple[str, str], list[dict[str, Any]]]  # the runs of each (row, column)
+Results = dict[tuple[str, str], list[Run]]  # the runs of each (row, column)
 
 
 def markdown_table(results: Results) -> str:
@@ -61,20 +62,18 @@ def _labels(cells: dict[tuple[str, str], Any]) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys(r for r, _ in cells)), list(dict.fromkeys(c for _, c in cells))
 
 
-def _summary(runs: list[dict[str, Any]]) -> tuple[float, float]:
-    scores = [
-        100 * run.get("test_roc_auc", run["test_accuracy"]) for run in runs if "diverged" not in run
-    ]
+def _summary(runs: list[Run]) -> tuple[float, float]:
+    scores = [run.test for run in runs if run.test is not None]
     mean = statistics.mean(scores) if scores else math.nan
     return mean, statistics.stdev(scores) if len(scores) > 1 else 0.0
 
 
-def _cell(runs: list[dict[str, Any]]) -> str:
-    finished = [run for run in runs if "diverged" not in run]
+def _cell(runs: list[Run]) -> str:
+    finished = [run for run in runs if run.test is not None]
     failures = f"{len(runs) - len(finished)} diverged" if len(finished) < len(runs) else ""
     if not finished:
         return failures or "not run"
     mean, deviation = _summary(finished)
     spread = f" ± {deviation:.1f}" if len(finished) > 1 else ""
-    seconds = statistics.median(run["train_seconds"] for run in finished)
+    seconds = statistics.median(run.seconds or 0.0 for run in finished)
     return f"{mean:.1f}{spread} ({len(finished)}, {seconds:.0f} s) {failures}".strip()

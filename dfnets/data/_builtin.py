@@ -20,13 +20,17 @@ class Planetoid(GraphDataModule):
         split_file: An `.npz` with `train_idx`, `val_idx` and `test_idx`, to use instead.
         normalize_features: Divides each node's features by their sum.
         self_loops: Gives each node a loop.
-        split: "public", or "authors" for the nodes that the DFNets code scores on: those up to 999
+        split: "public"; "all_labelled" to validate on every labelled node that neither trains nor
+            tests; or "authors" for the nodes that the DFNets code scores on: those up to 999
             validate, and 1000 to 1999 test.
         label_rate: Trains on this share of all nodes, drawn evenly by class from those that
-            neither validate nor test.
+            neither validate nor test; with "all_labelled", from all that do not test.
         split_seed: Draws them.
         lambda_max: Centres the Laplacian. The model's filter must have the same.
+        one_hot_relations: Gives each of NELL's nodes without features a column of its own.
     """
+
+    _one_hot_relations, _validates_on_all = True, False  # in pickles from before these options
 
     def __init__(
         self,
@@ -35,32 +39,37 @@ class Planetoid(GraphDataModule):
         split_file: str | None = None,
         normalize_features: bool = True,
         self_loops: bool = True,
-        split: Literal["public", "authors"] = "public",
+        split: Literal["public", "authors", "all_labelled"] = "public",
         label_rate: float | None = None,
         split_seed: int = 0,
         lambda_max: float = 2.0,
+        one_hot_relations: bool = True,
     ) -> None:
         super().__init__(split_file, normalize_features, self_loops, lambda_max)
         self.save_hyperparameters(logger=False)
         self._name, self._root = one_of("name", name, NAMES), root
-        self._as_authors = one_of("split", split, ("public", "authors")) == "authors"
+        self._one_hot_relations = one_hot_relations
+        one_of("split", split, ("public", "authors", "all_labelled"))
+        self._as_authors, self._validates_on_all = split == "authors", split == "all_labelled"
         self._label_rate = None if label_rate is None else fraction("label_rate", label_rate)
         self._seed = whole_number("split_seed", split_seed, 0)
         if split_file is not None and (self._as_authors or label_rate is not None):
             raise ValueError("split_file sets the whole split; omit split and label_rate.")
 
     def read(self) -> NodeDataset:
-        data = read_planetoid(self._name, self._root)
+        data = read_planetoid(self._name, self._root, one_hot_relations=self._one_hot_relations)
         train, val, test = data.split
         labelled = np.flatnonzero(data.labels >= 0)
         if self._as_authors:
             val = np.setdiff1d(labelled[labelled < 1000], train)
             test = labelled[(labelled >= 1000) & (labelled < 2000)]
         if self._label_rate is not None:
-            free = np.setdiff1d(labelled, np.concatenate([val, test]))
+            free = np.setdiff1d(labelled, test if self._validates_on_all else np.r_[val, test])
             train = draw_evenly(
                 free, data.labels, round(self._label_rate * data.num_nodes), self._seed
             )
+        if self._validates_on_all:
+            val = np.setdiff1d(labelled, np.r_[train, test])
         data.split = Split(train, val, test)
         return data
 

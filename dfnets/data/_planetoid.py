@@ -20,13 +20,16 @@ _NELL_URL = "https://www.cs.cmu.edu/~zhiliny/data/nell_data.tar.gz"
 _VALIDATION_NODES = 500
 
 
-def read_planetoid(name: str, root: str | os.PathLike[str] | None = None) -> NodeDataset:
+def read_planetoid(
+    name: str, root: str | os.PathLike[str] | None = None, *, one_hot_relations: bool = True
+) -> NodeDataset:
     """Reads a dataset with its public split, downloading the files that are missing.
 
     Args:
-        name: "cora", "citeseer", "pubmed" or "nell". Each of NELL's relation nodes, which have no
-            features, gets a column of its own (Kipf and Welling 2017).
+        name: "cora", "citeseer", "pubmed" or "nell".
         root: The folder that holds `<name>/`. Default: `DFNETS_DATA`, or the user's cache.
+        one_hot_relations: Gives each of NELL's relation nodes, which have no features, a column of
+            its own (Kipf and Welling 2017).
     """
     folder = data_root(root) / one_of("name", name, NAMES)
     prefix = "ind.nell.0.001" if name == "nell" else f"ind.{name}"
@@ -55,7 +58,7 @@ def read_planetoid(name: str, root: str | os.PathLike[str] | None = None) -> Nod
         (stacked.data.astype(np.float32), (described[stacked.row], stacked.col)),
         (num_nodes, leading.shape[1]),
     )
-    if name == "nell":
+    if name == "nell" and one_hot_relations:
         relations = np.setdiff1d(np.arange(num_nodes), described)
         identity = scipy.sparse.eye_array(num_nodes, dtype=np.float32, format="csc")[:, relations]
         features = scipy.sparse.hstack([features, identity], format="csr")

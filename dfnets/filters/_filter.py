@@ -19,6 +19,7 @@ from dfnets.graph import GraphOperator, Spectrum
 from dfnets.ops import BASES, Backend, Basis, check_operator, feedback_filter
 
 _FORMAT_VERSION = 1
+_GAIN_POINTS = 4001
 
 
 class Filter:
@@ -92,6 +93,32 @@ class Filter:
     def contraction(self) -> float:
         """The maximum of |P| on the whole interval. Below 1, each step shrinks the error by it."""
         return self._contraction
+
+    @property
+    def gain(self) -> float:
+        """The largest magnitude of the response, at the steps that the filter is for."""
+        frequencies = np.linspace(0, self._lambda_max, _GAIN_POINTS)
+        return float(np.abs(self.response(frequencies, self._steps)).max())
+
+    def with_gain(self, gain: float) -> "Filter":
+        """The filter with a response of the same shape, whose largest magnitude is `gain`.
+
+        That scales Q, and P too in a filter for a single step.
+        """
+        if self._steps not in (None, 1) or not 0 < self.gain < math.inf:
+            raise ValueError(
+                "a gain needs a finite response that is not zero, designed for one step or for "
+                "the limit; omit gain or the filter's steps."
+            )
+        factor = positive("gain", gain) / self.gain
+        return Filter(
+            self.feedback * (factor if self._steps else 1),
+            self.feedforward * factor,
+            lambda_max=self._lambda_max,
+            basis=self._basis,
+            error=None if self._error is None else self._error * factor,
+            steps=self._steps,
+        )
 
     def response(self, frequencies: Any, steps: int | None = None) -> Any:
         """The gain at uncentred frequencies, after `steps` steps or in the limit.

@@ -7,6 +7,8 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from dfnets.graph._tracing import under_transform
+
 MOST_NODES = 2**31 - 1  # columns are 32-bit; offsets are 64-bit
 
 
@@ -46,8 +48,7 @@ def is_sparse(matrix: Any) -> bool:
 def carries_gradient(tensor: Tensor | None) -> bool:
     if tensor is None or not tensor.is_floating_point():
         return False
-    is_transformed = torch._C._are_functorch_transforms_active()
-    return tensor.requires_grad or is_transformed or torch.autograd.forward_ad._current_level >= 0
+    return tensor.requires_grad or under_transform()
 
 
 def compress(entries: Entries) -> Csr:

@@ -29,6 +29,9 @@ class GraphOperator:
     _spectrum: Spectrum
     _lambda_max: float | None
     _pattern_scale: float | None = None  # the op works it out when it first needs it
+    _is_quick = False  # its nodes are not yet in the kernels' order
+    _is_padded = False  # its entries of zero are no edges
+    _is_as_given = False  # from `from_matrix`
 
     def __init__(self) -> None:
         raise TypeError("make a GraphOperator with dfnets.laplacian or GraphOperator.from_matrix.")
@@ -49,7 +52,9 @@ class GraphOperator:
             lambda_max = positive("lambda_max", lambda_max)
         host = to_scipy(entries)
         symmetric = (host != host.T).nnz == 0
-        return assemble(entries, symmetric, bound_spectrum(host, symmetric), lambda_max)
+        operator = assemble(entries, symmetric, bound_spectrum(host, symmetric), lambda_max)
+        operator._is_as_given = True
+        return operator
 
     @property
     def num_nodes(self) -> int:

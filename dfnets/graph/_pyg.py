@@ -1,40 +1,63 @@
-"""Operators normalised as PyTorch Geometric does it: directed, with repeated edges added up."""
+"""Operators normalised as PyTorch Geometric does it: directed, with repeated edges added up.
 
-import math
+No shape here depends on a value, so they can be traced: an edge that is dropped gets weight 0.
+"""
+
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dfnets.graph._csr import Entries, is_sparse, real_values, sparse_entries
+from dfnets.graph._csr import is_sparse, real_values, sparse_entries
 from dfnets.graph._edges import read_edges
-from dfnets.graph._operator import GraphOperator, assemble
-from dfnets.graph._spectrum import Spectrum
+from dfnets.graph._links import link
+from dfnets.graph._operator import GraphOperator
+from dfnets.graph._quick import quick_operator
+from dfnets.graph._tracing import has_plain_tensors
 
-_UNKNOWN = Spectrum(math.inf, real=False, distortion=math.inf)
+_Edges = tuple[Tensor, Tensor, Tensor]  # sources, targets and weights
 
 
 def gcn_operator(
+    graph: Any,
+    edge_weight: Any = None,
+    *,
+    num_nodes: int | None = None,
+    self_loops: bool = True,
+    normalize: bool = True,
+) -> GraphOperator:
+    """Builds the matrix that PyG's `GCNConv`, `APPNP` and `SGConv` propagate with.
+
+    That is D^-1/2 (A + I) D^-1/2 with in-degrees. Unlike `laplacian`, it keeps directions and adds
+    up repeated edges; on a simple undirected graph the one is minus the other.
+
+    Args:
+        graph: A `[2, E]` `edge_index`, or a sparse matrix with a row for each target.
+        edge_weight: `[E]`. The result is differentiable in it.
+        num_nodes: Default: the matrix's size, or the largest index plus one.
+        self_loops: Gives a loop to each node that has none. `TAGConv` goes without.
+        normalize: If false, the result is A itself.
+
+    Example:
+        >>> gcn_operator([[0, 1], [1, 0]]).to_scipy().toarray().round(2).tolist()
+        [[0.5, 0.5], [0.5, 0.5]]
+    """
+    if num_nodes is None:
+        num_nodes = graph.shape[0] if is_sparse(graph) else read_edges(graph).num_nodes
+    sources, targets, weights = _gcn_edges(graph, edge_weight, num_nodes, self_loops, normalize)
+    places, shape = torch.stack([targets, sources]), (num_nodes, num_nodes)
+    return GraphOperator.from_matrix(
+        torch.sparse_coo_tensor(places, weights, shape, check_invariants=True)
+    )
+
+
+def quick_gcn_operator(
     graph: Any, edge_weight: Any, *, num_nodes: int, self_loops: bool, normalize: bool
 ) -> GraphOperator:
-    """D^-1/2 A D^-1/2 with in-degrees, or A itself."""
-    sources, targets, weights = _edges(graph, edge_weight, num_nodes)
-    if normalize and self_loops:
-        loops = weights.new_ones(num_nodes)
-        if not is_sparse(graph):  # a list keeps a node's last loop, and a matrix adds to it
-            is_loop = sources == targets
-            last = torch.full((num_nodes,), -1, device=weights.device)
-            last.scatter_reduce_(0, sources[is_loop], is_loop.nonzero()[:, 0], "amax")
-            loops = torch.cat([weights, loops[:1]])[last]
-            sources, targets, weights = sources[~is_loop], targets[~is_loop], weights[~is_loop]
-        sources, targets, weights = _with_diagonal(sources, targets, weights, loops)
-    if normalize:
-        scale = _power(_degrees(targets, weights, num_nodes), -0.5)
-        weights = scale[sources] * weights * scale[targets]
-    return _operator(sources, targets, weights, num_nodes)
+    return _operator(_gcn_edges(graph, edge_weight, num_nodes, self_loops, normalize), num_nodes)
 
 
-def chebyshev_operator(
+def quick_chebyshev_operator(
     graph: Any,
     edge_weight: Any,
     lambda_max: Tensor | None,
@@ -45,8 +68,7 @@ def chebyshev_operator(
 ) -> GraphOperator:
     """2 L / lambda_max - I, for the Laplacian L with out-degrees and without self-loops."""
     sources, targets, weights = _edges(graph, edge_weight, num_nodes)
-    kept = sources != targets
-    sources, targets, weights = sources[kept], targets[kept], weights[kept]
+    weights = weights * (sources != targets)
     diagonal = degrees = _degrees(sources, weights, num_nodes)
     if normalization is not None:
         scale = _power(degrees, -0.5 if normalization == "sym" else -1.0)
@@ -59,48 +81,82 @@ def chebyshev_operator(
             raise ValueError("lambda_max has a value for each graph; pass batch too.")
         lambda_max = lambda_max[batch]
     factor = 2 * _power(lambda_max.to(weights).reshape(-1), -1.0).expand(num_nodes)
-    entries = _with_diagonal(sources, targets, -weights * factor[sources], diagonal * factor - 1)
-    return _operator(*entries, num_nodes)
+    edges = _with_diagonal(sources, targets, -weights * factor[sources], diagonal * factor - 1)
+    return _operator(edges, num_nodes)
 
 
-def _edges(graph: Any, edge_weight: Any, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
+def _gcn_edges(
+    graph: Any, edge_weight: Any, num_nodes: int, self_loops: bool, normalize: bool
+) -> _Edges:
+    sources, targets, weights = _edges(graph, edge_weight, num_nodes)
+    if normalize and self_loops:
+        loops = weights.new_ones(num_nodes)
+        if not is_sparse(graph):  # a list keeps a node's last loop, and a matrix adds to it
+            is_loop = sources == targets
+            if edge_weight is not None:
+                numbers = torch.arange(1, weights.shape[0] + 1, device=weights.device) * is_loop
+                last = sources.new_zeros(num_nodes).scatter_reduce(0, sources, numbers, "amax")
+                loops = torch.cat([weights.new_ones(1), weights])[last]
+            weights = weights * ~is_loop
+        sources, targets, weights = _with_diagonal(sources, targets, weights, loops)
+    if normalize:
+        scale = _power(_degrees(targets, weights, num_nodes), -0.5)
+        weights = scale.index_select(0, sources) * weights * scale.index_select(0, targets)
+    return sources, targets, weights
+
+
+def _edges(graph: Any, edge_weight: Any, num_nodes: int) -> _Edges:
     """Weights may be negative here. As in PyG, a sparse matrix is the transposed adjacency."""
     if is_sparse(graph):
-        targets, sources, weights, shape = sparse_entries("edge_index", graph)
+        rows, columns, weights, shape = sparse_entries("edge_index", graph)
         if shape != (num_nodes, num_nodes) or edge_weight is not None:
             raise ValueError(
                 f"a sparse edge_index must be {num_nodes} x {num_nodes}, with no edge_weight."
             )
-    else:
-        sources, targets, _, _, device = read_edges(graph, None, num_nodes)
-        weights = torch.ones(len(sources)) if edge_weight is None else torch.as_tensor(edge_weight)
-        if weights.shape != (len(sources),):
-            raise ValueError(f"edge_weight must be [{len(sources)}], but is {list(weights.shape)}.")
-        weights = real_values("edge_weight", weights.to(device))
-    indices = [torch.tensor(i, device=weights.device).long() for i in (sources, targets)]
-    return indices[0], indices[1], weights.double()
+        sources, targets = (torch.tensor(i, device=weights.device).long() for i in (columns, rows))
+        return sources, targets, weights.double()
+    if not _is_sound(graph, num_nodes):
+        listed = read_edges(graph, None, num_nodes)  # converts it, or says what is wrong
+        graph = torch.stack([torch.tensor(i, device=listed.device).long() for i in listed[:2]])
+    sources, targets = graph.as_subclass(Tensor).long() if has_plain_tensors() else graph.long()
+    if edge_weight is None:
+        return sources, targets, torch.ones_like(sources, dtype=torch.float64)
+    weights = edge_weight if isinstance(edge_weight, Tensor) else torch.as_tensor(edge_weight)
+    if weights.shape not in (sources.shape, (*sources.shape, 1)):
+        raise ValueError(f"edge_weight must be [{len(sources)}], but is {list(weights.shape)}.")
+    weights = real_values("edge_weight", weights) if has_plain_tensors() else weights
+    return sources, targets, weights.reshape(-1).to(sources.device, torch.float64)
+
+
+def _is_sound(graph: Any, num_nodes: int) -> bool:
+    """Whether it is an `edge_index` within range, as far as can be told."""
+    if not isinstance(graph, Tensor) or graph.dtype not in (torch.int64, torch.int32):
+        return False
+    if graph.ndim != 2 or graph.shape[0] != 2:
+        return False
+    if not has_plain_tensors() or not graph.numel():
+        return True
+    lowest, highest = graph.aminmax()
+    return int(lowest) >= 0 and int(highest) < num_nodes
 
 
 def _degrees(nodes: Tensor, weights: Tensor, num_nodes: int) -> Tensor:
-    return weights.new_zeros(num_nodes).index_add(0, nodes, weights)
+    return weights.new_zeros(num_nodes).scatter_add(0, nodes, weights)
 
 
 def _power(values: Tensor, exponent: float) -> Tensor:
     """0 stays 0."""
-    if exponent == -0.5 and (values < 0).any():
+    if exponent == -0.5 and has_plain_tensors() and (values < 0).any():
         raise ValueError("edge_weight gives a node a negative degree; use weights of at least 0.")
-    return torch.where(values == 0, 1.0, values).pow(exponent) * (values != 0)
+    is_zero = values == 0
+    return values.masked_fill(is_zero, 1).pow(exponent).masked_fill(is_zero, 0)
 
 
-def _with_diagonal(
-    sources: Tensor, targets: Tensor, weights: Tensor, diagonal: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    nodes = torch.arange(len(diagonal), device=diagonal.device)
+def _with_diagonal(sources: Tensor, targets: Tensor, weights: Tensor, diagonal: Tensor) -> _Edges:
+    nodes = torch.arange(diagonal.shape[0], device=diagonal.device)
     return torch.cat([sources, nodes]), torch.cat([targets, nodes]), torch.cat([weights, diagonal])
 
 
-def _operator(sources: Tensor, targets: Tensor, weights: Tensor, num_nodes: int) -> GraphOperator:
-    keys, group = (targets * num_nodes + sources).unique(return_inverse=True)
-    summed = weights.new_zeros(len(keys)).index_add(0, group, weights)
-    rows, columns = divmod(keys.cpu().numpy(), max(num_nodes, 1))
-    return assemble(Entries(rows, columns, summed, (num_nodes, num_nodes)), False, _UNKNOWN, None)
+def _operator(edges: _Edges, num_nodes: int) -> GraphOperator:
+    sources, targets, weights = edges
+    return quick_operator(link(targets, sources, (num_nodes, num_nodes)), weights)

@@ -6,6 +6,7 @@ from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import DenseBlock
 from dfnets.nn._dfnet import DFNet
 from dfnets.nn._graph_cache import operator_for
+from dfnets.nn._hops import monomial
 from dfnets.nn._linear import BlockLinear, Init
 from dfnets.nn._norm import FeatureBatchNorm
 from dfnets.nn._prefiltered import PrefilteredNet
@@ -17,6 +18,7 @@ from dfnets.nn._protocols import (
     make_layer,
 )
 from dfnets.nn._residual import ResidualNet, WithOwnFeatures
+from dfnets.nn._ridge import FilteredRidge
 from dfnets.nn._stand_ins import APPNP, ChebConv, SGConv, TAGConv
 from dfnets.ops import Block, select
 
@@ -30,6 +32,7 @@ __all__ = [
     "FeatureBatchNorm",
     "FeedbackAttentionConv",
     "FeedbackConv",
+    "FilteredRidge",
     "Init",
     "LayerFactory",
     "NetworkFactory",

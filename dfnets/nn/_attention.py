@@ -11,6 +11,7 @@ from dfnets.graph import GraphOperator
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dropout import dense_dropout
 from dfnets.nn._linear import BlockLinear, Init, initialize
+from dfnets.nn._protocols import SelectsRows
 from dfnets.ops import (
     Backend,
     Pattern,
@@ -80,14 +81,7 @@ class EdgeAttention(nn.Module):
         return head_product(weights, z, pattern, self.backend)
 
 
-class _SelectsRows(nn.Module):
-    @property
-    def selects_rows(self) -> bool:
-        """False for a user's subclass with a `forward` of its own, which may not take `nodes`."""
-        return type(self).forward.__module__ == __name__
-
-
-class FeedbackAttentionConv(_SelectsRows):
+class FeedbackAttentionConv(SelectsRows):
     """The layer of DFNet-ATT: a `FeedbackConv` for each head, then attention with ELU scores.
 
     The heads are concatenated, so the result has `heads * out_channels` columns. Other arguments
@@ -132,7 +126,7 @@ class FeedbackAttentionConv(_SelectsRows):
         )
 
 
-class GATConv(_SelectsRows):
+class GATConv(SelectsRows):
     """Velickovic et al. (2018), with the heads concatenated. Call it with an operator."""
 
     takes_operator = True

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dfnets._checks import whole_number
 from dfnets.filters import Filter, FixedCoefficients, LearnableFilter, first_order_filter
 from dfnets.graph import GraphOperator, laplacian
-from dfnets.nn._features import as_blocks
+from dfnets.nn._features import as_blocks, is_narrow
 from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._linear import Init, initialize
 from dfnets.ops import Backend, Block, feedback_filter, project
@@ -121,7 +121,20 @@ class FeedbackConv(nn.Module):
         """
         blocks = as_blocks("x", x, self.in_channels)
         operator = self._operator(blocks, edge_index, edge_weight)
+        is_shared = getattr(self.filter, "channels", None) is None
+        if source is None and is_shared and is_narrow(blocks, self.out_channels):
+            return self._filter_first(blocks[0], operator, nodes)
         signal, state = self._project(blocks, source)
+        return self._filter(operator, signal, state, nodes, self.bias)
+
+    def _filter(
+        self,
+        operator: GraphOperator,
+        signal: Tensor,
+        state: Tensor | None,
+        nodes: Tensor | None,
+        bias: Tensor | None,
+    ) -> Tensor:
         return feedback_filter(
             operator,
             signal,
@@ -131,8 +144,18 @@ class FeedbackConv(nn.Module):
             basis=self.filter.basis,
             backend=self.backend,
             nodes=nodes,
-            bias=self.bias,
+            bias=bias,
         )
+
+    def _filter_first(self, x: Any, operator: GraphOperator, nodes: Tensor | None) -> Tensor:
+        """A filter that all channels share commutes with the weights."""
+        signal, state, weight = x, None, self.weight
+        if self.source_weight is not None:
+            signal = nn.functional.pad(x, (0, self.in_channels))
+            state = nn.functional.pad(x, (self.in_channels, 0))
+            weight = torch.cat([self.source_weight, weight])
+        filtered = self._filter(operator, signal, state, nodes, None)
+        return project([filtered], weight, self.bias, self.backend)
 
     def _project(self, blocks: list[Block], source: Any) -> Sequence[Any]:
         """The filter's signal and its state."""

@@ -36,6 +36,7 @@ class DenseBlock(nn.Module):
             or one of PyG's does; see `LayerFactory`.
         dense: If false, each layer reads only the one before it, and the last is the result.
         batch_norm: Normalises each layer's input, sparse features included.
+        fresh_statistics: Batch norm measures the graph in evaluation too; see `FeatureBatchNorm`.
         dropout: On each layer's output: one rate, or one for each layer.
         backend: For what the block does around its layers.
         recompute: Keeps only each layer's input, and runs the layer again in backward.
@@ -51,6 +52,7 @@ class DenseBlock(nn.Module):
         layer: Callable[..., nn.Module] = FeedbackConv,
         dense: bool = True,
         batch_norm: bool = False,
+        fresh_statistics: bool = False,
         dropout: float | Sequence[float] = 0.0,
         backend: Backend = "auto",
         recompute: bool = False,
@@ -68,7 +70,11 @@ class DenseBlock(nn.Module):
         for width in hidden_channels:
             made, width = make_layer(layer, sum(widths), width, in_channels)
             self.layers.append(made)
-            norms = [FeatureBatchNorm(w, backend=backend) for w in widths if batch_norm]
+            norms = [
+                FeatureBatchNorm(columns, fresh=fresh_statistics, backend=backend)
+                for columns in widths
+                if batch_norm
+            ]
             self.norms.append(nn.ModuleList(norms))
             widths = [in_channels, sum(widths[1:]) + width] if dense else [width]
         self.out_channels = sum(widths)

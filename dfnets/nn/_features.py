@@ -20,6 +20,12 @@ def as_blocks(name: str, features: Any, channels: int) -> list[Block]:
     return blocks
 
 
+def is_narrow(blocks: list[Block], out_channels: int) -> bool:
+    """Whether it is clearly cheaper to filter the features than their projection."""
+    first = blocks[0]
+    return len(blocks) == 1 and isinstance(first, Tensor) and 4 * first.shape[-1] <= out_channels
+
+
 def side_by_side(features: Any) -> Tensor:
     """Any features as one dense tensor."""
     given = features if isinstance(features, (list, tuple)) else [features]

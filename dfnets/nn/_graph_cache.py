@@ -6,7 +6,15 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from dfnets.graph import GraphOperator, carries_gradient, laplacian
+from dfnets.graph import (
+    GraphOperator,
+    carries_gradient,
+    for_reuse,
+    is_recorded,
+    laplacian,
+    traceable_laplacian,
+    under_transform,
+)
 from dfnets.nn._protocols import lambda_max_of
 
 
@@ -27,6 +35,9 @@ class GraphCache:
             if any([extra is not None for extra in inputs[1:]]):
                 raise ValueError("an operator is used as it is; omit edge_weight and lambda_max.")
             return inputs[0]
+        if is_recorded() or (under_transform() and _is_listed(inputs[0], settings)):
+            # The graph is an input of what is being traced, so nothing may be remembered.
+            return (traceable_laplacian if build is laplacian else build)(*inputs, **settings)
         lookup = torch.compiler.disable(self._get) if torch.compiler.is_compiling() else self._get
         return lookup(build, inputs, settings)
 
@@ -43,7 +54,10 @@ class GraphCache:
             # Tensors made in inference mode could not be used for training later.
             with torch.inference_mode(False):
                 last = key, [part.clone() for part in parts], build(*inputs, **settings)
-            self._last = last
+        elif last[2]._is_quick:
+            with torch.inference_mode(False):
+                last = key, last[1], for_reuse(last[2])
+        self._last = last
         return last[2]
 
 
@@ -59,6 +73,11 @@ def operator_for(
     return cast(GraphCache, model._graphs).get(
         laplacian, graph, edge_weight, self_loops=self_loops, **settings
     )
+
+
+def _is_listed(graph: Any, settings: dict[str, Any]) -> bool:
+    is_tensor = isinstance(graph, Tensor) and graph.layout == torch.strided
+    return is_tensor and settings.get("lambda_max", 2) >= 2
 
 
 def _dense_parts(tensor: Tensor) -> list[Tensor]:

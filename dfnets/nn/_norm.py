@@ -19,18 +19,29 @@ class FeatureBatchNorm(nn.Module):
 
     The running statistics are averages of the batches alone. torch's also remember their start of
     variance 1, which after 200 full-batch updates still swamps that of normalised features.
+
+    They trail the weights, which matters where wide features shift a layer's mean at every update.
+    With `fresh`, evaluation measures the nodes that it is given, as training does.
     """
 
     running_mean: Tensor
     running_var: Tensor
     updates: Tensor
+    fresh = False  # in pickles from before the option
 
     def __init__(
-        self, channels: int, *, eps: float = 1e-3, momentum: float = 0.01, backend: Backend = "auto"
+        self,
+        channels: int,
+        *,
+        eps: float = 1e-3,
+        momentum: float = 0.01,
+        backend: Backend = "auto",
+        fresh: bool = False,
     ) -> None:
         super().__init__()
         self.channels, self.eps = whole_number("channels", channels, 1), positive("eps", eps)
         self.momentum, self.backend = positive("momentum", fraction("momentum", momentum)), backend
+        self.fresh = fresh
         self.weight = nn.Parameter(torch.ones(channels))
         self.bias = nn.Parameter(torch.zeros(channels))
         self.register_buffer("running_mean", torch.zeros(channels))
@@ -43,8 +54,9 @@ class FeatureBatchNorm(nn.Module):
         nodes = nodes if _partition is None else _partition.total
         if self.training and nodes < 2:
             raise ValueError(f"batch norm needs two nodes to train, but x has {nodes}.")
+        measures = self.training or (self.fresh and nodes > 1)
         if isinstance(block, SparseFeatures):
-            if self.training:
+            if measures:
                 dtype = torch.promote_types(mean.dtype, torch.float32)
                 mean, variance = block._column_moments(dtype, self.backend)
                 if _partition is not None:
@@ -52,7 +64,7 @@ class FeatureBatchNorm(nn.Module):
                 self._track(mean, variance * nodes / (nodes - 1))
             scale = self.weight * (variance + self.eps).rsqrt()
             return block._scaled_and_shifted(scale, self.bias.addcmul(mean, scale, value=-1))
-        if self.training and _partition is not None:
+        if measures and _partition is not None:
             block = block.to(torch.promote_types(block.dtype, torch.float32))
             variance, mean = torch.var_mean(block.flatten(0, -2), 0, correction=0)
             mean, variance = _over_ranks(mean, variance, _partition)
@@ -60,15 +72,16 @@ class FeatureBatchNorm(nn.Module):
             self._track(mean, variance * count / (count - 1))
             scale = self.weight * (variance + self.eps).rsqrt()
             return torch.addcmul(self.bias - mean * scale, block, scale)
-        if self.training:  # with a momentum of 1 these receive this batch's statistics
+        if measures:  # with a momentum of 1 these receive this batch's statistics
             mean, variance = torch.zeros_like(mean), torch.zeros_like(variance)
-        settings = self.weight, self.bias, self.training, 1.0, self.eps
+        settings = self.weight, self.bias, measures, 1.0, self.eps
         result = nn.functional.batch_norm(block.flatten(0, -2), mean, variance, *settings)
-        if self.training:
-            self._track(mean, variance)
+        self._track(mean, variance)
         return result.view_as(block)
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:
+        if not self.training:
+            return
         self.updates.add_(1)
         # A number saves six small ops, but reading one would stall a GPU.
         is_at_hand = self.updates.is_cpu and not torch.compiler.is_compiling()

@@ -51,6 +51,13 @@ class NetworkFactory(Protocol):
     def __call__(self, *, in_channels: int, out_channels: int) -> nn.Module: ...
 
 
+class SelectsRows(nn.Module):
+    @property
+    def selects_rows(self) -> bool:
+        """False for a user's subclass with a `forward` of its own, which may not take `nodes`."""
+        return type(self).forward.__module__.startswith("dfnets.")
+
+
 def make_layer(
     factory: Callable[..., nn.Module],
     in_channels: int,

@@ -1,7 +1,8 @@
 """Fused layers with the names, arguments, weights and results of PyTorch Geometric's.
 
 `cached` is accepted and ignored: the last graph is always cached, and is compared by content. A
-`GraphOperator` in place of `edge_index` is taken as the matrix that is propagated with.
+`GraphOperator` in place of `edge_index` is taken as the matrix that is propagated with, so most
+refuse a Laplacian.
 """
 
 from typing import Any
@@ -9,8 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dfnets._checks import finite, fraction, one_of, whole_number
-from dfnets.graph import GraphOperator, chebyshev_operator, gcn_operator
+from dfnets._checks import finite, one_of, whole_number
+from dfnets.graph import (
+    GraphOperator,
+    has_plain_tensors,
+    quick_chebyshev_operator,
+    quick_gcn_operator,
+)
 from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._hops import monomial, sum_over_hops
 from dfnets.ops import check_signal, draw_key, feedback_filter, sparse_product
@@ -34,9 +40,14 @@ class _Propagation(nn.Module):
                 module.reset_parameters()
 
     def _operator(self, x: Tensor, graph: Any, edge_weight: Tensor | None) -> GraphOperator:
+        if _is_laplacian(graph):
+            raise ValueError(
+                f"{type(self).__name__} needs the normalised adjacency, but edge_index is "
+                "a Laplacian; pass the edges, or dfnets.gcn_operator(edge_index)."
+            )
         settings = {"self_loops": self.add_self_loops, "normalize": self.normalize}
         return self._graphs.get(
-            gcn_operator, graph, edge_weight, num_nodes=_count_nodes(x), **settings
+            quick_gcn_operator, graph, edge_weight, num_nodes=_count_nodes(x), **settings
         )
 
 
@@ -53,14 +64,20 @@ class APPNP(_Propagation):
         normalize: bool = True,
     ) -> None:
         super().__init__(K, add_self_loops, normalize)
-        self.alpha, self.dropout = finite("alpha", alpha), fraction("dropout", dropout)
+        self.alpha, self.dropout = finite("alpha", alpha), finite("dropout", dropout)
+        if not 0 <= dropout <= 1:
+            raise ValueError(f"dropout must be from 0 to 1, but it is {dropout}.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(K={self.K}, alpha={self.alpha})"
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         operator = self._operator(x, edge_index, edge_weight)
-        if self.training and self.dropout:
-            return self._with_dropout(x, operator)
-        coefficients = monomial(self.alpha - 1, x), monomial(self.alpha, x)
-        return feedback_filter(operator, x, *coefficients, steps=self.K)
+        dropout, rows = self.dropout * self.training, _batched(x)
+        if 0 < dropout < 1:
+            return self._with_dropout(rows, operator).reshape(x.shape)
+        coefficients = monomial((self.alpha - 1) * (1 - dropout), x), monomial(self.alpha, x)
+        return feedback_filter(operator, rows, *coefficients, steps=self.K).reshape(x.shape)
 
     def _with_dropout(self, x: Tensor, operator: GraphOperator) -> Tensor:
         """A call for each step, since each has a mask of its own."""
@@ -94,12 +111,18 @@ class SGConv(_Propagation):
         self.in_channels, self.out_channels = in_channels, out_channels
         self.lin = _linear(in_channels, out_channels, bias)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, K={self.K})"
+
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         operator, power = self._operator(x, edge_index, edge_weight), monomial(1.0, x, self.K)
-        if self.in_channels <= self.out_channels:
-            return self.lin(feedback_filter(operator, x, power[:0], power, steps=1))
-        y = feedback_filter(operator, x @ self.lin.weight.T, power[:0], power, steps=1)
-        return y if self.lin.bias is None else y + self.lin.bias
+        rows = _batched(x)
+        if self.in_channels <= self.out_channels:  # as it is for a lazy layer
+            y = self.lin(feedback_filter(operator, rows, power[:0], power, steps=1))
+        else:
+            y = feedback_filter(operator, rows @ self.lin.weight.T, power[:0], power, steps=1)
+            y = y if self.lin.bias is None else y + self.lin.bias
+        return y.reshape(*x.shape[:-1], self.out_channels)
 
 
 class TAGConv(_Propagation):
@@ -123,9 +146,12 @@ class TAGConv(_Propagation):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, K={self.K})"
+
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         operator = self._operator(x, edge_index, edge_weight)
-        return sum_over_hops(operator, _terms(x, self.lins, self.bias))
+        return _sum_terms(operator, x, self.lins, self.bias)
 
 
 class ChebConv(nn.Module):
@@ -150,7 +176,8 @@ class ChebConv(nn.Module):
             normalization,
         )
         self.lins = nn.ModuleList(
-            _linear(in_channels, out_channels) for _ in range(whole_number("K", K, 1))
+            _linear(in_channels, out_channels, lazy=_LazyGlorot)
+            for _ in range(whole_number("K", K, 1))
         )
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
         self._graphs = GraphCache()
@@ -158,7 +185,12 @@ class ChebConv(nn.Module):
 
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
-            (nn.init.xavier_uniform_ if parameter.ndim == 2 else nn.init.zeros_)(parameter)
+            if not nn.parameter.is_lazy(parameter):
+                (nn.init.xavier_uniform_ if parameter.ndim == 2 else nn.init.zeros_)(parameter)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.in_channels}, {self.out_channels}, K={len(self.lins)}"
+        return f"{type(self).__name__}({sizes}, normalization={self.normalization})"
 
     def forward(
         self,
@@ -168,28 +200,64 @@ class ChebConv(nn.Module):
         batch: Tensor | None = None,
         lambda_max: Tensor | float | None = None,
     ) -> Tensor:
+        if _is_laplacian(edge_index) and not self._is_own(edge_index):
+            raise ValueError(
+                "ChebConv takes a Laplacian only as dfnets.laplacian(edge_index, self_loops=False) "
+                "gives it, with normalization='sym'; pass that, or the edges."
+            )
         if isinstance(lambda_max, (int, float)):
             lambda_max = torch.tensor(lambda_max, dtype=torch.float64)
         inputs = edge_index, edge_weight, lambda_max, None if lambda_max is None else batch
         settings = {"num_nodes": _count_nodes(x), "normalization": self.normalization}
-        operator = self._graphs.get(chebyshev_operator, *inputs, **settings)
-        return sum_over_hops(operator, _terms(x, self.lins, self.bias), chebyshev=True)
+        operator = self._graphs.get(quick_chebyshev_operator, *inputs, **settings)
+        return _sum_terms(operator, x, self.lins, self.bias, chebyshev=True)
+
+    def _is_own(self, laplacian: GraphOperator) -> bool:
+        matrix = laplacian._single[0]
+        if (self.normalization, laplacian.symmetric, laplacian.lambda_max) != ("sym", True, 2):
+            return False
+        return not has_plain_tensors() or not matrix.values[matrix.rows() == matrix.columns].any()
+
+
+class _LazyGlorot(nn.LazyLinear):
+    def reset_parameters(self) -> None:
+        if self.in_features and not self.has_uninitialized_params():
+            nn.init.xavier_uniform_(self.weight)
+
+
+def _is_laplacian(graph: Any) -> bool:
+    return isinstance(graph, GraphOperator) and not (graph._is_as_given or graph.lambda_max is None)
 
 
 def _count_nodes(x: Any) -> int:
-    if not isinstance(x, Tensor) or x.ndim not in (2, 3):
-        raise ValueError("x must be a tensor of shape [N, C] or [B, N, C].")
+    if not isinstance(x, Tensor) or x.ndim < 2:
+        raise ValueError("x must be a tensor of shape [..., N, C].")
     return x.shape[-2]
 
 
-def _linear(in_channels: int, out_channels: int, bias: bool = False) -> nn.Linear:
-    sizes = (
-        whole_number("in_channels", in_channels, 1),
-        whole_number("out_channels", out_channels, 1),
+def _batched(x: Tensor) -> Tensor:
+    return x.flatten(0, -3) if x.ndim > 3 else x
+
+
+def _linear(
+    in_channels: int, out_channels: int, bias: bool = False, lazy: type = nn.LazyLinear
+) -> nn.Linear:
+    """With -1, the first call sets `in_channels`."""
+    out_channels = whole_number("out_channels", out_channels, 1)
+    if in_channels == -1:
+        return lazy(out_channels, bias=bias)
+    return nn.Linear(whole_number("in_channels", in_channels, 1), out_channels, bias=bias)
+
+
+def _sum_terms(
+    operator: GraphOperator,
+    x: Tensor,
+    linears: nn.ModuleList,
+    bias: Tensor | None,
+    chebyshev: bool = False,
+) -> Tensor:
+    first, *others = (linear(_batched(x)) for linear in linears)
+    terms = [first if bias is None else first + bias.to(first.dtype), *others]
+    return sum_over_hops(operator, terms, chebyshev=chebyshev).reshape(
+        *x.shape[:-1], first.shape[-1]
     )
-    return nn.Linear(*sizes, bias=bias)
-
-
-def _terms(x: Tensor, linears: nn.ModuleList, bias: Tensor | None) -> list[Tensor]:
-    weights = list(linears.parameters())
-    return [nn.functional.linear(x, w, None if k else bias) for k, w in enumerate(weights)]

@@ -15,9 +15,11 @@ from dfnets.filters import Filter, check_centring, first_order_filter
 from dfnets.graph import GraphOperator
 from dfnets.nn._attention import GATConv
 from dfnets.nn._conv import FeedbackConv
+from dfnets.nn._features import as_blocks, is_narrow
 from dfnets.nn._hops import sum_over_hops
 from dfnets.nn._linear import BlockLinear, Init
-from dfnets.ops import Backend, feedback_filter, select
+from dfnets.nn._protocols import SelectsRows
+from dfnets.ops import Backend, feedback_filter, project, select
 
 __all__ = [
     "ARMA1Conv",
@@ -53,8 +55,12 @@ class GCNConv(FeedbackConv):
         )
 
 
-class _Terms(nn.Module):
-    """A sum of terms f_k(L) x W_k and a bias. All products x W_k come first, in one call."""
+class _Terms(SelectsRows):
+    """A sum of terms f_k(L) x W_k and a bias.
+
+    The products x W_k come first and `_combine` filters them, unless x is narrow. Then `_expand`
+    gives each f_k(L) x.
+    """
 
     takes_operator = True
 
@@ -68,14 +74,26 @@ class _Terms(nn.Module):
         )
         self.bias = nn.Parameter(torch.zeros(out_channels))
 
-    def forward(self, x: Any, operator: GraphOperator) -> Tensor:
+    def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
         check_centring(operator, 2.0, "monomial")
-        return (
-            self._combine(list(self.linear(x).split(self.out_channels, -1)), operator) + self.bias
-        )
+        blocks: list[Any] = as_blocks("x", x, self.linear.in_channels)
+        if is_narrow(blocks, self.out_channels):
+            rows = torch.cat(
+                [select(part, nodes) for part in self._expand(blocks[0], operator)], -1
+            )
+            weight = torch.cat(self.linear.weight.split(self.out_channels, -1))
+            return project([rows], weight, self.bias, self.backend)
+        terms = list(self.linear(blocks).split(self.out_channels, -1))
+        return select(self._combine(terms, operator), nodes) + self.bias
 
     def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
         raise NotImplementedError
+
+    def _expand(self, x: Tensor, operator: GraphOperator) -> list[Tensor]:
+        raise NotImplementedError
+
+    def _hop(self, x: Tensor, operator: GraphOperator, factor: float = 1.0) -> Tensor:
+        return feedback_filter(operator, x, [], [0.0, factor], steps=1, backend=self.backend)
 
 
 class ChebyshevConv(_Terms):
@@ -96,6 +114,13 @@ class ChebyshevConv(_Terms):
 
     def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
         return sum_over_hops(operator, terms, chebyshev=True, backend=self.backend)
+
+    def _expand(self, x: Tensor, operator: GraphOperator) -> list[Tensor]:
+        count = self.linear.out_channels // self.out_channels
+        parts = [x, self._hop(x, operator)]
+        while len(parts) < count:
+            parts.append(self._hop(parts[-1], operator, 2.0) - parts[-2])
+        return parts[:count]
 
 
 class LanczosConv(_Terms):
@@ -126,6 +151,14 @@ class LanczosConv(_Terms):
         values, vectors = (part.to(near) for part in _ritz_pairs(operator, self.rank))
         far = zip(self.scales, terms[self.order + 1 :], strict=True)
         return sum(((vectors * values**scale) @ (vectors.T @ term) for scale, term in far), near)
+
+    def _expand(self, x: Tensor, operator: GraphOperator) -> list[Tensor]:
+        near = [x]
+        for _ in range(self.order):
+            near.append(self._hop(near[-1], operator, -1.0))
+        values, vectors = (part.to(x) for part in _ritz_pairs(operator, self.rank))
+        spectrum = vectors.T @ x
+        return near + [vectors @ (values[:, None] ** scale * spectrum) for scale in self.scales]
 
 
 _ritz: "weakref.WeakKeyDictionary[GraphOperator, dict[int, Any]]" = weakref.WeakKeyDictionary()
@@ -170,25 +203,32 @@ class CayleyConv(_Terms):
         self.zoom = nn.Parameter(torch.tensor(1.0))
 
     def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
-        # C = I - 2i (h + i + h L)^-1, and the powers nest as in Horner's rule.
         given, precise = terms[0].dtype, torch.promote_types(terms[0].dtype, torch.float32)
-        zoom, terms = self.zoom.to(precise), [term.to(precise) for term in terms]
-        diagonal = torch.complex(zoom, torch.ones_like(zoom))
+        terms = [term.to(precise) for term in terms]
         total: Any = 0
-        for real, imaginary in zip(terms[-2:0:-2], terms[:0:-2], strict=True):
-            total = total + torch.complex(real, imaginary)
-            solved = start = total / diagonal
-            for _ in range(self.iterations):
-                pairs = torch.view_as_real(solved).flatten(-2)
-                hopped = feedback_filter(operator, pairs, [], [0, 1], steps=1, backend=self.backend)
-                solved = start - zoom / diagonal * torch.view_as_complex(
-                    hopped.unflatten(-1, (-1, 2))
-                )
-            total = total - 2j * solved
+        for real, imaginary in zip(terms[-2:0:-2], terms[:0:-2], strict=True):  # Horner's rule
+            total = self._transform(total + torch.complex(real, imaginary), operator)
         return (terms[0] + 2 * total.real).to(given)
 
+    def _expand(self, x: Tensor, operator: GraphOperator) -> list[Tensor]:
+        parts, power = [x], x.to(torch.promote_types(x.dtype, torch.float32)) + 0j
+        while len(parts) < self.linear.out_channels // self.out_channels:
+            power = self._transform(power, operator)
+            parts += [2 * power.real.to(x.dtype), -2 * power.imag.to(x.dtype)]
+        return parts
 
-class ARMA1Conv(nn.Module):
+    def _transform(self, z: Tensor, operator: GraphOperator) -> Tensor:
+        """C z, which is z - 2i (h + i + h L)^-1 z."""
+        zoom = self.zoom.to(z.real.dtype)
+        inverse = 1 / torch.complex(zoom, torch.ones_like(zoom))
+        solved = start = z * inverse
+        for _ in range(self.iterations):
+            hopped = self._hop(torch.view_as_real(solved).flatten(-2), operator)
+            solved = start - zoom * inverse * torch.view_as_complex(hopped.unflatten(-1, (-1, 2)))
+        return z - 2j * solved
+
+
+class ARMA1Conv(SelectsRows):
     """The mean over parallel stacks of h <- S h W + x V + b, from h = x, with ReLU between the
     `iterations` (Bianchi et al. 2019)."""
 
@@ -214,13 +254,14 @@ class ARMA1Conv(nn.Module):
             for _ in range(whole_number("stacks", stacks, 1))
         )
 
-    def forward(self, x: Any, operator: GraphOperator) -> Tensor:
+    def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
         results = []
         for stack in self.stacks:
             first, *rest = stack.children()
-            hidden = first(x, operator)
+            hidden = first(x, operator, nodes=None if rest else nodes)
             for conv in rest:
-                hidden = conv(hidden.relu(), operator, source=x)
+                kept = nodes if conv is rest[-1] else None
+                hidden = conv(hidden.relu(), operator, source=x, nodes=kept)
             results.append(hidden)
         return torch.stack(results).mean(0)
 

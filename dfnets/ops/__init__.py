@@ -6,6 +6,7 @@ from dfnets.ops._backends import (
     Backend,
     available_instruction_sets,
     instruction_set,
+    plain_torch,
     runs_natively,
     use_instruction_set,
 )
@@ -24,10 +25,13 @@ from dfnets.ops._filter import (
     feedback_filter_reference,
     select,
 )
-from dfnets.ops._launch import AllocationWatcher
+from dfnets.ops._launch import AllocationWatcher, can_skip_dispatcher
+from dfnets.ops._learned import on_nodes
+from dfnets.ops._linked import fixed_product, linked_product
 from dfnets.ops._norms import column_lengths, layer_norm
 from dfnets.ops._product import draw_key, sparse_product
 from dfnets.ops._projection import Block, project, project_rows
+from dfnets.ops._recursion import library
 from dfnets.ops._sparse_features import SparseFeatures
 
 __all__ = [
@@ -39,5 +43,6 @@ __all__ = [
     "feedback_filter",
     "feedback_filter_reference",
     "instruction_set",
+    "plain_torch",
     "use_instruction_set",
 ]

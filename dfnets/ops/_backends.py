@@ -1,6 +1,7 @@
 """Decides between a kernel and the reference, and among instruction sets."""
 
 import os
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import torch
 
 from dfnets._checks import one_of
 from dfnets._native import modules, why_missing
+from dfnets.graph import under_transform
 
 Backend = Literal["auto", "native", "reference", "bfloat16"]
 BACKENDS = ("auto", "native", "reference", "bfloat16")
@@ -19,6 +21,30 @@ _warned: set[str] = set()
 _native_devices = frozenset(modules) - ({"cuda"} if torch.version.hip else set())
 _instruction_sets: list[str] = modules["cpu"].instruction_sets() if "cpu" in modules else []
 _forced_instruction_set = os.environ.get("DFNETS_INSTRUCTION_SET") or None
+
+
+class _PlainMode(threading.local):
+    is_on = False
+
+
+_plain = _PlainMode()
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Within it, this thread's calls use torch's own ops alone, whatever their `backend`.
+
+    A model that is exported or traced there runs where dfnets is not installed.
+    """
+    previous, _plain.is_on = _plain.is_on, True
+    try:
+        yield
+    finally:
+        _plain.is_on = previous
+
+
+def wants_plain(backend: str) -> bool:
+    return backend == "reference" or _plain.is_on
 
 
 def available_instruction_sets() -> list[str]:
@@ -56,7 +82,7 @@ def launches_cooperatively() -> bool:
 def runs_natively(backend: str, device: torch.device, values_need_gradients: bool = False) -> bool:
     """Whether a call goes to a kernel. Raises if `backend` demands one that cannot run."""
     one_of("backend", backend, BACKENDS)
-    if backend == "reference":
+    if wants_plain(backend):
         return False
     kind = device.type
     if kind not in _native_devices:
@@ -73,10 +99,3 @@ def runs_natively(backend: str, device: torch.device, values_need_gradients: boo
     if backend == "native":
         raise RuntimeError(f"backend='native' cannot run: {obstacle}. Or use backend='auto'.")
     return False
-
-
-def under_transform() -> bool:
-    # A registered op would drop forward-mode tangents silently, and torch has no public query.
-    return (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    )

@@ -1,16 +1,14 @@
 """Sums over each node's neighbours with weights that are learned, as attention needs."""
 
-import warnings
 import weakref
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dfnets.graph import Csr, GraphOperator
+from dfnets.graph import GraphOperator, Links, SortedEntries
 from dfnets.ops._backends import Backend, runs_natively
-from dfnets.ops._guards import guard_product
-from dfnets.ops._launch import launch_product
+from dfnets.ops._linked import linked_product
 from dfnets.ops._reference import multiply
 
 
@@ -36,7 +34,8 @@ def pattern_of(operator: GraphOperator) -> Pattern:
 
 def _find_pattern(operator: GraphOperator) -> Pattern:
     stored, nodes, count = operator._single[0], operator._order.long(), operator.num_nodes
-    keys = (nodes[stored.rows()] * count + nodes[stored.columns]).sort().values
+    keys = nodes[stored.rows()] * count + nodes[stored.columns]
+    keys = (keys[stored.values != 0] if operator._is_padded else keys).sort().values
     return _from_entries(keys // count, keys % count, count)
 
 
@@ -66,34 +65,7 @@ def edge_product(pattern: Pattern, weights: Tensor, dense: Tensor, backend: Back
     dtype = torch.promote_types(dense.dtype, torch.float32)
     operands = weights.to(dtype).contiguous(), dense.to(dtype).contiguous()
     if runs_natively(backend, dense.device) and not torch.compiler.is_compiling():
-        return _EdgeProduct.apply(*operands, pattern).to(dense.dtype)
-    return multiply(pattern.rows, pattern.columns, *operands, len(dense)).to(dense.dtype)
-
-
-class _EdgeProduct(torch.autograd.Function):
-    """Keeps nothing of size E x F, unlike gathering and scattering."""
-
-    @staticmethod
-    def forward(ctx: Any, weights: Tensor, dense: Tensor, pattern: Pattern) -> Tensor:
-        ctx.save_for_backward(weights, dense)
-        ctx.pattern, matrix = pattern, Csr(*pattern.matrix, weights)
-        guard_product(matrix, dense, None)
-        return launch_product(matrix, dense, None, 0.0, False)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (weights, dense), pattern, gradient = (
-            ctx.saved_tensors,
-            ctx.pattern,
-            upstream[0].contiguous(),
-        )
-        transposed = Csr._make((*pattern.transposed, weights[pattern.by_column]))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant)")
-            shape = len(dense), len(dense)
-            mask = torch.sparse_csr_tensor(
-                pattern.matrix[0], pattern.columns, weights, shape, check_invariants=False
-            )
-            of_weights = torch.sparse.sampled_addmm(mask, gradient, dense.T, beta=0).values()
-        return of_weights, launch_product(transposed, gradient, None, 0.0, False), None
+        by_column = SortedEntries(*pattern.transposed, pattern.by_column)
+        links = Links(SortedEntries(*pattern.matrix, None), by_column)
+        return linked_product(links, *operands).to(dense.dtype)
+    return multiply(pattern.rows, pattern.columns, *operands, dense.shape[0]).to(dense.dtype)

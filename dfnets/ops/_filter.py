@@ -12,6 +12,7 @@ from dfnets.graph import GraphOperator, PartitionedOperator
 from dfnets.ops._backends import Backend, runs_natively
 from dfnets.ops._exchange import on_columns
 from dfnets.ops._launch import DTYPE_CODES, can_skip_dispatcher, pattern_scale_of
+from dfnets.ops._learned import learned_recursion
 from dfnets.ops._plan import Plan
 from dfnets.ops._recursion import direct_recursion, registered_recursion
 from dfnets.ops._reference import reference_recursion
@@ -41,7 +42,7 @@ def feedback_filter(
         y_0 = state        y_t = P y_(t-1) + Q x
 
     Where P contracts, y_T approaches (I - P)^-1 Q x. Nothing here checks that; `Filter.apply` and
-    the layers do. Backward stores nothing per step.
+    the layers do. Backward stores nothing per step, unless the operator's values need gradients.
 
     Args:
         operator: L.
@@ -53,9 +54,8 @@ def feedback_filter(
         basis: `"chebyshev"` puts T_j(2 L / lambda_max) in the place of L^j, or T_j(L) if the
             operator has no `lambda_max`. High degrees are then accurate in float32.
         backend: `"native"` raises if no kernel can run. `"auto"` then takes `"reference"`, which is
-            plain torch, and differentiable in the operator's values too. `"bfloat16"` is `"auto"`,
-            but lets the CPU kernel store float32 signals in that type between hops: it is faster
-            on large graphs, and right to about 1%.
+            plain torch. `"bfloat16"` is `"auto"`, but lets the CPU kernel store float32 signals in
+            that type between hops: it is faster on large graphs, and right to about 1%.
         nodes: Indices of the only rows to return. If they are few, the hops next to the result skip
             the rows that cannot reach them.
         bias: `[F]`, to add to the result. The CPU kernel does so as it stores.
@@ -91,7 +91,7 @@ def feedback_filter(
         raise ValueError("feedforward is empty, but it needs at least phi_0; pass [0.0] for none.")
     matrices = operator._matrices(dtype)
     learns_values = matrices[0].values.requires_grad and torch.is_grad_enabled()
-    native = runs_natively(backend, x.device, learns_values)
+    native = runs_natively(backend, x.device, learns_values and not can_skip_dispatcher(x, state))
     if steps == 0:
         return _finish(x if state is None else state, nodes, bias).clone()
 
@@ -99,7 +99,9 @@ def feedback_filter(
     start = None if state is None else _as_rows(state, read_as)
     operands = _as_rows(x, read_as), start, psi, phi
     basics = steps, scale, operator._order, matrices[0], matrices[-1]
-    if native and can_skip_dispatcher(*operands, nodes, bias):
+    if native and learns_values:
+        result = learned_recursion(*operands, Plan(*basics))
+    elif native and can_skip_dispatcher(*operands, nodes, bias):
         own_nodes = None
         if nodes is not None and _can_skip_rows(operator, nodes):
             own_nodes, nodes = nodes.to(torch.int64, copy=True).contiguous(), None

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from dfnets._native import modules
-from dfnets.ops._backends import Backend, instruction_set, under_transform
+from dfnets.graph import under_transform
+from dfnets.ops._backends import Backend, instruction_set, wants_plain
 from dfnets.ops._launch import address_of, can_skip_dispatcher
 
 Gradients = Sequence[Tensor | None]
@@ -15,7 +16,7 @@ Gradients = Sequence[Tensor | None]
 
 def can_fuse(backend: Backend, *tensors: Tensor | None) -> bool:
     """Whether the kernels can take these tensors. They know only float32 on the CPU."""
-    if backend == "reference" or "cpu" not in modules or not can_skip_dispatcher(*tensors):
+    if wants_plain(backend) or "cpu" not in modules or not can_skip_dispatcher(*tensors):
         return False
     for tensor in tensors:
         if tensor is not None and not (

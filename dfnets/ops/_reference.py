@@ -1,8 +1,12 @@
 """The recursion in plain torch, as the paper writes it. It mirrors csrc/common/schedule.h."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 
+from dfnets.graph import is_recorded
 from dfnets.ops._plan import Plan
 
 
@@ -10,19 +14,39 @@ def multiply(rows: Tensor, columns: Tensor, values: Tensor, dense: Tensor, count
     """The `count`-row sparse matrix with these entries, times `[..., N, F]`."""
     messages = dense.index_select(-2, columns) * values[:, None]
     result = messages.new_zeros(*dense.shape[:-2], count, dense.shape[-1])
+    if is_recorded():  # ONNX's index_add would drop repeated rows
+        return result.scatter_add(-2, rows.long()[:, None].expand_as(messages), messages)
     return result.index_add(-2, rows, messages)
 
 
 def reference_recursion(
     x: Tensor, state: Tensor | None, feedback: Tensor, feedforward: Tensor, plan: Plan
 ) -> Tensor:
-    matrix, nodes, scale = plan.matrix, plan.order.long(), plan.chebyshev_scale
-    rows, columns = nodes[matrix.rows()], nodes[matrix.columns]
+    rows, columns = entries_of(plan)
+    hop = partial(multiply, rows, columns, plan.matrix.values, count=plan.order.shape[0])
+    return recursion_by(hop, x, state, feedback, feedforward, plan)
+
+
+def entries_of(plan: Plan) -> tuple[Tensor, Tensor]:
+    """The row and the column of each entry, in the caller's numbering."""
+    nodes = plan.order.long()
+    return nodes[plan.matrix.rows()], nodes[plan.matrix.columns]
+
+
+def recursion_by(
+    hop: Callable[[Tensor], Tensor],
+    x: Tensor,
+    state: Tensor | None,
+    feedback: Tensor,
+    feedforward: Tensor,
+    plan: Plan,
+) -> Tensor:
+    scale = plan.chebyshev_scale
 
     def polynomial(coefficients: Tensor, signal: Tensor) -> Tensor:
         earlier, term, total = signal, signal, coefficients[0] * signal
-        for degree in range(1, len(coefficients)):
-            product = multiply(rows, columns, matrix.values, term, len(nodes))
+        for degree in range(1, coefficients.shape[0]):
+            product = hop(term)
             if scale:
                 product = scale * product if degree == 1 else 2 * scale * product - earlier
             earlier, term = term, product

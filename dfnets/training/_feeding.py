@@ -132,6 +132,15 @@ class WithKnownLabels(WholeGraph):
         return super().outputs(network, batch, nodes)
 
 
+class SolvedFromLabels(WholeGraph):
+    """For a network whose weights follow from the training labels in closed form."""
+
+    def outputs(self, network: Any, batch: Any, nodes: Tensor | None) -> Tensor:
+        if network.training:
+            network.solve(batch.features, batch.operator, batch.nodes, batch.labels)
+        return super().outputs(network, batch, nodes)
+
+
 class EdgeList(WholeGraph):
     """PyG's call, with dense features and an `edge_index`."""
 

@@ -44,7 +44,8 @@ class NodePredictor(BaseTask):
         out_channels: Classes, labels or targets.
         hidden_channels: The width of each layer.
         filter: `kind` ("first_order", "low_pass", "high_pass", "band_pass", "band_stop", "heat",
-            "authors" or "coefficients") and that filter's arguments. Default: first order.
+            "authors" or "coefficients"), that filter's arguments, and optionally its `gain`.
+            Default: first order.
         steps: Steps of the recursion in each layer. For "chebyshev", "lanczos" and "cayley" layers
             it is their order, and for "arma1" their iterations.
         tie_weights: One weight matrix in each layer, not Eq. 13's two.
@@ -57,9 +58,10 @@ class NodePredictor(BaseTask):
         kernel_l2: Minimises this times the sum of the layers' squared weights too.
         learning_rate: Adam's.
         weight_decay: Adam's, on everything but filter coefficients.
-        backend: "auto", "native" or "reference".
+        backend: "auto", "native", "reference" or "bfloat16"; see `feedback_filter`.
         architecture: "dfnet" (layers and a linear head), "stack" (the head is a graph layer too),
-            "residual", "prefiltered" (an MLP on filtered features), or "label_propagation".
+            "residual", "prefiltered" (an MLP on filtered features), "ridge" (a linear model on
+            them, for few labels), or "label_propagation".
         layer: "feedback", "feedback_attention", "gcn", "gat", "chebyshev", "lanczos", "cayley",
             "arma1", or "linear" to ignore the graph.
         learnable_filter: "none", "shared" or "per_channel". It starts from `filter`.
@@ -80,6 +82,9 @@ class NodePredictor(BaseTask):
         stages: How often "prefiltered" applies its filter.
         batch_size: Training nodes in a step of "prefiltered", over all ranks. Default: all.
         network: Your own network, or what makes it, such as its class; see `NetworkFactory`.
+        fresh_statistics: Batch norm predicts with those of the graph at hand, not running ones.
+        ridge: The penalty on the squared weights of the "ridge" architecture.
+        idf: Lets "ridge" weigh each feature column by how rare it is, as suits counts of words.
     """
 
     _own_feeding: WholeGraph | None = None
@@ -120,6 +125,9 @@ class NodePredictor(BaseTask):
         stages: int = 2,
         batch_size: int | None = None,
         network: NetworkFactory | None = None,
+        fresh_statistics: bool = False,
+        ridge: float = 1.0,
+        idf: bool = False,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in SETTINGS}
         super().__init__()
@@ -150,6 +158,7 @@ class NodePredictor(BaseTask):
         if schema := state.pop("_schema", None):  # as the first pickles hold it
             state["_data_record"] = DataRecord(schema=schema)
         super().__setstate__(state)
+        self.hparams.update(SETTINGS | self.hparams)  # for settings that came later
 
     @property
     def default_monitor(self) -> str:  # type: ignore[override]

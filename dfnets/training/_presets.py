@@ -12,13 +12,20 @@ from dfnets.nn import (
     DFNet,
     FeedbackAttentionConv,
     FeedbackConv,
+    FilteredRidge,
     PrefilteredNet,
     ResidualNet,
     WithOwnFeatures,
     baselines,
     make_layer,
 )
-from dfnets.training._feeding import Prefiltered, QuickestFeatures, WholeGraph, WithKnownLabels
+from dfnets.training._feeding import (
+    Prefiltered,
+    QuickestFeatures,
+    SolvedFromLabels,
+    WholeGraph,
+    WithKnownLabels,
+)
 
 
 class Settings:
@@ -127,6 +134,7 @@ def _dfnet(settings: Settings, head: Callable[..., nn.Module] | None = None) -> 
     options = _sizes_and_dropout(settings) | settings.some(
         "dense", "batch_norm", "init", "recompute"
     )
+    options |= settings.some("fresh_statistics") if options["batch_norm"] else {}
     return DFNet(layer=_layer(settings), head=head, **options)
 
 
@@ -145,6 +153,11 @@ def _label_propagation(settings: Settings) -> nn.Module:
     return baselines.LabelPropagation(contraction=settings.filter.contraction, **options)
 
 
+def _ridge(settings: Settings) -> nn.Module:
+    options = settings.some("in_channels", "out_channels", "steps", "ridge", "idf", "backend")
+    return FilteredRidge(filter=settings.filter, **options)
+
+
 _NO_BLOCK = {"dense": False, "batch_norm": False}
 _ONE_PASS = {"node_dropout": 0, "passes": 1, "consistency_weight": 0}
 ARCHITECTURES = {
@@ -159,6 +172,7 @@ ARCHITECTURES = {
     "label_propagation": Architecture(
         _label_propagation, WithKnownLabels(), False, fixed={"task": "multiclass"}
     ),
+    "ridge": Architecture(_ridge, SolvedFromLabels(), False, _ONE_PASS | {"task": "multiclass"}),
 }
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dfnets.cli import main
+from examples import recommender
 from examples.graph_classification import FOLDS, Molecules
 from examples.link_prediction import HeldOutLinks
 
@@ -20,6 +21,12 @@ def test_the_own_network_learns_on_the_native_kernel(name, epochs, least, fit):
     options = f"--data.name={name}", "--test_after_fit=false"
     metrics = fit("run", *options, config=EXAMPLES / "own_network.yaml", epochs=epochs)
     assert (metrics["backend"], metrics["val_accuracy"] > least) == ("native", True)
+
+
+def test_the_recommender_learns_the_same_before_and_after():
+    before, after = recommender.main(users=200, items=100, count=2000)
+    assert before < 0.5
+    assert after == pytest.approx(before, rel=1e-3)
 
 
 def test_held_out_edges_stay_out_of_the_operator():

@@ -17,7 +17,7 @@ def units(**vector_bytes):
     shared = [
         [path]
         for path in CSRC.glob("cpu/*.cpp")
-        if path.stem not in ("module", "kernels", "ordering")
+        if path.stem not in ("module", "kernels", "ordering", "sorting")
     ]
     tables = [
         [

@@ -7,7 +7,12 @@ import pytest
 import torch
 import torch_geometric
 from torch_geometric.data import Batch, Data
-from torch_geometric.utils import k_hop_subgraph, to_torch_csr_tensor, to_undirected
+from torch_geometric.utils import (
+    k_hop_subgraph,
+    remove_self_loops,
+    to_torch_csr_tensor,
+    to_undirected,
+)
 
 import dfnets
 from dfnets.filters import LearnableFilter
@@ -57,7 +62,7 @@ def compare(layers, x, *graph, learned=()):
 
 @pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("batches", [(), (2,)])
+@pytest.mark.parametrize("batches", [(), (2,), (2, 3)])
 def test_outputs_and_gradients_match(layer, weighted, batches):
     weights = torch.rand(EDGES.shape[1]).double() if weighted else None
     compare(twins(*layer), torch.randn(*batches, 13, 4).double(), EDGES, weights)
@@ -85,6 +90,41 @@ def test_cheb_conv_takes_a_lambda_max_for_each_graph():
         compare(
             layers, torch.randn(26, 4).double(), batch.edge_index, None, batch.batch, lambda_max
         )
+
+
+@pytest.mark.parametrize("layer", [LAYERS[0], LAYERS[4], LAYERS[6], LAYERS[9]])
+def test_a_laplacian_is_refused_and_the_remedy_gives_pygs_result(layer):
+    (ours, theirs), x = twins(*layer), torch.randn(13, 4).double()
+    edges = remove_self_loops(to_undirected(EDGES))[0]
+    with pytest.raises(ValueError, match=r"dfnets\.(gcn_operator|laplacian)\(edge_index"):
+        ours(x, dfnets.laplacian(edges, num_nodes=13))
+    build = dfnets.laplacian if layer[0] == "ChebConv" else dfnets.gcn_operator
+    operator = build(edges, num_nodes=13, self_loops=layer[0] in ("APPNP", "SGConv"))
+    as_given = dfnets.GraphOperator.from_matrix(operator.to_scipy(), lambda_max=2)
+    for graph in (operator, as_given):
+        assert_close(ours(x, graph), theirs(x, edges))
+    assert str(ours) == str(theirs)
+
+
+@pytest.mark.parametrize("name", ["SGConv", "TAGConv", "ChebConv"])
+def test_lazy_sizes(name):
+    ours = getattr(dfnets.nn, name)(-1, 3, K=2).double()
+    x, layers = torch.randn(13, 4).double(), [ours, twins(name, (4, 3), {"K": 2})[1]]
+    ours.reset_parameters()
+    assert ours(x, EDGES).std() > 0.01
+    layers[1].load_state_dict(layers[0].state_dict())
+    compare(layers, x, EDGES, torch.rand(29).double())
+
+
+def test_appnp_can_drop_every_edge():
+    compare(twins("APPNP", (2, 0.1), {"dropout": 1.0}), torch.randn(13, 4).double(), EDGES)
+
+
+def test_a_graph_is_reordered_only_when_it_comes_back_and_gives_the_same_bits():
+    layer, x, edges = dfnets.nn.APPNP(3, 0.1), torch.randn(1500, 16), random_edges(1500, 6000)
+    found = [(layer(x, edges), layer._graphs._last[2]._order.diff().eq(1).all()) for _ in range(2)]
+    assert [bool(is_in_order) for _, is_in_order in found] == [True, False]
+    assert torch.equal(found[0][0], found[1][0])
 
 
 def test_appnp_dropout_keeps_the_mean():
@@ -136,12 +176,27 @@ def test_modules_survive_moves_copies_and_pickling(make):
 @pytest.mark.parametrize("make", MODULES)
 def test_modules_export_and_compile_with_an_operator(make):
     torch.compiler.reset()
-    module, x, operator = make(), torch.randn(30, 4), random_laplacian()
+    module, x = make(), torch.randn(30, 4)
+    is_spectral = isinstance(module, FeedbackConv)
+    operator = random_laplacian() if is_spectral else dfnets.gcn_operator(EDGES, num_nodes=30)
     exported = torch.export.export(module, (x, operator))
     assert "dfnets.feedback_filter" in str(exported.graph)
     compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
     for traced in (exported.module(), compiled):
         assert_close(traced(2 * x, operator), module(2 * x, operator))
+
+
+@pytest.mark.parametrize("make", MODULES)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_transforms_and_tracers_see_the_graph_as_an_input(make, weighted):
+    module, x, other = make(), torch.randn(13, 4), random_edges(13, 29, seed=5)
+    weights = [torch.rand(29)] * weighted
+    found = torch.func.grad(lambda x, *graph: module(x, *graph).sum())(x, EDGES, *weights)
+    y = module(x.requires_grad_(), EDGES, *weights)
+    assert_close(found, torch.autograd.grad(y.sum(), x)[0], 1e-5)
+    given = x.detach(), EDGES, *weights
+    for program in (torch.export.export(module, given).module(), torch.jit.trace(module, given)):
+        assert_close(program(x, other, *weights), module(x, other, *weights), 1e-5)
 
 
 def test_an_export_can_be_saved_and_keeps_the_transpose(tmp_path):

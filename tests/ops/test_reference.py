@@ -49,10 +49,21 @@ def test_auto_gives_gradients_for_edge_weights(options, device):
     assert torch.autograd.gradcheck(filtered, [weights], nondet_tol=1e-12)
 
 
-def test_native_refuses_edge_weights_that_need_gradients():
-    operator = dfnets.laplacian([[0], [1]], torch.ones(1, requires_grad=True))
-    with pytest.raises(RuntimeError, match="no gradient for a sparse matrix's values"):
-        dfnets.feedback_filter(operator, torch.ones(2), PSI, PHI, steps=1, backend="native")
+@pytest.mark.parametrize("feedback", [[], [0.9], PSI[:2]])
+@pytest.mark.parametrize("basis", ["monomial", "chebyshev"])
+@pytest.mark.parametrize("shape", [(30,), (30, 20), (2, 30, 3)])
+def test_the_kernel_differentiates_edge_weights_and_keeps_no_messages(feedback, basis, shape):
+    edges, x, found = random_edges(30, 200), torch.randn(shape).requires_grad_(), []
+    weights, saved = (torch.rand(200) + 0.1).requires_grad_(), []
+    for backend in ("reference", "native"):
+        operator, options = dfnets.laplacian(edges, weights), {"basis": basis, "backend": backend}
+        saved.clear()
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+            y = dfnets.feedback_filter(operator, x, feedback, PHI, steps=3, **options)
+        found.append([y, *torch.autograd.grad(y.square().sum(), [x, weights])])
+    for expected, actual in zip(*found, strict=True):
+        assert_close(actual, expected, 1e-4)
+    assert all(t.shape == (operator.num_entries,) or t.numel() <= x.numel() for t in saved)
 
 
 @pytest.mark.parametrize("backend", ["reference", "native"])

@@ -1,0 +1,64 @@
+"""What has been worked out from a graph's tensors, shared by all layers while they live."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+Made = TypeVar("Made")
+
+
+class _Record:
+    """A tensor's content when it was last seen, which catches edits through numpy or `.data`."""
+
+    def __init__(self, copy: Tensor | None) -> None:
+        self.copy = copy  # None for a tensor that only this package holds
+        self.derived: dict[Hashable, tuple[list[object], Any]] = {}
+        self.identity = object()
+
+
+_records = WeakIdKeyDictionary()
+
+
+def remembered(name: Hashable, make: Callable[..., Made], *tensors: Tensor | None) -> Made:
+    """`make(*tensors)`, which is called again only once one of them is another or has changed.
+
+    It gets private copies, so that its result may hold them. The first tensor is never None.
+    """
+    # Tensors made in inference mode could not be used for training later.
+    with torch.inference_mode(False), torch.no_grad():
+        records = [None if tensor is None else _record_of(tensor) for tensor in tensors]
+        first, identities = records[0], [record and record.identity for record in records]
+        assert first is not None
+        known = first.derived.get(name)
+        if known is None or known[0] != identities:
+            pairs = zip(records, tensors, strict=True)
+            made = make(*[t if r is None or r.copy is None else r.copy for r, t in pairs])
+            known = first.derived[name] = identities, made
+    return known[1]
+
+
+def trust(tensor: Tensor) -> Tensor:
+    """Marks a tensor as one that nobody will change."""
+    if tensor not in _records:
+        _records[tensor] = _Record(None)
+    return tensor
+
+
+def as_plain(tensor: Tensor) -> Tensor:
+    """PyG's `EdgeIndex` wraps a tensor."""
+    return tensor.as_tensor() if hasattr(tensor, "as_tensor") else tensor
+
+
+def _record_of(tensor: Tensor) -> _Record:
+    record, content = _records.get(tensor), as_plain(tensor)
+    if record is None or not (record.copy is None or _is_same(record.copy, content)):
+        copy = content.detach().clone(memory_format=torch.contiguous_format)
+        record = _records[tensor] = _Record(copy)
+    return record
+
+
+def _is_same(copy: Tensor, tensor: Tensor) -> bool:
+    return (copy.dtype, copy.device) == (tensor.dtype, tensor.device) and torch.equal(copy, tensor)
