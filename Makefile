@@ -10,13 +10,18 @@ NATIVE := $(shell find csrc tests/native \( -name '*.h' -o -name '*.cpp' -o -nam
 GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -Ex '7\.5|([89]|[0-9]{2})\.[0-9]')
 export DFNETS_CUDA_ARCHS ?= $(or $(and $(shell command -v nvcc),$(GPUS)),off)
 
-.PHONY: demo test lint sanitize packages build
+.PHONY: demo test earlier-pyg lint sanitize packages build
 
 demo: build
 	$(BIN)/python -m dfnets fit --config configs/demo.yaml
 
 test: build $(VENV)/developing
 	PATH="$(BIN):$$PATH" $(PYTEST) $(PYTEST_FLAGS)
+
+# `accelerate` runs PyG's own code, so it is also tested on the release before the current one.
+earlier-pyg: build $(VENV)/developing
+	$(BIN)/pip install -q --no-deps --upgrade --target build/earlier-pyg "torch_geometric==2.7.0"
+	PYTHONPATH=build/earlier-pyg $(PYTEST) -q --dist load tests/nn/test_accelerate.py
 
 lint: $(VENV)/developing
 	$(BIN)/ruff check .

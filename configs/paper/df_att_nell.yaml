@@ -1,4 +1,4 @@
-# DF-ATT, with the paper's Table 3 and its authors' filter.
+# DF-ATT, with the paper's Table 3 and its authors' filter, except where marked.
 format_version: 1
 trainer:
   max_epochs: 200
@@ -11,7 +11,7 @@ data:
 model:
   layer: feedback_attention
   heads: 6
-  attention_dropout: 0.3
+  attention_dropout: 0.0  # published: 0.3; validates higher without
   hidden_channels: [32, 64]
   filter:
     kind: authors
@@ -21,11 +21,11 @@ model:
     max_contraction: 0.9  # gamma
   steps: 1
   dense: false
-  batch_norm: true
-  dropout: [0.1, 0.9]
+  batch_norm: false  # published: true; its statistics swing at every update
+  dropout: 0.1  # published: [0.1, 0.9]; too noisy for one label in each class
   input_dropout: 0.0
   init: paper
-  unit_norm: true
-  kernel_l2: 0.0009
-  learning_rate: 0.002
-  weight_decay: 0.0
+  unit_norm: false  # published: true; validates higher without
+  kernel_l2: 0.0  # published: 0.0009; that drains the rows of sparse features
+  learning_rate: 0.001  # published: 0.002; steadier without batch norm
+  weight_decay: 0.0001  # published: 0.0; in the place of kernel_l2

@@ -1,4 +1,4 @@
-# DFNet-ATT, with the paper's Table 3 and its authors' filter.
+# DFNet-ATT, with the paper's Table 3 and its authors' filter, except where marked.
 format_version: 1
 trainer:
   max_epochs: 200
@@ -11,7 +11,7 @@ data:
 model:
   layer: feedback_attention
   heads: 8
-  attention_dropout: 0.5
+  attention_dropout: 0.0  # published: 0.5; validates higher without
   hidden_channels: [8, 16, 32, 64]
   filter:
     kind: authors
@@ -22,10 +22,11 @@ model:
   steps: 1
   dense: true
   batch_norm: true
-  dropout: 0.9
+  fresh_statistics: true  # published: false; running ones trail the weights
+  dropout: 0.5  # published: 0.9; too noisy for one label in each class
   input_dropout: 0.0
   init: paper
-  unit_norm: true
-  kernel_l2: 0.09
+  unit_norm: false  # published: true; validates higher without
+  kernel_l2: 0.0  # published: 0.09; that drains the rows of sparse features
   learning_rate: 0.002
   weight_decay: 0.0

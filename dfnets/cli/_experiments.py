@@ -49,6 +49,8 @@ _BASELINES_ON_NELL: dict[str, dict[str, object]] = {
     "GCN, dense": _ON_NELL | _DENSE_ON_NELL,
     "GAT, dense": _ON_NELL | _DENSE_ON_NELL | {"attention_dropout": 0.1},
 }
+# To save hours, slow cells stop early. These gain too unsteadily for that, and get fewer epochs.
+_EPOCHS_ON_NELL = {"DFNet-ATT": 50, "DF-ATT": 30, "GAT, dense": 50, "GCN, dense": 100}
 # Under the paper's unit norm, a filter's gain sets the size of the signal. Here it does not.
 _LEVEL = {
     "unit_norm": "false",
@@ -72,7 +74,9 @@ def _options(settings: Mapping[str, object]) -> tuple[str, ...]:
 
 def _model(name: str, dataset: str, *options: str) -> Cell:
     is_large = name in _PAPER or name.endswith("dense")
-    if dataset == "nell" or (dataset == "pubmed" and is_large):
+    if dataset == "nell" and name in _EPOCHS_ON_NELL:
+        options += (f"--trainer.max_epochs={_EPOCHS_ON_NELL[name]}",)
+    elif dataset == "nell" or (dataset == "pubmed" and is_large):
         options += (f"--patience={20 if dataset == 'nell' else 30}",)
     if name in _PAPER:
         return Cell(name, dataset, f"paper/{_PAPER[name]}_{dataset}", options)

@@ -149,7 +149,8 @@ class FeedbackConv(nn.Module):
 
     def _filter_first(self, x: Any, operator: GraphOperator, nodes: Tensor | None) -> Tensor:
         """A filter that all channels share commutes with the weights."""
-        signal, state, weight = x, None, self.weight
+        weight: Tensor = self.weight
+        signal, state = x, None
         if self.source_weight is not None:
             signal = nn.functional.pad(x, (0, self.in_channels))
             state = nn.functional.pad(x, (self.in_channels, 0))

@@ -101,6 +101,8 @@ class DFNet(nn.Module):
         )
         if not isinstance(self.head, BlockLinear):
             return call_layer(self.head, self.block(features, operator), operator, nodes=nodes)
+        if self.block._forward_hooks or self.block._forward_pre_hooks:  # they see every row
+            return self.head(self.block(features, operator), nodes)
         if not self.block.dense:
             return self.head(self.block._run(features, operator, None, nodes))
         if nodes is None or type(self.head) is not BlockLinear:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from dfnets.graph import Csr, Links, SortedEntries
 from dfnets.ops._fused import applier, can_fuse, launch
-from dfnets.ops._guards import guard_product
 from dfnets.ops._launch import can_skip_dispatcher, launch_product
 from dfnets.ops._reference import multiply
 
@@ -33,7 +32,8 @@ def _product(matrix: Csr, dense: Tensor) -> Tensor:
     if not can_skip_dispatcher(dense, matrix.values):  # as when gradients are batched
         count = matrix.offsets.shape[0] - 1
         return multiply(matrix.rows(), matrix.columns, matrix.values, dense, count)
-    guard_product(matrix, dense, None)
+    if (dense.ndim, dense.dtype, dense.device) != (2, matrix.values.dtype, matrix.values.device):
+        raise ValueError("the signal needs the dtype and the device of the graph's weights.")
     return launch_product(matrix, dense, None, 0.0, False)
 
 

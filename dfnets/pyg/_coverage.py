@@ -19,6 +19,7 @@ WEIGHT_ARGUMENTS = {
     "SSGConv": "edge_weight",
     "TAGConv": "edge_weight",
 }
+_AGGREGATIONS = {"SumAggregation": "sum", "MeanAggregation": "mean"}
 _STEPS = ("message", "aggregate", "message_and_aggregate", "update")
 _HOOKS = [
     f"_{step}_forward_{kind}"
@@ -42,9 +43,8 @@ def covered_class(layer: Any) -> Any:
 
 
 def aggregation_of(layer: Any) -> str | None:
-    kind = type(layer.aggr_module)
-    names = {"SumAggregation": "sum", "MeanAggregation": "mean"}
-    return names.get(kind.__name__) if _is_pygs(kind) else None
+    kind = type(layer._modules["aggr_module"])
+    return _AGGREGATIONS.get(kind.__name__) if _is_pygs(kind) else None
 
 
 def lasting_obstacle(layer: Any) -> str | None:
@@ -65,20 +65,20 @@ def lasting_obstacle(layer: Any) -> str | None:
 
 def passing_obstacle(layer: Any) -> str | None:
     """What may come and go after a layer was accelerated, and so is looked at in every call."""
-    if layer.explain:
+    own, aggregation = layer.__dict__, layer._modules["aggr_module"]
+    if own["_explain"]:
         return "it is being explained"
-    if layer.decomposed_layers != 1:
+    if own["_decomposed_layers"] != 1:
         return "it is decomposed"
-    if obstacle := _aggregation_obstacle(layer):
-        return obstacle
-    aggregation = layer.aggr_module
-    hooks = [getattr(layer, name) for name in _HOOKS]
-    hooks += [aggregation._forward_hooks, aggregation._forward_pre_hooks]
-    if any([len(registered) > 0 for registered in hooks]):
-        return "it has hooks on its messages"
-    if any([step in layer.__dict__ for step in _STEPS]):
-        return "a step of its message passing was replaced"
-    return None
+    for name in _HOOKS:
+        if own[name]:
+            return "it has hooks on its messages"
+    if aggregation._forward_hooks or aggregation._forward_pre_hooks:
+        return "it has hooks on its aggregation"
+    for step in _STEPS:
+        if step in own:
+            return f"its {step} was replaced"
+    return _aggregation_obstacle(layer)
 
 
 def _aggregation_obstacle(layer: Any) -> str | None:

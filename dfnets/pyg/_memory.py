@@ -1,11 +1,12 @@
 """What has been worked out from a graph's tensors, shared by all layers while they live."""
 
+import weakref
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 Made = TypeVar("Made")
 
@@ -13,22 +14,24 @@ Made = TypeVar("Made")
 class _Record:
     """A tensor's content when it was last seen, which catches edits through numpy or `.data`."""
 
-    def __init__(self, copy: Tensor | None) -> None:
+    def __init__(self, tensor: Tensor, copy: Tensor | None) -> None:
+        key, forget = id(tensor), _records.pop
+        self._watch = weakref.ref(tensor, lambda _: forget(key, None))
         self.copy = copy  # None for a tensor that only this package holds
         self.derived: dict[Hashable, tuple[list[object], Any]] = {}
         self.identity = object()
 
 
-_records = WeakIdKeyDictionary()
+_records: dict[int, _Record] = {}  # by id; torch's weak dictionary is too slow for small graphs
 
 
 def remembered(name: Hashable, make: Callable[..., Made], *tensors: Tensor | None) -> Made:
     """`make(*tensors)`, which is called again only once one of them is another or has changed.
 
-    It gets private copies, so that its result may hold them. The first tensor is never None.
+    It gets private copies without gradients, which its result may hold. The first is never None.
     """
     # Tensors made in inference mode could not be used for training later.
-    with torch.inference_mode(False), torch.no_grad():
+    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
         records = [None if tensor is None else _record_of(tensor) for tensor in tensors]
         first, identities = records[0], [record and record.identity for record in records]
         assert first is not None
@@ -42,8 +45,8 @@ def remembered(name: Hashable, make: Callable[..., Made], *tensors: Tensor | Non
 
 def trust(tensor: Tensor) -> Tensor:
     """Marks a tensor as one that nobody will change."""
-    if tensor not in _records:
-        _records[tensor] = _Record(None)
+    if id(tensor) not in _records:
+        _records[id(tensor)] = _Record(tensor, None)
     return tensor
 
 
@@ -53,10 +56,10 @@ def as_plain(tensor: Tensor) -> Tensor:
 
 
 def _record_of(tensor: Tensor) -> _Record:
-    record, content = _records.get(tensor), as_plain(tensor)
+    record, content = _records.get(id(tensor)), as_plain(tensor)
     if record is None or not (record.copy is None or _is_same(record.copy, content)):
         copy = content.detach().clone(memory_format=torch.contiguous_format)
-        record = _records[tensor] = _Record(copy)
+        record = _records[id(tensor)] = _Record(tensor, copy)
     return record
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,10 +35,16 @@ def remembering_gcn_norm(kind: Any) -> Callable[..., Any]:
         flow: str = "source_to_target",
         dtype: torch.dtype | None = None,
     ) -> Any:
-        settings = num_nodes, improved, add_self_loops, flow, dtype or torch.get_default_dtype()
-        return _normalised(
-            settings, lambda *graph: pygs(*graph, *settings), edge_index, edge_weight
-        )
+        dtype = dtype or torch.get_default_dtype()
+        settings = num_nodes, improved, add_self_loops, flow, dtype
+
+        def normalise(edges: Any, weights: Any) -> Any:
+            if weights is None and not improved and _is_on_host(edges, num_nodes, dtype):
+                pairs = _with_loops(edges.numpy(), num_nodes) if add_self_loops else edges.numpy()
+                return _symmetric_norm(pairs, int(flow == "source_to_target"), num_nodes, dtype, 1)
+            return pygs(edges, weights, *settings)
+
+        return _normalised(settings, normalise, edge_index, edge_weight)
 
     return gcn_norm
 
@@ -78,6 +85,9 @@ class _ChebConv:
     ) -> Any:
         def normalise(edges: Any, weights: Any, bound: Any, batch: Any) -> Any:
             bound = lambda_max if bound is None else bound
+            is_usual = weights is None and bound is None and normalization == "sym"
+            if is_usual and _is_on_host(edges, num_nodes, dtype):  # the diagonal comes to zero
+                return _symmetric_norm(_with_loops(edges.numpy(), 0), 0, num_nodes, dtype, -1)
             given = edges, num_nodes, weights, normalization, bound
             return self._layer.__norm__(*given, dtype=dtype, batch=batch)
 
@@ -86,6 +96,38 @@ class _ChebConv:
         )
         name = "chebyshev", num_nodes, normalization, number, dtype
         return _normalised(name, normalise, edge_index, edge_weight, tensor, batch)
+
+
+def _is_on_host(edges: Any, num_nodes: int | None, dtype: torch.dtype | None) -> bool:
+    """Whether numpy can normalise these edges, which on a small graph is far quicker than torch."""
+    if (
+        dtype not in (torch.float32, torch.float64)
+        or not num_nodes
+        or not can_skip_dispatcher(edges)
+    ):
+        return False
+    if not (edges.is_cpu and edges.dtype == torch.int64 and edges.ndim == 2 and len(edges) == 2):
+        return False
+    return bool(edges.numpy().view(np.uint64).max(initial=0) < num_nodes)
+
+
+def _with_loops(pairs: np.ndarray, count: Any) -> np.ndarray:
+    """The edges between different nodes, and a loop for each of the first `count`."""
+    is_proper = pairs[0] != pairs[1]
+    proper = pairs if is_proper.all() else pairs.compress(is_proper, 1)
+    result = np.empty((2, proper.shape[1] + count), np.int64)
+    result[:, : proper.shape[1]], result[:, proper.shape[1] :] = proper, np.arange(count)
+    return result
+
+
+def _symmetric_norm(
+    pairs: np.ndarray, counted: int, num_nodes: Any, dtype: Any, sign: int
+) -> tuple[Tensor, Tensor]:
+    """The edges with sign / sqrt(d_i d_j), for the degrees in row `counted` of `pairs`."""
+    degrees = np.bincount(pairs[counted], minlength=num_nodes)
+    scale = (degrees > 0) / np.sqrt(np.maximum(degrees, 1))
+    weights = sign * scale.take(pairs[0]) * scale.take(pairs[1])
+    return torch.from_numpy(pairs), torch.from_numpy(weights).to(dtype)
 
 
 def _normalised(name: Any, normalise: Callable[..., Any], edge_index: Any, *others: Any) -> Any:

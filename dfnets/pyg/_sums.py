@@ -64,16 +64,15 @@ def _links(edge_index: Tensor, form: Form) -> Links:
         targets, sources = edges.unbind() if form.is_reversed else edges.unbind()[::-1]
         return link(targets, sources, (form.targets, form.sources))
 
-    return remembered(form._replace(averages=False), sort, edge_index)
+    return remembered((form.targets, form.sources, form.is_reversed), sort, edge_index)
 
 
 def _values(edges: Tensor, weights: Tensor | None, form: Form, dtype: torch.dtype) -> Tensor:
-    targets = edges[0 if form.is_reversed else 1]
-    values = (
-        torch.ones_like(targets, dtype=dtype) if weights is None else weights.to(dtype).flatten()
-    )
+    values = edges.new_ones(edges.shape[1], dtype=dtype) if weights is None else weights.to(dtype)
+    values = values if values.ndim == 1 else values.flatten()
     if not form.averages:
         return values
+    targets = edges[0 if form.is_reversed else 1]
     counts = targets.new_zeros(form.targets).index_add_(0, targets, torch.ones_like(targets))
     return values / counts.index_select(0, targets)
 

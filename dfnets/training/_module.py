@@ -158,7 +158,7 @@ class NodePredictor(BaseTask):
         if schema := state.pop("_schema", None):  # as the first pickles hold it
             state["_data_record"] = DataRecord(schema=schema)
         super().__setstate__(state)
-        self.hparams.update(SETTINGS | self.hparams)  # for settings that came later
+        self.hparams.update(SETTINGS | dict(self.hparams))  # for settings that came later
 
     @property
     def default_monitor(self) -> str:  # type: ignore[override]

@@ -7,7 +7,7 @@ import torch
 
 import dfnets
 from dfnets import Filter, design_filter
-from dfnets.filters import authors_filter, first_order_filter
+from dfnets.filters import authors_filter, filter_from_settings, first_order_filter
 from tests.support import assert_close, dense, random_laplacian
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -95,3 +95,20 @@ def test_a_bad_file_is_named(change, message, tmp_path):
     (tmp_path / "f.json").write_text(json.dumps(first_order_filter().to_dict() | change))
     with pytest.raises(ValueError, match=rf"f\.json .*{message}"):
         Filter.load(tmp_path / "f.json")
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"), [({"kind": "authors"}, 1), ({"kind": "first_order"}, None)]
+)
+def test_a_gain_scales_the_response_and_keeps_its_shape(settings, steps):
+    plain, scaled = filter_from_settings(settings), filter_from_settings(settings | {"gain": 3})
+    frequencies = np.linspace(0, 2, 9)
+    before, after = (each.response(frequencies, steps) for each in (plain, scaled))
+    assert after == pytest.approx(3 * before / before[0])
+    assert scaled.gain == pytest.approx(3)
+
+
+@pytest.mark.parametrize("filter", [Filter([0.5], [1], steps=3), Filter([], [0])])
+def test_a_gain_that_cannot_be_had_is_refused(filter):
+    with pytest.raises(ValueError, match="omit gain"):
+        filter.with_gain(2)

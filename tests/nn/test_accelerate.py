@@ -1,8 +1,10 @@
 """Accelerated models against untouched copies, on the real PyTorch Geometric."""
 
 import copy
+import functools
 import gc
 import io
+import pickle
 import weakref
 
 import pytest
@@ -288,3 +290,9 @@ def test_second_derivatives_and_transforms(make):
     torch.testing.assert_close(
         found, torch.autograd.grad(model(inputs[0], EDGES).sum(), inputs[0])[0]
     )
+
+
+def test_the_functions_that_saved_models_name_stay_where_they_are():
+    for name in (b"forward", b"propagate"):
+        function = pickle.loads(b"cdfnets.pyg._layers\n" + name + b"\n.")
+        assert _layers.is_ours(functools.partial(function, None))

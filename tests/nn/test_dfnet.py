@@ -79,3 +79,22 @@ def test_importing_dfnets_loads_nothing_heavy():
     heavy = "pytorch_lightning cvxpy sklearn pandas matplotlib torch_geometric torch._dynamo"
     script = f"import sys, dfnets; print([m for m in {heavy.split()} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_fresh_statistics_predict_as_training_computes_and_track_nothing(sparse):
+    model = DFNet(4, [5, 6], 3, batch_norm=True, fresh_statistics=True, dropout=0.0)
+    x, edges = torch.randn(20, 4).relu(), torch.randint(20, (2, 40))
+    model(3 * x + 1, edges)
+    x = SparseFeatures(x.to_sparse()) if sparse else x
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    predicted = model.eval()(x, edges)
+    torch.testing.assert_close(model.state_dict(), before)
+    torch.testing.assert_close(predicted, model.train()(x, edges))
+
+
+def test_hooks_on_the_block_see_every_row_whatever_the_nodes():
+    model, seen = DFNet(4, [5, 6], 3), []
+    model.block.register_forward_hook(lambda _, __, blocks: seen.append(blocks[1].shape))
+    logits = model(torch.randn(20, 4), torch.randint(20, (2, 40)), nodes=torch.tensor([3]))
+    assert (seen, logits.shape) == ([(20, 11)], (1, 3))
