@@ -49,8 +49,9 @@ _BASELINES_ON_NELL: dict[str, dict[str, object]] = {
     "GCN, dense": _ON_NELL | _DENSE_ON_NELL,
     "GAT, dense": _ON_NELL | _DENSE_ON_NELL | {"attention_dropout": 0.1},
 }
-# To save hours, slow cells stop early. These gain too unsteadily for that, and get fewer epochs.
+# To save hours, slow cells stop early. These start too slowly for that, and get fixed epochs.
 _EPOCHS_ON_NELL = {"DFNet-ATT": 50, "DF-ATT": 30, "GAT, dense": 50, "GCN, dense": 100}
+_EPOCHS_ON_NELL |= {"GCN": 200, "GAT": 100, "ARMA1": 100}
 # Under the paper's unit norm, a filter's gain sets the size of the signal. Here it does not.
 _LEVEL = {
     "unit_norm": "false",

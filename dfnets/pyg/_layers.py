@@ -76,7 +76,7 @@ def _polynomial(layer: Any, kind: Any, x: Any, edge_index: Any, edge_weight: Any
     except IndexError:
         return None
     filtered = on_nodes(partial(POLYNOMIALS[kind.__name__], layer, operator), x.to(dtype))
-    return layer.lin(filtered) if hasattr(layer, "lin") else filtered
+    return filtered if kind.__name__ == "APPNP" else layer.lin(filtered)
 
 
 def _can_run(layer: Any, edge_index: Any, weights: Any, x: Any) -> bool:
