@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from dfnets import GraphOperator
 from dfnets.cli._arguments import shipped_configs
 from tests.release import surface
 
@@ -75,7 +76,9 @@ def test_released_op_schemas_are_unchanged():
 def test_released_pickles_give_their_outputs_and_train(name):
     stored = torch.load(SAMPLES / "pickles-1.pt", weights_only=False)
     module, expected = stored["modules"][name]
-    inputs = stored["x"] if name == "stand_in" else stored["features"], stored["operator"]
+    inputs = stored["features"], stored["operator"]
+    if name == "stand_in":  # it refuses a Laplacian, but takes the same matrix as a plain one
+        inputs = stored["x"], GraphOperator.from_matrix(stored["operator"].to_scipy())
     torch.testing.assert_close(module(*inputs), expected)
     module.train()(stored["x"], stored["edge_index"]).square().sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in module.parameters())
