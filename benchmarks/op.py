@@ -1,6 +1,7 @@
 """The op against torch, GraphBLAS and PyG, in float32 and with a state that differs from x.
 
-The filters are p = 5, q = 3 at one step and at ten, and the first-order filter at ten.
+The filters are p = 5, q = 3 at one step and at ten, and the first-order filter at ten. It needs
+only torch, numpy and scipy; GraphBLAS is timed if it is installed.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -123,7 +125,7 @@ def main() -> None:
             expected = calls["dfnets"]()
             for call in list(calls.values())[1:]:
                 require_agreement(call(), expected, 1e-4)
-            if device == "cpu" and not backward:
+            if device == "cpu" and not backward and find_spec("graphblas"):
                 calls["GraphBLAS"] = GraphBlas(operator.to_scipy(), x, state, *plan)
                 found = torch.from_numpy(calls["GraphBLAS"]().to_dense())
                 require_agreement([found], expected, 1e-4)

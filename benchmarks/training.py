@@ -33,6 +33,7 @@ from dfnets.training import NodePredictor, RunRecorder
 from dfnets.training._progress import EpochProgress
 
 STEPS, CONTRACTION, DROPOUT = 10, 0.9, 0.5
+MOST_DENSE_CELLS = 2**28
 
 
 class PygModel(nn.Module):
@@ -44,7 +45,9 @@ class PygModel(nn.Module):
         dataset = data.dataset
         edges = to_undirected(remove_self_loops(torch.from_numpy(dataset.edge_index))[0])
         edges, weights = gcn_norm(edges, num_nodes=dataset.num_nodes)
-        self.features = torch_csr(dataset.features)
+        device = model.head.weight.device
+        edges, weights = edges.to(device), weights.to(device)
+        self.features = torch_csr(dataset.features, device)
         if best:
             self.hop = message_passing(to_torch_csr_tensor(edges, weights), None)
         else:
@@ -79,21 +82,21 @@ def stepper(model: nn.Module, logits: Callable[[], Tensor], labels: Tensor) -> C
     return step
 
 
-def compare_steps(name: str, seconds: float) -> list[object]:
+def compare_steps(name: str, seconds: float, device: str) -> list[object]:
     data = Planetoid(name)
-    batch, ours = data.batch("train"), NodePredictor(data.num_features, data.num_classes).network
-    models = {
-        "dense": PygModel(ours, data, False),
-        "best": PygModel(ours, data, True),
-        "ours": ours,
-    }
+    batch = data.batch("train", device)
+    ours = NodePredictor(data.num_features, data.num_classes).network.to(device)
+    models = {"best": PygModel(ours, data, True), "ours": ours}
+    if batch.features.shape.numel() <= MOST_DENSE_CELLS:
+        models["dense"] = PygModel(ours, data, False)
     logits = {label: lambda m=model: m(batch.nodes) for label, model in models.items()}
     logits["ours"] = lambda: ours(batch.features, batch.operator, nodes=batch.nodes)
     for model in models.values():
         model.eval()
-    require_agreement([logits["dense"](), logits["best"]()], [logits["ours"]()] * 2, 1e-4)
-    times = race({k: stepper(models[k], logits[k], batch.labels) for k in models}, seconds)
-    return [name, 1e3 * times["ours"], *(times[k] / times["ours"] for k in ("dense", "best"))]
+    require_agreement([call() for call in logits.values()], [logits["ours"]()] * len(logits), 1e-4)
+    times = race({k: stepper(models[k], logits[k], batch.labels) for k in models}, seconds, device)
+    ratios = (times[k] / times["ours"] if k in times else "" for k in ("dense", "best"))
+    return [name, 1e3 * times["ours"], *ratios]
 
 
 def lightning_share(epochs: int = 200) -> str:
@@ -128,14 +131,17 @@ def lightning_share(epochs: int = 200) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10.0, help="for each graph")
+    parser.add_argument("--graphs", nargs="+", default=["cora", "pubmed"])
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Sparse CSR tensor support|Sparse invariant|.*LeafSpec")
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
-    print(describe_machine(), "\n")
+    print(describe_machine(options.device), "\n")
     print_header("graph", "ms", "PyG, dense features", "PyG at its best")
-    for name in ("cora", "pubmed"):
-        print_row(compare_steps(name, options.seconds))
-    print("\n" + lightning_share())
+    for name in options.graphs:
+        print_row(compare_steps(name, options.seconds, options.device))
+    if options.device == "cpu":
+        print("\n" + lightning_share())
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from dfnets._native import modules
+from tests.second_device import SecondDevice
 
 settings.register_profile(
     "seeded",
@@ -26,6 +27,13 @@ collect_ignore = [] if HAS_GPU else ["gpu"]
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+    parser.addoption("--simulate-device", action="store_true", help="as the `second_device`")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Without a second device, tests/test_simulated_device.py runs these with a simulated one."""
+    has_one = HAS_GPU or config.getoption("--simulate-device")
+    return (collection_path.name == "test_on_device.py" and not has_one) or None
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -58,6 +66,11 @@ def device(request, monkeypatch):
     on_side = request.param == "cuda-side-stream"
     with torch.cuda.stream(torch.cuda.Stream()) if on_side else contextlib.nullcontext():
         yield torch.device(request.param.partition("-")[0])
+
+
+@pytest.fixture
+def second_device(request):
+    return SecondDevice(is_simulated=request.config.getoption("--simulate-device"))
 
 
 @pytest.fixture

@@ -22,21 +22,22 @@ template <typename T>
 struct FilterArguments {
   FilterCall call;
   Schedule schedule;
-  Geometry geometry;
+  Grid grid;
   Packed<T>* slots[kSlotCount];  // [rows, vectors] each, or null
-  double* dots;                  // [shares, coefficients, vectors * kPerVector]
+  // [2 * shares, coefficients, vectors * kPerVector]. The second half is for shared rows, so that
+  // it does not matter which block finishes one.
+  double* dots;
   int64_t dot_count;
   int64_t passes;
-  int64_t first_phase;
-  int64_t end_phase;
 };
 
-// What is the same for many threads lives here, and not in their registers.
+// What many threads share, or one seldom needs, lives here and not in registers.
 template <typename T>
 struct FilterMemory {
   RowMemory<T, kPerVector<T>> rows;
   Packed<T> factors[1 + kMostAdded][kMostLanes];  // of the gathered term, then of the added ones
   Channels channels[kMostLanes];
+  Packed<T> dots[kMostThreads];
   Pass passes[2];  // the next is worked out while this one runs
 };
 
@@ -53,16 +54,16 @@ __device__ __forceinline__ int64_t grid_threads() { return int64_t{gridDim.x} * 
 template <typename T>
 __device__ __forceinline__ void pack_inputs(const FilterArguments<T>& a) {
   for (int64_t i = grid_thread(); i < a.dot_count; i += grid_threads()) a.dots[i] = 0;
-  const int groups = blockDim.x / a.geometry.lanes;
-  for_each_unit(a.geometry, [&](const Unit& unit) {
+  const int groups = a.grid.geometry.groups;
+  for_each_unit(a.grid.geometry, [&](const Unit& unit) {
     if (!unit.active) return;
     const Channels at = channels_of<kPerVector<T>>(unit.vector, a.call.channels);
-    for (int64_t row = unit.share * groups + threadIdx.x / a.geometry.lanes;
-         row < a.call.matrix.rows; row += a.geometry.shares * groups) {
+    for (int64_t row = unit.share * groups + threadIdx.x / a.grid.geometry.lanes;
+         row < a.call.matrix.rows; row += a.grid.geometry.shares * groups) {
       const int64_t node = node_of(a.call, row);
       for (int input = 0; input < kInputCount; ++input) {
         if (!a.slots[input]) continue;
-        a.slots[input][row * a.geometry.vectors + unit.vector] =
+        a.slots[input][row * a.grid.geometry.vectors + unit.vector] =
             load<T, kPerVector<T>>(a.call.inputs[input], node, at);
       }
     }
@@ -72,7 +73,8 @@ __device__ __forceinline__ void pack_inputs(const FilterArguments<T>& a) {
 template <typename T>
 __device__ __forceinline__ void share_factors(const FilterArguments<T>& a, const Pass& pass,
                                               const Unit& unit, FilterMemory<T>& memory) {
-  const int lane = threadIdx.x & (a.geometry.lanes - 1), which = threadIdx.x / a.geometry.lanes;
+  const int lane = threadIdx.x & (a.grid.geometry.lanes - 1),
+            which = threadIdx.x / a.grid.geometry.lanes;
   if (which <= kMostAdded) {
     const Term& term = which == 0 ? pass.gathered : pass.added[which - 1];
     const Channels at = channels_of<kPerVector<T>>(unit.vector, a.call.channels);
@@ -89,12 +91,18 @@ template <typename T>
 __device__ __forceinline__ void run_pass(const FilterArguments<T>& a, const Pass& pass,
                                          const Unit& unit, FilterMemory<T>& memory) {
   constexpr int V = kPerVector<T>;
-  const Geometry& geometry = a.geometry;
+  const Geometry& geometry = a.grid.geometry;
   const int lane = threadIdx.x & (geometry.lanes - 1);
   share_factors(a, pass, unit, memory);
 
-  Packed<T> dot{};
-  const auto finish = [&](uint32_t row, const Packed<T>& sum) {
+  const auto record_dot = [&](int place, const Packed<T>& total) {
+    const int64_t coefficients = a.call.feedback.count + a.call.feedforward.count;
+    double* own =
+        a.dots + ((place * coefficients + pass.dot.row) * geometry.vectors + unit.vector) * V;
+    for (int i = 0; i < V; ++i) own[i] += pass.dot.scale * total.at[i];
+  };
+  Packed<T>& dot = memory.dots[threadIdx.x] = {};
+  const auto finish = [&](uint32_t row, const Packed<T>& sum, int shared_from) {
     const int64_t own = row * geometry.vectors + unit.vector;
     Packed<T> value{};
     value.add(memory.factors[0][lane], sum);
@@ -108,7 +116,13 @@ __device__ __forceinline__ void run_pass(const FilterArguments<T>& a, const Pass
       total.add(weight, value);
       a.slots[slot][own] = total;
     };
-    if (pass.dot.slot != kNone) dot.add(value, Packed<T>(a.slots[pass.dot.slot][own]));
+    if (pass.dot.slot != kNone && shared_from == kNone) {
+      dot.add(value, Packed<T>(a.slots[pass.dot.slot][own]));
+    } else if (pass.dot.slot != kNone) {
+      Packed<T> product{};
+      product.add(value, Packed<T>(a.slots[pass.dot.slot][own]));
+      record_dot(geometry.shares + shared_from, product);
+    }
     if (pass.store != kNone) a.slots[pass.store][own] = value;
     if (pass.sum) accumulate(kSum, 1);
     if (pass.ramp_weight != 0) accumulate(kRamp, static_cast<T>(pass.ramp_weight));
@@ -117,33 +131,28 @@ __device__ __forceinline__ void run_pass(const FilterArguments<T>& a, const Pass
   };
   const Gathered<T, V> dense{
       pass.gathered.slot == kNone ? nullptr : a.slots[pass.gathered.slot] + unit.vector,
-      geometry.vectors, static_cast<uint32_t>(a.call.matrix.rows)};
+      static_cast<uint32_t>(geometry.vectors), static_cast<uint32_t>(a.call.matrix.rows)};
   for_each_row(
-      a.call.matrix, dense, geometry, unit, memory.rows, [](uint32_t, uint32_t) { return true; },
+      a.call.matrix, dense, a.grid, unit, memory.rows, [](uint32_t, uint32_t) { return true; },
       finish);
 
   if (pass.dot.slot != kNone) {
     const Packed<T> total = block_sum(dot, geometry.lanes, memory.rows);
-    if (static_cast<int>(threadIdx.x) < geometry.lanes && unit.active) {
-      const int64_t coefficients = a.call.feedback.count + a.call.feedforward.count;
-      double* own =
-          a.dots +
-          ((unit.share * coefficients + pass.dot.row) * geometry.vectors + unit.vector) * V;
-      for (int i = 0; i < V; ++i) own[i] += pass.dot.scale * total.at[i];
-    }
+    if (static_cast<int>(threadIdx.x) < geometry.lanes && unit.active)
+      record_dot(unit.share, total);
   }
-  __syncthreads();  // the factors and the pass are read
+  __syncthreads();  // the factors, the pass and the partial sums are read
 }
 
 template <typename T>
 __device__ __forceinline__ void add_up_dots(const FilterArguments<T>& a) {
   const int64_t coefficients = a.call.feedback.count + a.call.feedforward.count;
-  const int64_t width = a.geometry.vectors * kPerVector<T>, per_batch = width / a.call.batches;
+  const int64_t width = a.grid.geometry.vectors * kPerVector<T>, per_batch = width / a.call.batches;
   for (int64_t i = grid_thread(); i < coefficients * a.call.channels; i += grid_threads()) {
     const int64_t row = i / a.call.channels, channel = i % a.call.channels;
     double total = 0;
     for (int64_t column = channel; column < width; column += per_batch) {
-      for (int share = 0; share < a.geometry.shares; ++share) {
+      for (int share = 0; share < 2 * a.grid.geometry.shares; ++share) {
         total += a.dots[(share * coefficients + row) * width + column];
       }
     }
@@ -155,12 +164,13 @@ template <typename T>
 __global__ void __launch_bounds__(kMostThreads, sizeof(T) == 4 ? 2 : 1)
     filter_kernel(const __grid_constant__ FilterArguments<T> a) {
   FilterMemory<T>& memory = block_memory<FilterMemory<T>>();
+  prepare_block(a.call.matrix, a.grid, memory.rows.work);
   // The phase before the first only works out the first one's pass.
-  for (int64_t phase = a.first_phase - 1; phase < a.end_phase; ++phase) {
+  for (int64_t phase = a.grid.first_phase - 1; phase < a.grid.end_phase; ++phase) {
     if (threadIdx.x == blockDim.x - 1 && phase >= 0 && phase < a.passes) {
       memory.passes[phase & 1] = a.schedule.pass_at(phase);
     }
-    if (phase < a.first_phase) {
+    if (phase < a.grid.first_phase) {
       __syncthreads();  // the pass is written
       continue;
     }
@@ -168,48 +178,33 @@ __global__ void __launch_bounds__(kMostThreads, sizeof(T) == 4 ? 2 : 1)
       pack_inputs(a);
     } else if (phase <= a.passes) {
       const Pass& pass = memory.passes[(phase - 1) & 1];
-      for_each_unit(a.geometry, [&](const Unit& unit) { run_pass(a, pass, unit, memory); });
+      for_each_unit(a.grid.geometry, [&](const Unit& unit) { run_pass(a, pass, unit, memory); });
     } else {
       add_up_dots(a);
     }
-    if (phase + 1 < a.end_phase) cooperative_groups::this_grid().sync();
+    if (phase + 1 < a.grid.end_phase) cooperative_groups::this_grid().sync();
   }
 }
 
 template <typename T>
 void filter_as(const FilterCall& call, const Context& context) {
-  const Capacity room = capacity(filter_kernel<T>, context.device);
-  const int64_t vectors = call.batches * divide_up(call.channels, kPerVector<T>);
-  FilterArguments<T> a{
-      call, Schedule(call), plan_geometry(call.matrix.rows, vectors, room), {}, nullptr, 0, 0, 0,
-      0};
+  FilterArguments<T> a{call, Schedule(call), {}, {}, nullptr, 0, 0};
   a.passes = a.schedule.size();
-  if (call.coefficient_gradient) {
-    const int64_t coefficients = call.feedback.count + call.feedforward.count;
-    a.dot_count = a.geometry.shares * coefficients * vectors * kPerVector<T>;
-  }
-
+  const int64_t vectors = call.batches * divide_up(call.channels, kPerVector<T>);
+  const int64_t coefficients =
+      call.coefficient_gradient ? call.feedback.count + call.feedforward.count : 0;
   const unsigned used = a.schedule.slots_used();
   const int64_t slot_size = call.matrix.rows * vectors;
-  const size_t bytes =
-      __builtin_popcount(used) * slot_size * sizeof(Packed<T>) + a.dot_count * sizeof(double);
-  auto* next = static_cast<Packed<T>*>(context.allocate(bytes));
+  void* memory = plan_grid(filter_kernel<T>, a, vectors, context, [&](const Geometry& geometry) {
+    a.dot_count = 2 * geometry.shares * coefficients * vectors * kPerVector<T>;
+    return __builtin_popcount(used) * slot_size * sizeof(Packed<T>) + a.dot_count * sizeof(double);
+  });
+  auto* next = static_cast<Packed<T>*>(memory);
   for (int slot = 0; slot < kSlotCount; ++slot) {
     if (used >> slot & 1) a.slots[slot] = std::exchange(next, next + slot_size);
   }
   a.dots = reinterpret_cast<double*>(next);
-
-  const int64_t phases = a.end_phase = 1 + a.passes + (call.coefficient_gradient ? 1 : 0);
-  if (context.cooperative && room.cooperative) {
-    const cudaError_t status = launch(filter_kernel<T>, a, context.stream, true);
-    // A GPU that is shared may have less room than the occupancy query says.
-    if (status != cudaErrorCooperativeLaunchTooLarge) return check(status, "launch its kernel");
-    cudaGetLastError();
-  }
-  for (a.first_phase = 0; a.first_phase < phases; ++a.first_phase) {
-    a.end_phase = a.first_phase + 1;
-    check(launch(filter_kernel<T>, a, context.stream, false), "launch its kernel");
-  }
+  launch(filter_kernel<T>, a, 1 + a.passes + (coefficients ? 1 : 0), context);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "cuda/api.h"
 #include "cuda/rows.cuh"
 
 namespace dfnets::cuda {
@@ -67,31 +68,40 @@ Capacity capacity(void (*kernel)(Arguments), int device) {
   return known[{kernel, device}] = {threads, blocks, attribute(cudaDevAttrCooperativeLaunch) != 0};
 }
 
-inline int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
-
-inline Geometry plan_geometry(int64_t rows, int64_t vectors, const Capacity& capacity) {
-  if (rows > INT32_MAX) throw std::invalid_argument("the matrix has 2^31 rows or more");
-  Geometry geometry{};
-  geometry.vectors = vectors;
-  geometry.lanes = 1;
-  while (geometry.lanes < vectors && geometry.lanes < kMostLanes) geometry.lanes *= 2;
-  geometry.tiles = divide_up(vectors, geometry.lanes);
-  const int64_t useful = divide_up(rows * geometry.lanes, capacity.threads);
-  geometry.shares =
-      static_cast<int>(std::max<int64_t>(1, std::min(capacity.blocks / geometry.tiles, useful)));
-  geometry.blocks =
-      static_cast<int>(std::min<int64_t>(capacity.blocks, geometry.tiles * geometry.shares));
-  geometry.threads = capacity.threads;
-  return geometry;
+// Plans `arguments.grid`, and returns bytes_for(geometry) of memory for the kernel's own use.
+template <typename Arguments, typename Bytes>
+void* plan_grid(void (*kernel)(Arguments), Arguments& arguments, int64_t vectors,
+                const Context& context, Bytes bytes_for) {
+  const Capacity room = capacity(kernel, context.device);
+  Grid& grid = arguments.grid;
+  grid.geometry = plan_geometry(arguments.call.matrix, vectors, room.threads, room.blocks);
+  const size_t places = grid.geometry.blocks * kMostLanes;
+  const size_t part_bytes = 2 * 16 * places, own_start = part_bytes + sizeof(unsigned) * places;
+  auto* memory = static_cast<char*>(context.allocate(own_start + bytes_for(grid.geometry)));
+  grid.parts = memory;
+  grid.arrivals = reinterpret_cast<unsigned*>(memory + part_bytes);
+  return memory + own_start;
 }
 
+// One launch with grid barriers between the phases, or else a launch for each.
 template <typename Arguments>
-cudaError_t launch(void (*kernel)(Arguments), Arguments arguments, void* stream, bool cooperative) {
+void launch(void (*kernel)(Arguments), Arguments arguments, int64_t phases,
+            const Context& context) {
   void* pointers[] = {&arguments};
-  const dim3 grid(arguments.geometry.blocks), block(arguments.geometry.threads);
-  const auto queue = static_cast<cudaStream_t>(stream);
-  return cooperative ? cudaLaunchCooperativeKernel(kernel, grid, block, pointers, 0, queue)
-                     : cudaLaunchKernel(kernel, grid, block, pointers, 0, queue);
+  Grid& grid = arguments.grid;
+  const dim3 blocks(grid.geometry.blocks), threads(grid.geometry.threads);
+  const auto stream = static_cast<cudaStream_t>(context.stream);
+  grid.end_phase = phases;
+  if (context.cooperative && capacity(kernel, context.device).cooperative) {
+    const auto status = cudaLaunchCooperativeKernel(kernel, blocks, threads, pointers, 0, stream);
+    // A GPU that is shared may have less room than the occupancy query says.
+    if (status != cudaErrorCooperativeLaunchTooLarge) return check(status, "launch its kernel");
+    cudaGetLastError();
+  }
+  for (grid.first_phase = 0; grid.first_phase < phases; ++grid.first_phase) {
+    grid.end_phase = grid.first_phase + 1;
+    check(cudaLaunchKernel(kernel, blocks, threads, pointers, 0, stream), "launch its kernel");
+  }
 }
 
 }  // namespace dfnets::cuda

@@ -7,12 +7,14 @@
 namespace py = pybind11;
 using namespace dfnets;
 
-PYBIND11_MODULE(_cuda, module) {
-  module.attr("architectures") = DFNETS_ARCHITECTURES;
-  // allocate(bytes) gives a tensor. Once that is freed, torch reuses it only on the same stream.
-  module.def("filter", [](const py::tuple& arguments, int device, py::handle stream,
-                          const py::function& allocate, bool cooperative) {
-    const FilterCall call = python::filter_call(arguments);
+namespace {
+
+// allocate(bytes) gives a tensor. Once that is freed, torch reuses it only on the same stream.
+template <typename Call>
+auto binding(Call (*read)(const py::tuple&), void (*run)(const Call&, const cuda::Context&)) {
+  return [=](const py::tuple& arguments, int device, py::handle stream,
+             const py::function& allocate, bool cooperative) {
+    const Call call = read(arguments);
     py::object scratch;
     const auto from_torch = [&](size_t bytes) {
       const py::gil_scoped_acquire locked;
@@ -21,12 +23,14 @@ PYBIND11_MODULE(_cuda, module) {
     };
     const cuda::Context context{device, python::address(stream), from_torch, cooperative};
     const py::gil_scoped_release unlocked;
-    cuda::filter(call, context);
-  });
-  module.def("product", [](const py::tuple& arguments, int device, py::handle stream) {
-    const ProductCall call = python::product_call(arguments);
-    const cuda::Context context{device, python::address(stream), nullptr, false};
-    const py::gil_scoped_release unlocked;
-    cuda::product(call, context);
-  });
+    run(call, context);
+  };
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_cuda, module) {
+  module.attr("architectures") = DFNETS_ARCHITECTURES;
+  module.def("filter", binding(python::filter_call, cuda::filter));
+  module.def("product", binding(python::product_call, cuda::product));
 }

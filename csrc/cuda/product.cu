@@ -1,4 +1,6 @@
 // Sparse features times a weight matrix, with dropout on the stored values.
+#include <cooperative_groups.h>
+
 #include "common/dropout.h"
 #include "cuda/api.h"
 #include "cuda/launch.cuh"
@@ -8,7 +10,7 @@ namespace {
 
 struct ProductArguments {
   ProductCall call;
-  Geometry geometry;
+  Grid grid;
 };
 
 template <typename T, int V>
@@ -22,27 +24,33 @@ __global__ void __launch_bounds__(kMostThreads, sizeof(T) == 4 ? 2 : 1)
     return !call.key || is_kept(mask, row, column);
   };
   RowMemory<T, V>& memory = block_memory<RowMemory<T, V>>();
-  for_each_unit(a.geometry, [&](const Unit& unit) {
+  const Geometry& geometry = a.grid.geometry;
+  prepare_block(call.matrix, a.grid, memory.work);
+  if (a.grid.end_phase == 1) return;
+  if (a.grid.first_phase == 0) cooperative_groups::this_grid().sync();
+  for_each_unit(geometry, [&](const Unit& unit) {
     const auto* first =
         call.dense ? static_cast<const Vector<T, V>*>(call.dense) + unit.vector : nullptr;
     const Gathered<T, V> dense{
-        first, a.geometry.vectors,
+        first, static_cast<uint32_t>(geometry.vectors),
         static_cast<uint32_t>(call.dense_rows < INT32_MAX ? call.dense_rows : INT32_MAX)};
-    for_each_row(call.matrix, dense, a.geometry, unit, memory, keep,
-                 [&](uint32_t row, const Vector<T, V>& sum) {
+    for_each_row(call.matrix, dense, a.grid, unit, memory, keep,
+                 [&](uint32_t row, const Vector<T, V>& sum, int) {
                    Vector<T, V> value{};
                    value.add(scale, sum);
-                   static_cast<Vector<T, V>*>(call.result)[row * a.geometry.vectors + unit.vector] =
+                   static_cast<Vector<T, V>*>(call.result)[row * geometry.vectors + unit.vector] =
                        value;
                  });
+    __syncthreads();  // the partial sums are read
   });
 }
 
 template <typename T, int V>
 void product_by(const ProductCall& call, const Context& context) {
-  const Capacity room = capacity(product_kernel<T, V>, context.device);
-  const ProductArguments arguments{call, plan_geometry(call.matrix.rows, call.channels / V, room)};
-  check(launch(product_kernel<T, V>, arguments, context.stream, false), "launch its kernel");
+  ProductArguments arguments{call, {}};
+  plan_grid(product_kernel<T, V>, arguments, call.channels / V, context,
+            [](const Geometry&) { return size_t{0}; });
+  launch(product_kernel<T, V>, arguments, 2, context);
 }
 
 template <typename T>

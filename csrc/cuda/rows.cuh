@@ -1,22 +1,14 @@
-// One sparse product, as a block sees it. A row's columns are cut into tiles of a few lanes, each
-// lane holding one vector; a block owns one tile of a share of the rows. A short row is summed by
-// one group of lanes, a long one by its warp and a hub by the block, always in the same order.
+// One sparse product, as a block sees it. A row that work.h has split is summed in parts, which
+// are added in a fixed order, so results repeat.
 #pragma once
 
 #include <cuda_runtime.h>
 
 #include <cmath>
 
-#include "common/arguments.h"
+#include "cuda/work.h"
 
 namespace dfnets::cuda {
-
-constexpr int kWarp = 32;
-constexpr unsigned kWholeWarp = 0xffffffffu;
-constexpr int kMostThreads = 384;  // two such blocks leave 80 registers a thread, and no spills
-constexpr int kMostLanes = 8;      // a cache line of 16-byte vectors
-constexpr int kLongRow = 32;
-constexpr int kHubRow = 512;
 
 #ifdef __CUDACC__
 // The host shim has its own, since a static variable there would be shared by all blocks.
@@ -26,15 +18,6 @@ __device__ __forceinline__ Memory& block_memory() {
   return *reinterpret_cast<Memory*>(bytes);
 }
 #endif
-
-struct Geometry {
-  int64_t vectors;  // in a row
-  int64_t tiles;
-  int lanes;
-  int shares;
-  int blocks;
-  int threads;
-};
 
 template <typename T, int V>
 struct alignas(sizeof(T) * V) Vector {
@@ -48,10 +31,21 @@ struct alignas(sizeof(T) * V) Vector {
   }
 };
 
+// What every kernel is launched with. The two arrays are for rows that several blocks share.
+struct Grid {
+  Geometry geometry;
+  void* parts;         // vectors, [blocks, 2, lanes]: of a row begun earlier, and of one begun here
+  unsigned* arrivals;  // [blocks, lanes], by the block where the row begins
+  int64_t first_phase;
+  int64_t end_phase;
+};
+
 template <typename T, int V>
 struct RowMemory {
-  Vector<T, V> partial[kMostThreads / kWarp][kMostLanes];
-  unsigned hubs[kMostThreads / kWarp];
+  WorkList work;
+  // Each thread's part of a row that it ends but did not begin, and of one that it leaves open.
+  Vector<T, V> heads[kMostThreads];
+  Vector<T, V> tails[kMostThreads];
 };
 
 // A thread's place in the work of its block.
@@ -72,13 +66,16 @@ __device__ __forceinline__ void for_each_unit(const Geometry& geometry, Work wor
   }
 }
 
-// Every thread gets the sum over the warp's threads of the same lane.
-template <typename T, int V>
-__device__ __forceinline__ Vector<T, V> warp_sum(Vector<T, V> value, int lanes) {
-  for (int distance = lanes; distance < kWarp; distance *= 2) {
-    for (int i = 0; i < V; ++i) value.at[i] += __shfl_xor_sync(kWholeWarp, value.at[i], distance);
+// The first thing in a launch. Products can run from phase 1 on.
+__device__ __forceinline__ void prepare_block(const Csr& matrix, const Grid& grid, WorkList& work) {
+  const Geometry& geometry = grid.geometry;
+  if (grid.first_phase == 0 && static_cast<int>(threadIdx.x) < geometry.lanes) {
+    grid.arrivals[blockIdx.x * geometry.lanes + threadIdx.x] = 0;
   }
-  return value;
+  make_work_list(matrix, geometry, blockIdx.x % geometry.shares, work, [](auto step) {
+    step(threadIdx.x);
+    __syncthreads();
+  });
 }
 
 // The block's first `lanes` threads get the sum over its threads of the same lane.
@@ -86,122 +83,138 @@ template <typename T, int V>
 __device__ __forceinline__ Vector<T, V> block_sum(Vector<T, V> value, int lanes,
                                                   RowMemory<T, V>& memory) {
   const int thread = threadIdx.x;
-  value = warp_sum(value, lanes);
-  if (thread % kWarp < lanes) memory.partial[thread / kWarp][thread % kWarp] = value;
-  __syncthreads();  // all partial sums are written
-  if (thread < lanes) {
-    for (unsigned warp = 1; warp < blockDim.x / kWarp; ++warp)
-      value.add(1, memory.partial[warp][thread]);
+  for (int distance = lanes; distance < kWarp; distance *= 2) {
+    for (int i = 0; i < V; ++i) value.at[i] += __shfl_xor_sync(0xffffffffu, value.at[i], distance);
   }
-  __syncthreads();  // and read
+  memory.heads[thread] = value;  // no other thread reads these in a product
+  __syncthreads();               // all partial sums are written
+  if (thread < lanes) {
+    for (unsigned other = thread + kWarp; other < blockDim.x; other += kWarp) {
+      value.add(1, memory.heads[other]);
+    }
+  }
   return value;
-}
-
-struct Span {
-  int64_t begin;
-  int size;
-};
-
-// Checking indices on the host would stall the stream, so bad ones are only kept within bounds.
-__device__ __forceinline__ Span span_of(const Csr& matrix, int64_t row) {
-  const int64_t begin = matrix.offsets[row], end = matrix.offsets[row + 1];
-  const bool valid = begin >= 0 && begin <= end && end <= matrix.entries &&
-                     end - begin < INT32_MAX - 4 * kMostThreads;
-  return valid ? Span{begin, static_cast<int>(end - begin)} : Span{0, 0};
 }
 
 // The rows that a product reads: this lane's vector of row c is first[c * stride].
 template <typename T, int V>
 struct Gathered {
   const Vector<T, V>* first;  // null for no product
-  int64_t stride;
+  uint32_t stride;
   uint32_t rows;
 };
 
-template <typename T, int V, typename Keep>
+// Calls end_row(row, sum) for each row that ends on the walk, and returns the sum of what is left.
+template <typename T, int V, typename Keep, typename EndRow>
 __device__ __forceinline__ Vector<T, V> gather(const Csr& matrix, const Gathered<T, V>& dense,
-                                               Keep keep, uint32_t row, Span span, int start,
-                                               int step) {
-  constexpr int kInFlight = 4;  // loads that are issued before the first is needed
-  const int32_t* columns = matrix.columns + span.begin;
-  const T* values = static_cast<const T*>(matrix.values) + span.begin;
+                                               Walk walk, Keep keep, EndRow end_row) {
+  // The columns are read one turn ahead, so that no gather waits for one.
+  uint32_t columns[kInFlight];
+  const auto read_columns = [&] {
+    const int32_t* next = matrix.columns + (walk.first + walk.entry);
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) columns[i] = walk.entry + i < walk.entries ? next[i] : 0;
+  };
+  read_columns();
   Vector<T, V> total{};
 #pragma unroll 1
-  for (int first = start; first < span.size; first += kInFlight * step) {
-    T weights[kInFlight] = {};
+  while (walk.goes_on()) {
+    const T* values = static_cast<const T*>(matrix.values) + (walk.first + walk.entry);
+    const int count = walk.take();
+    T weights[kInFlight];
     Vector<T, V> loaded[kInFlight] = {};
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      const int entry = first + i * step;
-      if (entry >= span.size) continue;
-      const auto column = static_cast<uint32_t>(columns[entry]);
-      if (!keep(row, column)) continue;
-      weights[i] = column < dense.rows ? values[entry] : static_cast<T>(NAN);
-      if (column < dense.rows) loaded[i] = dense.first[column * dense.stride];
+      const bool counts = i < count && keep(walk.row, columns[i]);
+      const bool reads = counts && columns[i] < dense.rows;
+      weights[i] = counts ? static_cast<T>(NAN) : 0;
+      if (reads) loaded[i] = dense.first[uint64_t{columns[i]} * dense.stride];
+      if (reads) weights[i] = values[i];
     }
+    read_columns();
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) total.add(weights[i], loaded[i]);
+    if (walk.has_ended_row()) {
+      end_row(walk.row, total);
+      total = {};
+      walk.next_row(matrix);
+    }
   }
   return total;
 }
 
-template <typename T, int V, typename Keep, typename Finish>
-__device__ __forceinline__ void sum_hubs(const Csr& matrix, const Gathered<T, V>& dense,
-                                         const Geometry& geometry, const Unit& unit,
-                                         RowMemory<T, V>& memory, Keep keep, Finish finish) {
-  const int thread = threadIdx.x, threads = blockDim.x, lanes = geometry.lanes;
-  // Neighbouring rows go to different blocks, since hubs are often stored together.
-  for (uint32_t first = unit.share; first < matrix.rows; first += geometry.shares * threads) {
-    const uint32_t mine = first + thread * geometry.shares;
-    const bool is_hub = mine < matrix.rows && span_of(matrix, mine).size > kHubRow;
-    const unsigned found = __ballot_sync(kWholeWarp, is_hub);
-    if (thread % kWarp == 0) memory.hubs[thread / kWarp] = found;
-    if (!__syncthreads_or(is_hub)) continue;
-    for (int warp = 0; warp < threads / kWarp; ++warp) {
-      for (unsigned left = memory.hubs[warp]; left; left &= left - 1) {
-        const auto row =
-            static_cast<uint32_t>(first + (warp * kWarp + __ffs(left) - 1) * geometry.shares);
-        const auto part =
-            gather(matrix, dense, keep, row, span_of(matrix, row), thread / lanes, threads / lanes);
-        const auto total = block_sum(part, lanes, memory);
-        if (thread < lanes && unit.active) finish(row, total);
-      }
-    }
-    __syncthreads();  // the flags are read
+// Hands in a block's part of a row that several share. The last to do so gets the row's sum, and
+// the share in which the row begins; the others get kNone. Nobody waits.
+template <typename T, int V>
+__device__ __forceinline__ int hand_in(const Csr& matrix, const Grid& grid, int share, uint32_t row,
+                                       Vector<T, V>& sum) {
+  const Geometry& geometry = grid.geometry;
+  const auto share_of = [&](int64_t entry) {
+    const int64_t cost = entry + int64_t{kRowCost} * row;
+    return static_cast<int>(clamped(cost / geometry.share_cost, 0, geometry.shares - 1));
+  };
+  const int first = share_of(first_entry(matrix, row));
+  const int last = share_of(first_entry(matrix, row + 1) - 1);
+  const int lane = threadIdx.x & (geometry.lanes - 1), tile_start = blockIdx.x - share;
+  const auto part = [&](int of) -> Vector<T, V>& {
+    const int index = (2 * (tile_start + of) + (of == first)) * geometry.lanes + lane;
+    return static_cast<Vector<T, V>*>(grid.parts)[index];
+  };
+  part(share) = sum;
+  __threadfence();  // the part is written before it is counted
+  const auto others = static_cast<unsigned>(last - first);
+  // The count wraps to zero, ready for the next pass.
+  if (atomicInc(grid.arrivals + (tile_start + first) * geometry.lanes + lane, others) != others) {
+    return kNone;
   }
+  __threadfence();  // and counted before it is read
+  sum = {};
+  for (int of = first; of <= last; ++of) sum.add(1, part(of));
+  return first;
 }
 
-// Calls finish(row, sum) once for each row of the unit, in the lane that holds the sum. All threads
-// of the block must call this together.
+// Calls finish(row, sum, shared_from) once for each row, in a lane that holds its sum. Which block
+// that is in is fixed, unless several share the row: `shared_from` is then the first of their
+// shares, and otherwise kNone. All threads of the block must call this together, and wait for one
+// another before the next call.
 template <typename T, int V, typename Keep, typename Finish>
 __device__ __forceinline__ void for_each_row(const Csr& matrix, const Gathered<T, V>& dense,
-                                             const Geometry& geometry, const Unit& unit,
+                                             const Grid& grid, const Unit& unit,
                                              RowMemory<T, V>& memory, Keep keep, Finish finish) {
-  if (dense.first) sum_hubs(matrix, dense, geometry, unit, memory, keep, finish);
-
-  const int lanes = geometry.lanes, groups = kWarp / lanes, group = threadIdx.x % kWarp / lanes;
-  const int warps = geometry.shares * (blockDim.x / kWarp);
-  int place = threadIdx.x / kWarp * geometry.shares + unit.share;
-  const auto rows = static_cast<uint32_t>(matrix.rows);
-  for (uint32_t round = 0; round < rows; round += warps * groups) {
-    const uint32_t first = round + place * groups, row = first + group;
-    // Rows are stored by length within windows; moving on keeps a warp from drawing all the
-    // longest.
-    place = (place + 37) % warps;
-    const bool exists = row < rows;
-    const Span span = exists && dense.first ? span_of(matrix, row) : Span{0, 0};
-    const bool is_hub = span.size > kHubRow, is_long = span.size > kLongRow;
-    auto total = gather(matrix, dense, keep, row, is_long ? Span{0, 0} : span, 0, 1);
-    const bool leads = (threadIdx.x & (lanes - 1)) == 0;
-    for (unsigned left = __ballot_sync(kWholeWarp, leads && is_long && !is_hub); left;
-         left &= left - 1) {
-      const int owner = (__ffs(left) - 1) / lanes;
-      const auto part =
-          gather(matrix, dense, keep, first + owner, span_of(matrix, first + owner), group, groups);
-      const auto shared = warp_sum(part, lanes);
-      if (group == owner) total = shared;
+  const Geometry& geometry = grid.geometry;
+  const int thread = threadIdx.x, lanes = geometry.lanes, groups = geometry.groups;
+  const int group = thread / lanes;
+  if (!dense.first) {
+    for (uint32_t row = unit.share * groups + group; row < matrix.rows && unit.active;
+         row += geometry.shares * groups) {
+      finish(row, Vector<T, V>{}, kNone);
     }
-    if (exists && !is_hub && unit.active) finish(row, total);
+    return;
+  }
+  const Place* starts = memory.work.starts;
+  const auto end_row = [&](uint32_t row, const Vector<T, V>& sum) {
+    if (starts[group].splits_row && starts[group].row == row) {
+      memory.heads[thread] = sum;
+    } else if (unit.active) {
+      finish(row, sum, kNone);
+    }
+  };
+  const Walk walk(matrix, starts[group], starts[group + 1]);
+  memory.tails[thread] = gather(matrix, dense, walk, keep, end_row);
+  __syncthreads();  // the tails are written
+
+  // The group that ends a split row adds it up. The first also stands in for the next block's.
+  for (int ender = group; ender <= groups && unit.active; ender += groups) {
+    const uint32_t row = starts[ender].row;
+    const bool is_open = ender == groups;
+    if (!starts[ender].splits_row || (!is_open && starts[ender + 1].row <= row)) continue;
+    Vector<T, V> sum = is_open ? Vector<T, V>{} : memory.heads[thread];
+    for (int next = ender; next > 0 && starts[next].row == row; --next) {
+      sum.add(1, memory.tails[(next - 1) * lanes + (thread & (lanes - 1))]);
+    }
+    const bool is_shared = is_open || (starts[0].splits_row && starts[0].row == row);
+    const int shared_from = is_shared ? hand_in(matrix, grid, unit.share, row, sum) : kNone;
+    if (!is_shared || shared_from != kNone) finish(row, sum, shared_from);
   }
 }
 

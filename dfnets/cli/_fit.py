@@ -1,5 +1,6 @@
 """`fit`, `validate` and `test`, under LightningCLI."""
 
+import copy
 import json
 import logging
 import sys
@@ -212,7 +213,8 @@ class Training(LightningCLI):
             )
             callbacks.append(self.recorder)
         # Made once before the folder is, so that a bad option leaves none behind.
-        trial = self.instantiate_trainer(**options)
+        # A strategy belongs to one trainer, so this one gets a copy.
+        trial = self.instantiate_trainer(**options, strategy=copy.copy(given.strategy))
         self.model.check_trainer(trial)
         if self.command == "fit":
             self.recorder.check_trainer(trial)

@@ -1,30 +1,25 @@
 """Datasets and their DataModules."""
 
-from dfnets.data._arrays import Arrays
-from dfnets.data._builtin import Digits, Planetoid
-from dfnets.data._cache import cached, content_key, is_worth_caching
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from dfnets.data._dataset import NodeDataset, Split, Task, normalize_rows
 from dfnets.data._download import data_root
-from dfnets.data._files import Files, signal_files
-from dfnets.data._fingerprint import Fingerprint
-from dfnets.data._heterophilous import Heterophilous
-from dfnets.data._labels import TaskChoice
-from dfnets.data._module import (
-    GraphBatch,
-    GraphDataModule,
-    Once,
-    Purpose,
-    paths_in,
-    source_of,
-    whole_graph_loader,
-)
 from dfnets.data._planetoid import read_planetoid
-from dfnets.data._power_law import PowerLaw
-from dfnets.data._prepared import PreparedGraph
-from dfnets.data._record import DataRecord, are_inputs
-from dfnets.data._schema import Schema, is_schema
-from dfnets.data._summary import printable
-from dfnets.data._writing import write_table
+
+if TYPE_CHECKING:
+    from dfnets.data._door import *
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Most names load on first use, so that a graph can be read with scipy alone."""
+        if name.startswith("_"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("dfnets.data._door"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Arrays",

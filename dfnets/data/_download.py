@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from tqdm import tqdm
-
 from dfnets._files import atomic_write
 
 _TIMEOUT_SECONDS = 30
@@ -67,6 +65,8 @@ def _fetch(folder: Path, source: Source) -> None:
 
 
 def _download(source: Source, file: BinaryIO) -> None:
+    from tqdm import tqdm  # as platformdirs above
+
     digest = hashlib.sha256()
     with urllib.request.urlopen(source.url, timeout=_TIMEOUT_SECONDS) as response:
         name = source.url.rpartition("/")[2]

@@ -10,6 +10,7 @@ from dfnets.graph._csr import (
     sparse_entries,
     transpose,
 )
+from dfnets.graph._derived import once_for_each_operator
 from dfnets.graph._edges import read_edges
 from dfnets.graph._laplacian import laplacian
 from dfnets.graph._lean import distinct_edges
@@ -18,6 +19,7 @@ from dfnets.graph._operator import GraphOperator, from_parts
 from dfnets.graph._partition import Partition, PartitionedOperator, even_counts, partition_of
 from dfnets.graph._pyg import gcn_operator, quick_chebyshev_operator, quick_gcn_operator
 from dfnets.graph._quick import for_reuse, quick_operator
+from dfnets.graph._snapshot import Snapshot
 from dfnets.graph._spectrum import Spectrum, to_scipy
 from dfnets.graph._traceable import traceable_laplacian
 from dfnets.graph._tracing import has_plain_tensors, is_recorded, under_transform

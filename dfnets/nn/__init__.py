@@ -5,6 +5,7 @@ from dfnets.nn._attention import FeedbackAttentionConv
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import DenseBlock
 from dfnets.nn._dfnet import DFNet
+from dfnets.nn._features import as_blocks
 from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._hops import monomial
 from dfnets.nn._linear import BlockLinear, Init

@@ -10,6 +10,7 @@ from dfnets._checks import fraction, whole_number
 from dfnets.graph import GraphOperator
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dropout import dense_dropout
+from dfnets.nn._features import as_blocks
 from dfnets.nn._linear import BlockLinear, Init, initialize
 from dfnets.nn._protocols import SelectsRows
 from dfnets.ops import (
@@ -120,7 +121,8 @@ class FeedbackAttentionConv(SelectsRows):
         source: Any = None,
         nodes: Tensor | None = None,
     ) -> Tensor:
-        operator = self.conv._operator(x, edge_index, edge_weight)
+        x = as_blocks("x", x, self.conv.in_channels, self)
+        operator = self.conv._operator(x[0], edge_index, edge_weight)
         return self.attention(
             lambda read: self.conv(x, operator, source=source, nodes=read), operator, nodes
         )

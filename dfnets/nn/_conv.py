@@ -119,8 +119,8 @@ class FeedbackConv(nn.Module):
             source: `[N, source_channels]`, of the same kinds. Default: `x`.
             nodes: Indices of the only rows to return.
         """
-        blocks = as_blocks("x", x, self.in_channels)
-        operator = self._operator(blocks, edge_index, edge_weight)
+        blocks = as_blocks("x", x, self.in_channels, self)
+        operator = self._operator(blocks[0], edge_index, edge_weight)
         is_shared = getattr(self.filter, "channels", None) is None
         if source is None and is_shared and is_narrow(blocks, self.out_channels):
             return self._filter_first(blocks[0], operator, nodes)
@@ -165,7 +165,9 @@ class FeedbackConv(nn.Module):
             if source is not None:
                 raise ValueError("a layer with tie_weights takes no source; omit one of the two.")
             return project(blocks, weight, None, self.backend), None
-        sources = as_blocks("source", blocks if source is None else source, self.source_channels)
+        sources = as_blocks(
+            "source", blocks if source is None else source, self.source_channels, self
+        )
         if source is None and weight.numel() <= _MOST_JOINED_WEIGHTS:
             joined = torch.cat([source_weight, weight], 1)
             return project(blocks, joined, None, self.backend).chunk(2, -1)
@@ -177,10 +179,8 @@ class FeedbackConv(nn.Module):
     def _reset_weights(self) -> None:
         initialize(self.init, [self.weight, self.source_weight], self.bias)
 
-    def _operator(self, x: Any, graph: Any, edge_weight: Tensor | None) -> GraphOperator:
-        nodes = (x[0] if isinstance(x, (list, tuple)) else x).shape[-2]
-        settings = {"num_nodes": nodes, "lambda_max": self.filter.lambda_max}
-        return self._graphs.get(laplacian, graph, edge_weight, **settings)
+    def _operator(self, x: Block, graph: Any, edge_weight: Tensor | None) -> GraphOperator:
+        return self._graphs.get(laplacian, x, graph, edge_weight, lambda_max=self.filter.lambda_max)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, steps={self.steps}"

@@ -84,7 +84,7 @@ class DenseBlock(nn.Module):
 
         With `dense` these are the features, still sparse if they were, and all hidden columns.
         """
-        [features] = as_blocks("x", x, self.in_channels)
+        [features] = as_blocks("x", x, self.in_channels, self)
         if getattr(self.layers[0], "takes_operator", False):
             edge_index, edge_weight = operator_for(self, features, edge_index, edge_weight), None
         return self._run(features, edge_index, edge_weight, None)
@@ -93,7 +93,7 @@ class DenseBlock(nn.Module):
         self, x: Any, graph: Any, edge_weight: Tensor | None, nodes: Tensor | None
     ) -> list[Block]:
         """With `nodes`, the result has only those rows of the hidden columns."""
-        [source] = as_blocks("x", x, self.in_channels)
+        [source] = as_blocks("x", x, self.in_channels, self)
         blocks: list[Any] = [source]
         edges = (graph,) if edge_weight is None else (graph, edge_weight)
         partition = partition_of(graph)

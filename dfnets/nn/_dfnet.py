@@ -94,7 +94,7 @@ class DFNet(nn.Module):
         nodes: Tensor | None = None,
     ) -> Tensor:
         """Logits of all nodes, or of the indices `nodes` alone, which is faster."""
-        [features] = as_blocks("x", x, self.block.in_channels)
+        [features] = as_blocks("x", x, self.block.in_channels, self)
         operator = operator_for(self, features, edge_index, edge_weight)
         features = dropout(
             features, self.input_dropout, self.training, partition_of(operator), self.block.backend

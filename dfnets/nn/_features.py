@@ -3,15 +3,16 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dfnets.graph import is_sparse
 from dfnets.ops import Block, SparseFeatures
 
 
-def as_blocks(name: str, features: Any, channels: int) -> list[Block]:
+def as_blocks(name: str, features: Any, channels: int, reader: nn.Module) -> list[Block]:
+    """A scipy matrix, which has no device, goes to that of its reader."""
     given = features if isinstance(features, (list, tuple)) else [features]
-    blocks = [_as_block(name, part) for part in given]
+    blocks = [_as_block(name, part, reader) for part in given]
     found = sum([block.shape[-1] for block in blocks])
     if found != channels:
         raise ValueError(f"{name} has {found} columns, but the layer was built for {channels}.")
@@ -26,19 +27,20 @@ def is_narrow(blocks: list[Block], out_channels: int) -> bool:
     return len(blocks) == 1 and isinstance(first, Tensor) and 4 * first.shape[-1] <= out_channels
 
 
-def side_by_side(features: Any) -> Tensor:
+def side_by_side(features: Any, reader: nn.Module) -> Tensor:
     """Any features as one dense tensor."""
     given = features if isinstance(features, (list, tuple)) else [features]
-    parts = [part.to_dense() for part in (_as_block("x", part) for part in given)]
+    parts = [part.to_dense() for part in (_as_block("x", part, reader) for part in given)]
     batch = max([part.shape[:-2] for part in parts])
     return torch.cat([part.expand(*batch, -1, -1) for part in parts], -1) if parts[1:] else parts[0]
 
 
-def _as_block(name: str, part: Any) -> Block:
+def _as_block(name: str, part: Any, reader: nn.Module) -> Block:
     if isinstance(part, SparseFeatures):
         return part
     if is_sparse(part):
-        return SparseFeatures(part)
+        like = part if isinstance(part, Tensor) else next(reader.parameters(), None)
+        return SparseFeatures(part).to("cpu" if like is None else like.device)
     if not isinstance(part, Tensor) or not part.is_floating_point():
         kind = f"tensor of {part.dtype}" if isinstance(part, Tensor) else type(part).__name__
         raise TypeError(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dfnets.graph import (
     GraphOperator,
+    Snapshot,
     carries_gradient,
     for_reuse,
     is_recorded,
@@ -19,41 +20,47 @@ from dfnets.nn._protocols import lambda_max_of
 
 
 class GraphCache:
-    """Graphs are compared by content: a tensor's version misses edits through numpy or `.data`."""
+    """Graphs are compared by content, so that an edit in place is seen."""
 
     def __init__(self) -> None:
-        self._last: tuple[tuple[Any, ...], list[Tensor], GraphOperator] | None = None
+        self._last: tuple[tuple[Any, ...], list[Snapshot], GraphOperator] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GraphCache, ()  # copies and pickles of a layer carry no graph
 
     def get(
-        self, build: Callable[..., GraphOperator], *inputs: Any, **settings: Any
+        self, build: Callable[..., GraphOperator], x: Any, *inputs: Any, **settings: Any
     ) -> GraphOperator:
-        """`build(graph, edge_weight, ..., **settings)`, or the graph if it is an operator."""
+        """`build(graph, edge_weight, ..., **settings)` for the nodes and the device of `x`.
+
+        A graph that is an operator already is returned as it is.
+        """
         if isinstance(inputs[0], GraphOperator):
             if any([extra is not None for extra in inputs[1:]]):
                 raise ValueError("an operator is used as it is; omit edge_weight and lambda_max.")
             return inputs[0]
+        settings["num_nodes"] = x.shape[-2]
         if is_recorded() or (under_transform() and _is_listed(inputs[0], settings)):
             # The graph is an input of what is being traced, so nothing may be remembered.
             return (traceable_laplacian if build is laplacian else build)(*inputs, **settings)
         lookup = torch.compiler.disable(self._get) if torch.compiler.is_compiling() else self._get
-        return lookup(build, inputs, settings)
+        return lookup(build, x.device, inputs, settings)
 
     def _get(
-        self, build: Callable[..., GraphOperator], inputs: tuple[Any, ...], settings: dict[str, Any]
+        self,
+        build: Callable[..., GraphOperator],
+        device: torch.device,
+        inputs: tuple[Any, ...],
+        settings: dict[str, Any],
     ) -> GraphOperator:
         given = [value for value in inputs if value is not None]
         if not all(isinstance(t, Tensor) and not carries_gradient(t) for t in given):
-            return build(*inputs, **settings)
-        parts = [part for tensor in given for part in _dense_parts(tensor)]
-        forms = [(t.layout, t.shape, t.dtype, t.device) for t in (*given, *parts)]
-        key, last = (settings, [value is None for value in inputs], forms), self._last
-        if last is None or last[0] != key or not all(map(torch.equal, last[1], parts)):
+            return build(*inputs, **settings).to(device)
+        key, last = (settings, device, [value is None for value in inputs]), self._last
+        if last is None or last[0] != key or not all(map(Snapshot.matches, last[1], given)):
             # Tensors made in inference mode could not be used for training later.
             with torch.inference_mode(False):
-                last = key, [part.clone() for part in parts], build(*inputs, **settings)
+                last = key, list(map(Snapshot, given)), build(*inputs, **settings).to(device)
         elif last[2]._is_quick:
             with torch.inference_mode(False):
                 last = key, last[1], for_reuse(last[2])
@@ -69,22 +76,10 @@ def operator_for(
         return graph
     if not hasattr(model, "_graphs"):
         model._graphs = GraphCache()  # type: ignore[assignment]
-    settings = {"num_nodes": x.shape[-2], "lambda_max": lambda_max_of(model)}
-    return cast(GraphCache, model._graphs).get(
-        laplacian, graph, edge_weight, self_loops=self_loops, **settings
-    )
+    settings = {"self_loops": self_loops, "lambda_max": lambda_max_of(model)}
+    return cast(GraphCache, model._graphs).get(laplacian, x, graph, edge_weight, **settings)
 
 
 def _is_listed(graph: Any, settings: dict[str, Any]) -> bool:
     is_tensor = isinstance(graph, Tensor) and graph.layout == torch.strided
     return is_tensor and settings.get("lambda_max", 2) >= 2
-
-
-def _dense_parts(tensor: Tensor) -> list[Tensor]:
-    if tensor.layout == torch.strided:
-        return [tensor.as_subclass(Tensor)]
-    if tensor.layout == torch.sparse_coo:
-        return [tensor._indices(), tensor._values()]
-    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
-        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
-    return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]

@@ -8,7 +8,7 @@ from dfnets.ops import Backend, feedback_filter
 
 
 def monomial(factor: float, like: Tensor, degree: int = 0) -> Tensor:
-    """Coefficients made on the device, since a CUDA graph cannot capture the copy of a list."""
+    """Coefficients made on the device, so that even a first call can be traced or captured."""
     value = like.new_full((1,), factor, dtype=torch.promote_types(like.dtype, torch.float32))
     return torch.nn.functional.pad(value, (degree, 0)) if degree else value
 

@@ -55,7 +55,9 @@ class BlockLinear(nn.Module):
     ) -> Tensor:
         """Gives only the rows `nodes`, if those are given."""
         selected = [] if _selected is None else [_selected]
-        blocks = as_blocks("x", x, self.in_channels - sum([rows.shape[-1] for rows in selected]))
+        blocks = as_blocks(
+            "x", x, self.in_channels - sum([rows.shape[-1] for rows in selected]), self
+        )
         return project_rows(blocks, self.weight, self.bias, nodes, self.backend, selected)
 
     def extra_repr(self) -> str:

@@ -49,7 +49,7 @@ class FeatureBatchNorm(nn.Module):
         self.register_buffer("updates", torch.tensor(0))
 
     def forward(self, x: Any, *, _partition: Partition | None = None) -> Block:
-        [block] = as_blocks("x", x, self.channels)
+        [block] = as_blocks("x", x, self.channels, self)
         mean, variance, nodes = self.running_mean, self.running_var, block.shape[-2]
         nodes = nodes if _partition is None else _partition.total
         if self.training and nodes < 2:

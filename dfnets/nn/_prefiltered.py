@@ -85,7 +85,7 @@ class PrefilteredNet(nn.Module):
         nodes: Tensor | None = None,
     ) -> Tensor:
         """As `DFNet.forward`. Sparse features are made dense."""
-        [features] = as_blocks("x", x, self.in_channels)
+        [features] = as_blocks("x", x, self.in_channels, self)
         if isinstance(features, SparseFeatures):
             features = features.to_dense().to(self.head.weight)
         operator = operator_for(self, features, edge_index, edge_weight)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from dfnets.graph import GraphOperator, partition_of
+from dfnets.graph import GraphOperator, once_for_each_operator, partition_of
 from dfnets.nn._features import side_by_side
 from dfnets.ops import pattern_of, select
 
@@ -100,6 +100,7 @@ def lambda_max_of(model: nn.Module) -> float:
     return next((found.lambda_max for found in filters if hasattr(found, "lambda_max")), 2.0)  # type: ignore[union-attr]
 
 
+@once_for_each_operator
 def edge_index_of(operator: GraphOperator) -> Tensor:
     """An operator's edges as PyG lists them, without weights and without loops."""
     if partition_of(operator) is not None:
@@ -121,7 +122,7 @@ class _OnEdgeIndex(nn.Module):
 
     def forward(self, x: Any, graph: Any, *edge_weight: Tensor) -> Tensor:
         edge_index = edge_index_of(graph) if isinstance(graph, GraphOperator) else graph
-        rows = side_by_side(x)
+        rows = side_by_side(x, self)
         if rows.ndim == 2:
             return self.layer(rows, edge_index, *edge_weight)
         return torch.stack([self.layer(one, edge_index, *edge_weight) for one in rows])

@@ -101,7 +101,7 @@ class ResidualNet(nn.Module):
         nodes: Tensor | None = None,
     ) -> Tensor:
         """As `DFNet.forward`."""
-        [features] = as_blocks("x", x, self.embedding.in_channels)
+        [features] = as_blocks("x", x, self.embedding.in_channels, self)
         operator = operator_for(self, features, edge_index, edge_weight)
         partition, backend = partition_of(operator), self.embedding.backend
         mask = mask_settings(self.dropout, self.training, partition)

@@ -68,7 +68,7 @@ class FilteredRidge(nn.Module):
     ) -> None:
         """Sets the weights from the classes `labels` of at most 5,000 `nodes`."""
         self._check_labels(nodes, labels)
-        [features] = as_blocks("x", x, self.in_channels)
+        [features] = as_blocks("x", x, self.in_channels, self)
         with torch.inference_mode(False), torch.autocast(self.weight.device.type, enabled=False):
             operator = operator_for(self, features, edge_index, edge_weight)
             parts = nodes.split(_LABELS_AT_ONCE)
@@ -89,7 +89,7 @@ class FilteredRidge(nn.Module):
         nodes: Tensor | None = None,
     ) -> Tensor:
         """As `DFNet.forward`."""
-        [features] = as_blocks("x", x, self.in_channels)
+        [features] = as_blocks("x", x, self.in_channels, self)
         operator = operator_for(self, features, edge_index, edge_weight)
         scores = select(self._scores(features, operator, self.weight), nodes)
         return nn.functional.normalize(scores, dim=-1, eps=1e-30) * self.log_scale.exp()

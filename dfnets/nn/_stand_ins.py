@@ -14,6 +14,7 @@ from dfnets._checks import finite, one_of, whole_number
 from dfnets.graph import (
     GraphOperator,
     has_plain_tensors,
+    once_for_each_operator,
     quick_chebyshev_operator,
     quick_gcn_operator,
 )
@@ -46,9 +47,7 @@ class _Propagation(nn.Module):
                 "a Laplacian; pass the edges, or dfnets.gcn_operator(edge_index)."
             )
         settings = {"self_loops": self.add_self_loops, "normalize": self.normalize}
-        return self._graphs.get(
-            quick_gcn_operator, graph, edge_weight, num_nodes=_count_nodes(x), **settings
-        )
+        return self._graphs.get(quick_gcn_operator, _checked(x), graph, edge_weight, **settings)
 
 
 class APPNP(_Propagation):
@@ -208,15 +207,14 @@ class ChebConv(nn.Module):
         if isinstance(lambda_max, (int, float)):
             lambda_max = torch.tensor(lambda_max, dtype=torch.float64)
         inputs = edge_index, edge_weight, lambda_max, None if lambda_max is None else batch
-        settings = {"num_nodes": _count_nodes(x), "normalization": self.normalization}
-        operator = self._graphs.get(quick_chebyshev_operator, *inputs, **settings)
+        settings = {"normalization": self.normalization}
+        operator = self._graphs.get(quick_chebyshev_operator, _checked(x), *inputs, **settings)
         return _sum_terms(operator, x, self.lins, self.bias, chebyshev=True)
 
     def _is_own(self, laplacian: GraphOperator) -> bool:
-        matrix = laplacian._single[0]
         if (self.normalization, laplacian.symmetric, laplacian.lambda_max) != ("sym", True, 2):
             return False
-        return not has_plain_tensors() or not matrix.values[matrix.rows() == matrix.columns].any()
+        return not has_plain_tensors() or not _has_diagonal(laplacian)
 
 
 class _LazyGlorot(nn.LazyLinear):
@@ -225,14 +223,20 @@ class _LazyGlorot(nn.LazyLinear):
             nn.init.xavier_uniform_(self.weight)
 
 
+@once_for_each_operator
+def _has_diagonal(operator: GraphOperator) -> bool:
+    matrix = operator._single[0]
+    return bool(matrix.values[matrix.rows() == matrix.columns].any())
+
+
 def _is_laplacian(graph: Any) -> bool:
     return isinstance(graph, GraphOperator) and not (graph._is_as_given or graph.lambda_max is None)
 
 
-def _count_nodes(x: Any) -> int:
+def _checked(x: Any) -> Tensor:
     if not isinstance(x, Tensor) or x.ndim < 2:
         raise ValueError("x must be a tensor of shape [..., N, C].")
-    return x.shape[-2]
+    return x
 
 
 def _batched(x: Tensor) -> Tensor:

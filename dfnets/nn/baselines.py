@@ -4,7 +4,6 @@ Each is called as `layer(x, operator)`, with a `laplacian` of the default `lambd
 normalised adjacency, which is -L.
 """
 
-import weakref
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 
 from dfnets._checks import fraction, whole_number
 from dfnets.filters import Filter, check_centring, first_order_filter
-from dfnets.graph import GraphOperator
+from dfnets.graph import GraphOperator, once_for_each_operator
 from dfnets.nn._attention import GATConv
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._features import as_blocks, is_narrow
@@ -76,7 +75,7 @@ class _Terms(SelectsRows):
 
     def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
         check_centring(operator, 2.0, "monomial")
-        blocks: list[Any] = as_blocks("x", x, self.linear.in_channels)
+        blocks: list[Any] = as_blocks("x", x, self.linear.in_channels, self)
         if is_narrow(blocks, self.out_channels):
             rows = torch.cat(
                 [select(part, nodes) for part in self._expand(blocks[0], operator)], -1
@@ -161,22 +160,16 @@ class LanczosConv(_Terms):
         return near + [vectors @ (values[:, None] ** scale * spectrum) for scale in self.scales]
 
 
-_ritz: "weakref.WeakKeyDictionary[GraphOperator, dict[int, Any]]" = weakref.WeakKeyDictionary()
-
-
+@once_for_each_operator
 def _ritz_pairs(operator: GraphOperator, rank: int) -> tuple[Tensor, Tensor]:
-    known = _ritz.setdefault(operator, {})
-    if rank not in known:
-        with torch.inference_mode(False), torch.no_grad():
-            start = torch.randn(operator.num_nodes, 1, generator=torch.Generator().manual_seed(0))
-            basis = nn.functional.normalize(start.double().to(operator.device), dim=0)
-            images = feedback_filter(operator, basis, [], [0, -1], steps=1)
-            while basis.shape[1] < min(rank, operator.num_nodes):
-                basis = torch.linalg.qr(torch.cat([basis, images[:, -1:]], 1)).Q
-                images = feedback_filter(operator, basis, [], [0, -1], steps=1)
-            values, rotation = torch.linalg.eigh(basis.T @ images)
-            known[rank] = values, basis @ rotation
-    return known[rank]
+    start = torch.randn(operator.num_nodes, 1, generator=torch.Generator().manual_seed(0))
+    basis = nn.functional.normalize(start.double().to(operator.device), dim=0)
+    images = feedback_filter(operator, basis, [], [0, -1], steps=1)
+    while basis.shape[1] < min(rank, operator.num_nodes):
+        basis = torch.linalg.qr(torch.cat([basis, images[:, -1:]], 1)).Q
+        images = feedback_filter(operator, basis, [], [0, -1], steps=1)
+    values, rotation = torch.linalg.eigh(basis.T @ images)
+    return values, basis @ rotation
 
 
 class CayleyConv(_Terms):
@@ -301,7 +294,7 @@ class LabelPropagation(nn.Module):
 
     def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
         seeds = self.log_scale.new_zeros(operator.num_nodes, self.out_channels)
-        seeds[tuple(self._known.to(seeds.device))] = 1
+        seeds.index_put_(tuple(self._known.to(seeds.device)), seeds.new_ones(()))
         scores = self.filter.apply(operator, seeds, self.steps, backend=self.backend)
         shares = nn.functional.normalize(select(scores, nodes), p=1, eps=1e-30)
         return shares * self.log_scale.exp()

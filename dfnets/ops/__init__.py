@@ -16,11 +16,9 @@ from dfnets.ops._exchange import all_rows, partition_like, sum_over_ranks
 from dfnets.ops._filter import (
     BASES,
     Basis,
-    Coefficients,
     check_operator,
     check_signal,
     check_signals,
-    coefficient_table,
     feedback_filter,
     feedback_filter_reference,
     select,
@@ -33,6 +31,7 @@ from dfnets.ops._product import draw_key, sparse_product
 from dfnets.ops._projection import Block, project, project_rows
 from dfnets.ops._recursion import library
 from dfnets.ops._sparse_features import SparseFeatures
+from dfnets.ops._tables import Coefficients, coefficient_table
 
 __all__ = [
     "Backend",

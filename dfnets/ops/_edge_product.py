@@ -1,12 +1,11 @@
 """Sums over each node's neighbours with weights that are learned, as attention needs."""
 
-import weakref
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dfnets.graph import GraphOperator, Links, SortedEntries
+from dfnets.graph import GraphOperator, Links, SortedEntries, once_for_each_operator
 from dfnets.ops._backends import Backend, runs_natively
 from dfnets.ops._linked import linked_product
 from dfnets.ops._reference import multiply
@@ -22,17 +21,8 @@ class Pattern(NamedTuple):
     transposed: tuple[Tensor, Tensor]
 
 
-_patterns: "weakref.WeakKeyDictionary[GraphOperator, Pattern]" = weakref.WeakKeyDictionary()
-
-
+@once_for_each_operator
 def pattern_of(operator: GraphOperator) -> Pattern:
-    if operator not in _patterns:
-        with torch.inference_mode(False):
-            _patterns[operator] = _find_pattern(operator)
-    return _patterns[operator]
-
-
-def _find_pattern(operator: GraphOperator) -> Pattern:
     stored, nodes, count = operator._single[0], operator._order.long(), operator.num_nodes
     keys = nodes[stored.rows()] * count + nodes[stored.columns]
     keys = (keys[stored.values != 0] if operator._is_padded else keys).sort().values

@@ -1,9 +1,7 @@
 """The public op: checks its arguments once, then picks a backend."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,10 +14,10 @@ from dfnets.ops._learned import learned_recursion
 from dfnets.ops._plan import Plan
 from dfnets.ops._recursion import direct_recursion, registered_recursion
 from dfnets.ops._reference import reference_recursion
+from dfnets.ops._tables import Coefficients, coefficient_table
 
 Basis = Literal["monomial", "chebyshev"]
 BASES = ("monomial", "chebyshev")
-Coefficients = Tensor | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
 _NODES_FOR_EACH_WANTED = 16
 
 
@@ -239,35 +237,3 @@ def _as_rows(signal: Tensor, dtype: torch.dtype) -> Tensor:
     if signal.dtype != dtype:
         signal = signal.to(dtype)
     return signal[:, None] if signal.ndim == 1 else signal
-
-
-def coefficient_table(name: str, given: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
-    table = given if isinstance(given, Tensor) else _from_numbers(name, given, dtype)
-    if table.dtype != dtype or table.device != x.device:
-        if table.is_complex():
-            raise TypeError(f"{name} must be real, but its dtype is {table.dtype}.")
-        table = table.to(x.device, dtype)
-    channels = 1 if x.ndim == 1 else x.shape[-1]
-    if table.ndim != 1 and table.shape[1:] != (channels,):
-        raise ValueError(
-            f"{name} has shape {list(table.shape)}, but must be [count], or [count, {channels}] "
-            f"to give each of the {channels} channels its own filter."
-        )
-    return table
-
-
-def _from_numbers(name: str, numbers: Any, dtype: torch.dtype) -> Tensor:
-    if torch.compiler.is_compiling():
-        return torch.as_tensor(numbers, dtype=dtype)
-    try:
-        array = np.array(numbers)
-    except (ValueError, RuntimeError):  # ragged, or tensors that would lose their gradients
-        array = np.array(None)
-    if array.dtype.kind not in "fiu":
-        raise TypeError(
-            f"{name} must be a tensor, an array or a list of real numbers, but it is {numbers!r}; "
-            "join separate tensors with torch.stack."
-        )
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite, but it is {numbers!r}.")
-    return torch.from_numpy(array.astype(np.float64 if dtype == torch.float64 else np.float32))

@@ -55,8 +55,7 @@ def launch_filter(
         0 if coefficient_gradient is None else coefficient_gradient.data_ptr(),
     )
     if signals[0].is_cuda:
-        allocate = partial(feedforward.new_empty, dtype=torch.uint8)
-        modules["cuda"].filter(arguments, *_queue(signals[0]), allocate, launches_cooperatively())
+        modules["cuda"].filter(arguments, *_context(feedforward))
     else:
         nodes = (0, 0) if plan.nodes is None else (plan.nodes.data_ptr(), plan.nodes.shape[0])
         shortcuts = plan.pattern_scale, *nodes, 0 if bias is None else address_of(bias), plan.halves
@@ -94,7 +93,7 @@ def launch_product(
         transposed,
     )
     if result.numel() and result.is_cuda:
-        modules["cuda"].product(arguments, *_queue(result))
+        modules["cuda"].product(arguments, *_context(result))
     elif result.numel():
         modules["cpu"].product(arguments, instruction_set(), torch.get_num_threads())
     return result
@@ -126,10 +125,10 @@ def address_of(tensor: Tensor) -> int:
     return tensor.data_ptr()
 
 
-def _queue(tensor: Tensor) -> tuple[int, int]:
-    """The device, and the caller's stream on it."""
-    device = tensor.get_device()
-    return device, torch.cuda.current_stream(device).cuda_stream
+def _context(tensor: Tensor) -> tuple[Any, ...]:
+    """The device, the caller's stream on it, the source of working memory, and how to launch."""
+    device, allocate = tensor.get_device(), partial(tensor.new_empty, dtype=torch.uint8)
+    return device, torch.cuda.current_stream(device).cuda_stream, allocate, launches_cooperatively()
 
 
 def _signal(signal: Tensor) -> tuple[Any, ...]:

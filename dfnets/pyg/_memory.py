@@ -8,16 +8,18 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from dfnets.graph import Snapshot
+
 Made = TypeVar("Made")
 
 
 class _Record:
-    """A tensor's content when it was last seen, which catches edits through numpy or `.data`."""
+    """A tensor's content when it was last seen, and what has been derived from that."""
 
-    def __init__(self, tensor: Tensor, copy: Tensor | None) -> None:
+    def __init__(self, tensor: Tensor, seen: Snapshot | None) -> None:
         key, forget = id(tensor), _records.pop
         self._watch = weakref.ref(tensor, lambda _: forget(key, None))
-        self.copy = copy  # None for a tensor that only this package holds
+        self.seen = seen  # None for a tensor that only this package holds
         self.derived: dict[Hashable, tuple[list[object], Any]] = {}
         self.identity = object()
 
@@ -38,7 +40,7 @@ def remembered(name: Hashable, make: Callable[..., Made], *tensors: Tensor | Non
         known = first.derived.get(name)
         if known is None or known[0] != identities:
             pairs = zip(records, tensors, strict=True)
-            made = make(*[t if r is None or r.copy is None else r.copy for r, t in pairs])
+            made = make(*[t if r is None or r.seen is None else r.seen.parts[0] for r, t in pairs])
             known = first.derived[name] = identities, made
     return known[1]
 
@@ -56,12 +58,7 @@ def as_plain(tensor: Tensor) -> Tensor:
 
 
 def _record_of(tensor: Tensor) -> _Record:
-    record, content = _records.get(id(tensor)), as_plain(tensor)
-    if record is None or not (record.copy is None or _is_same(record.copy, content)):
-        copy = content.detach().clone(memory_format=torch.contiguous_format)
-        record = _records[id(tensor)] = _Record(tensor, copy)
+    record = _records.get(id(tensor))
+    if record is None or not (record.seen is None or record.seen.matches(tensor)):
+        record = _records[id(tensor)] = _Record(tensor, Snapshot(tensor))
     return record
-
-
-def _is_same(copy: Tensor, tensor: Tensor) -> bool:
-    return (copy.dtype, copy.device) == (tensor.dtype, tensor.device) and torch.equal(copy, tensor)

@@ -195,7 +195,7 @@ class Prefiltered(WholeGraph):
 
     def loader(self, task: Any, data: GraphDataModule, split: str) -> Any:
         graph = data.prepared_graph()
-        features = filtered_features(graph, task.network)
+        features = filtered_features(graph, task.network, task.trainer.strategy.root_device)
         return _NodeBatches(graph, split, task.trainer, features, task.hparams["batch_size"])
 
     def outputs(self, network: Any, batch: Any, nodes: Tensor | None) -> Tensor:
@@ -203,12 +203,14 @@ class Prefiltered(WholeGraph):
             return super().outputs(network, batch, nodes)
         if not network.training:
             return batch.features.outputs(network, batch.nodes)
-        rows = batch.features.rows(batch.nodes).to(network.head.weight)
+        rows = batch.features.rows(batch.nodes).to(network.head.weight, non_blocking=True)
         return network.classify(rows, _partition=over_ranks(batch)[1])
 
     def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
         every_node = torch.arange(graph.dataset.num_nodes)
-        return filtered_features(graph, network).outputs(network, every_node)
+        return filtered_features(graph, network, network.head.weight.device).outputs(
+            network, every_node
+        )
 
     def working_bytes(self, network: Any, graph: PreparedGraph, step: Callable[[], float]) -> float:
         count, width = graph.dataset.features.shape
@@ -242,6 +244,6 @@ class _NodeBatches:
         for part in np.array_split(nodes, len(self)):
             part = np.sort(part).astype(np.int64)  # reads the disk in order
             partition = Partition(even_counts(len(part), trainer.world_size), trainer.global_rank)
-            labels = self._graph.labels(part, trainer.strategy.root_device)
+            labels = self._graph.labels(part).to(trainer.strategy.root_device, non_blocking=True)
             own = torch.from_numpy(part[partition.own])
             yield _FilteredBatch(self._features, own, labels[partition.own], labels, partition)

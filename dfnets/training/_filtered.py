@@ -32,20 +32,25 @@ def block_columns(num_nodes: int) -> int:
     return max(1, _BLOCK_BYTES // (4 * _LEAST_COLUMNS * num_nodes)) * _LEAST_COLUMNS
 
 
-def filtered_features(graph: PreparedGraph, network: PrefilteredNet) -> FilteredFeatures:
+def filtered_features(
+    graph: PreparedGraph, network: PrefilteredNet, device: torch.device
+) -> FilteredFeatures:
+    """They are filtered on `device`, and kept on the host."""
     settings = content_key(network.filter.to_dict(), network.steps, network.stages)
-    return graph.keep(settings, partial(_filter, graph, network, settings))
+    return graph.keep(settings, partial(_filter, graph, network, device, settings))
 
 
-def _filter(graph: PreparedGraph, network: PrefilteredNet, settings: str) -> FilteredFeatures:
+def _filter(
+    graph: PreparedGraph, network: PrefilteredNet, device: torch.device, settings: str
+) -> FilteredFeatures:
     features = graph.dataset.features
-    operator = cache(graph.build_operator)  # never built if all is on disk
+    operator = cache(lambda: graph.build_operator().to(device))  # never built if all is on disk
     count, width = features.shape
     on_disk = is_worth_caching(4 * count * width * (network.stages + 1))
     graph_key = graph.operator_key() if on_disk else None
 
     def make(columns: np.ndarray) -> dict[str, Tensor]:
-        return {"rows": network.prefilter(torch.from_numpy(columns), operator())}
+        return {"rows": network.prefilter(torch.from_numpy(columns).to(device), operator()).cpu()}
 
     blocks = []
     for first in range(0, width, block_columns(count)):

@@ -12,19 +12,24 @@ import psutil
 import scipy.sparse
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from dfnets.data import GraphBatch, GraphDataModule
 from dfnets.graph import laplacian
 from dfnets.nn import lambda_max_of
 from dfnets.ops import AllocationWatcher, SparseFeatures
+from dfnets.training._filtered import block_columns
 from dfnets.training._module import SETTINGS, NodePredictor
+from dfnets.training._task import filter_coefficients
 
 # A path of n nodes has 3 n - 2 entries. Both are prime, so a tensor's size shows which it follows.
 _PROBE_SIZES = (61, 67, 127)
 _ENTRY_BYTES = 8
+_ROW_BYTES = 12
 _KERNEL_BYTES_PER_NODE = 6 * 64  # its working copies of 16 channels
 _SURELY_FITS = 2**30
+_CPU = torch.device("cpu")
 
 
 def check_memory(
@@ -36,16 +41,17 @@ def check_memory(
     per_edge = settings["heads"]
     if is_own:  # it may well gather whole rows of features along the edges
         width = per_edge = width + data.num_features
-    if 64 * (dataset.num_nodes * width + dataset.edge_index.size * per_edge) < _SURELY_FITS:
+    rough = 64 * (dataset.num_nodes * width + dataset.edge_index.size * per_edge)
+    if rough + (0 if device == _CPU else 4 * _feature_bytes(data)) < _SURELY_FITS:
         return
-    sharing = 1 if device.type == "cuda" else ranks_here
-    needed, free = sharing * needed_bytes(model, data, ranks), free_bytes(device)
+    sharing = ranks_here if device == _CPU else 1
+    needed, free = sharing * needed_bytes(model, data, ranks, device), free_bytes(device)
     if needed <= free:
         return
     remedies = ["a network that sets takes_operator, or a narrower one"] if is_own else []
     if not is_own and settings["architecture"] != "prefiltered":
         recomputing: dict[str, Any] = {k: settings[k] for k in SETTINGS} | {"recompute": True}
-        leaner = sharing * needed_bytes(NodePredictor(**recomputing), data, ranks)
+        leaner = sharing * needed_bytes(NodePredictor(**recomputing), data, ranks, device)
         if leaner <= free:
             remedies.append(f"--model.recompute true, which needs {leaner / 2**30:.1f} GiB")
         remedies += [
@@ -60,22 +66,52 @@ def check_memory(
     )
 
 
-def needed_bytes(model: NodePredictor, data: GraphDataModule, ranks: int = 1) -> float:
+def needed_bytes(
+    model: NodePredictor, data: GraphDataModule, ranks: int = 1, device: torch.device = _CPU
+) -> float:
     """For one rank, on top of the dataset and the model as they are now."""
     count = data.dataset.num_nodes
     entries = data.dataset.edge_index.size + count
     working = model.feeding.working_bytes(
         model.network,
         data.prepared_graph(),
-        lambda: _activation_bytes(model, data, entries) / ranks,
+        lambda: _activation_bytes(model, data, entries, device) / ranks,
     )
     weights = sum(parameter.nbytes for parameter in model.parameters())
     graph = _ENTRY_BYTES * entries
+    if device != _CPU:  # the weights and the features are still to be uploaded
+        is_streamed = model.hparams["architecture"] == "prefiltered"
+        features = 0 if is_streamed else _feature_bytes(data) / ranks
+        scratch = _cuda_scratch_bytes(model, data) / ranks
+        return graph + _ROW_BYTES * count + features + working + scratch + 5 * weights
     # Gradients, Adam's two moments and the best weights. Building the graph takes twice its size.
     return graph + max(graph, working + _KERNEL_BYTES_PER_NODE * count + 4 * weights)
 
 
-def _activation_bytes(model: NodePredictor, data: GraphDataModule, entries: int) -> float:
+def _feature_bytes(data: GraphDataModule) -> int:
+    features = data.dataset.features
+    if scipy.sparse.issparse(features):  # the matrix and its transpose
+        return 2 * _ENTRY_BYTES * features.nnz + 8 * sum(features.shape)
+    return 4 * features.size
+
+
+def _cuda_scratch_bytes(model: NodePredictor, data: GraphDataModule) -> int:
+    """The CUDA kernel works on whole copies of the widest signal that is filtered."""
+    settings, count = model.hparams, data.dataset.num_nodes
+    if settings["architecture"] == "prefiltered":
+        width = min(block_columns(count), data.num_features)
+    else:
+        layers = [m for m in model.network.modules() if getattr(m, "takes_operator", False)]
+        leaves = [m for m in layers if not any(o in layers for o in list(m.modules())[1:])]
+        widths = [getattr(m, "out_channels", max(settings["hidden_channels"])) for m in leaves]
+        width = max(widths, default=0) * settings["passes"]
+    copies = 8 if filter_coefficients(model) else 6  # the most that csrc/common/schedule.h uses
+    return copies * count * 4 * width
+
+
+def _activation_bytes(
+    model: NodePredictor, data: GraphDataModule, entries: int, device: torch.device = _CPU
+) -> float:
     """The peak of one training step on a tiny graph, scaled up."""
     dataset, sizes = data.dataset, [p.numel() for p in model.parameters() if p.numel()]
     n = next((n for n in _PROBE_SIZES if all(size % n for size in sizes)), _PROBE_SIZES[0])
@@ -90,7 +126,7 @@ def _activation_bytes(model: NodePredictor, data: GraphDataModule, entries: int)
     factors = {n: dataset.num_nodes / n, operator.num_entries: entries / operator.num_entries}
     batch = model.feeding.probe(batch)
     twin = copy.deepcopy(model).train()
-    peak = _Peak(factors, labelled, len(trained) / labelled)
+    peak = (_Peak if device == _CPU else _UnfusedPeak)(factors, labelled, len(trained) / labelled)
     # A user's network may hold something for each node, and so not run on another graph.
     expected = (RuntimeError, IndexError) if model.own_parts else ()
     with torch.random.fork_rng([]), contextlib.suppress(*expected), peak:
@@ -98,8 +134,11 @@ def _activation_bytes(model: NodePredictor, data: GraphDataModule, entries: int)
     return peak.most
 
 
-class _Peak(AllocationWatcher):
-    """The most bytes alive at once, with each tensor scaled by what its size grows with."""
+class _UnfusedPeak(TorchDispatchMode):
+    """The most bytes alive at once, with each tensor scaled by what its size grows with.
+
+    Under it the layers run in torch's own ops, as they do on a GPU.
+    """
 
     def __init__(self, factors: dict[int, float], labelled: int, labelled_factor: float) -> None:
         super().__init__()
@@ -122,6 +161,10 @@ class _Peak(AllocationWatcher):
             if tensor.numel() % size == 0:
                 return factor
         return self._labelled[1] if tensor.shape[-2:-1] == self._labelled[:1] else 0.0
+
+
+class _Peak(_UnfusedPeak, AllocationWatcher):
+    """The same with the CPU's fused kernels."""
 
 
 def _dense_tensors(nested: Any) -> list[Tensor]:

@@ -18,7 +18,7 @@ from dfnets._checks import fraction, non_negative, positive, whole_number
 from dfnets._plain import plain
 from dfnets.data import Arrays, DataRecord, GraphDataModule, PreparedGraph, Schema, Task
 from dfnets.graph import partition_of
-from dfnets.nn import Init, NetworkFactory, lambda_max_of, operator_for
+from dfnets.nn import Init, NetworkFactory, as_blocks, lambda_max_of, operator_for
 from dfnets.ops import Backend, all_rows, sum_over_ranks
 from dfnets.training._consistency import consistency_loss, drop_nodes
 from dfnets.training._feeding import EdgeList, WholeGraph, over_ranks
@@ -173,7 +173,8 @@ class NodePredictor(BaseTask):
         """Calls the network, and returns its logits, or a regression's values in their units."""
         if getattr(self.network, "takes_operator", False):
             edge_weight, *rest = arguments or [options.pop("edge_weight", None)]
-            loops, first = self._schema()["self_loops"], x[0] if isinstance(x, list | tuple) else x
+            first = as_blocks("x", x, self.hparams["in_channels"], self)[0]
+            x, loops = x if isinstance(x, list | tuple) else first, self._schema()["self_loops"]
             edge_index = operator_for(self, first, edge_index, edge_weight, self_loops=loops)
             arguments, options = tuple(rest), {"nodes": None} | options
         return self.objective.in_units(self.network(x, edge_index, *arguments, **options))

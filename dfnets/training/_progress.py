@@ -8,6 +8,8 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from tqdm import tqdm
 
+from dfnets.training._task import on_host
+
 
 class EpochProgress(ProgressBar):
     def __init__(self) -> None:
@@ -44,6 +46,6 @@ class EpochProgress(ProgressBar):
             self._bar.close()
 
     def _show(self, trainer: Trainer, epochs: int) -> None:
-        shown = {name: f"{value:.3f}" for name, value in trainer.callback_metrics.items()}
+        shown = {k: f"{value:.3f}" for k, value in on_host(trainer.callback_metrics).items()}
         self._bar.set_postfix(shown, refresh=False)
         self._bar.update(epochs - self._bar.n)

@@ -26,7 +26,7 @@ from dfnets._checks import non_negative, whole_number
 from dfnets._files import write_text
 from dfnets.training._checkpoints import write_checkpoint
 from dfnets.training._interrupts import Interrupts
-from dfnets.training._task import mode_by_name
+from dfnets.training._task import mode_by_name, on_host
 
 _MOST_SHARE_WRITING = 0.05
 _REFUSED = {
@@ -199,15 +199,15 @@ class RunRecorder(ModelCheckpoint):
         """Brings the record up to date, since another callback may save before this one's turn."""
         self._note_metrics(trainer)
         random_state = {"cpu": torch.get_rng_state()}
-        if pl_module.device.type == "cuda":
-            random_state["cuda"] = torch.cuda.get_rng_state(pl_module.device)
+        if (device := pl_module.device).type != "cpu":
+            random_state[device.type] = torch.get_device_module(device).get_rng_state(device)
         checkpoint["callbacks"][self.state_key] = self.state_dict() | {"random_state": random_state}
 
     def _restore_random_state(self, device: torch.device) -> None:
         if "cpu" in self._random_state:
             torch.set_rng_state(self._random_state["cpu"])
-        if "cuda" in self._random_state and device.type == "cuda":
-            torch.cuda.set_rng_state(self._random_state["cuda"], device)
+        if device.type != "cpu" and device.type in self._random_state:
+            torch.get_device_module(device).set_rng_state(self._random_state[device.type], device)
 
     def _note_metrics(self, trainer: Trainer) -> None:
         """Updates this epoch's row, and ranks the weights that were just scored, if any."""
@@ -218,7 +218,7 @@ class RunRecorder(ModelCheckpoint):
         if not self.history or self.history[-1]["epoch"] != epoch:
             self.history.append({"epoch": epoch})
         row = self.history[-1]
-        for name, value in trainer.callback_metrics.items():
+        for name, value in on_host(trainer.callback_metrics).items():
             if scored is not None or not name.startswith("val"):
                 row[name] = float(value)
         if scored is None or not _is_finite(row):

@@ -218,6 +218,15 @@ class BaseTask(LightningModule):
         return self._make_optimizer(groups)
 
 
+def on_host(metrics: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Moves the metrics in place and in one copy, so that a GPU is waited for once."""
+    away = {name: value for name, value in metrics.items() if not value.is_cpu}
+    if away:
+        copies = torch.stack([value.reshape(()) for value in away.values()]).cpu()
+        metrics.update(zip(away, copies, strict=True))
+    return metrics
+
+
 def mode_by_name(metric: str) -> Literal["min", "max"]:
     return "min" if metric.endswith(("loss", "error", "mae", "mse")) else "max"
 

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -39,6 +40,21 @@ def test_forward_and_backward_are_one_launch_each(dtype):
 @pytest.mark.parametrize("width", [1, 7, 64, 130])
 def test_hubs(width, device):
     compare(with_hubs(), operands((600, width)), 3, device)
+
+
+@pytest.mark.parametrize("width", [4, 64, 130])
+def test_a_full_grid_with_hubs(width, device):
+    skewed = (50_000 * np.random.default_rng(0).random((2, 600_000)) ** [[8], [1]]).astype("i8")
+    operator, inputs = dfnets.laplacian(skewed, num_nodes=50_000), operands((50_000, width))
+    compare(operator, inputs, 2, device)
+    moved = operator.to(device), [t.to(device) for t in inputs]
+    assert all(map(torch.equal, run(*moved, 2, "native"), run(*moved, 2, "native")))
+
+
+def test_more_tiles_than_blocks(device):
+    processors = torch.cuda.get_device_properties().multi_processor_count
+    width = 32 * (5 * processors + 1)
+    compare(random_laplacian(200, 900), operands((200, width), 2, 1), 2, device)
 
 
 @pytest.mark.parametrize("launch", ["single", "per_hop"])

@@ -29,7 +29,7 @@ def gpu(request, tmp_path_factory):
 
 
 def with_hubs(nodes=600):
-    """Rows and columns of every class: empty, short, long, and several hubs side by side."""
+    """Rows and columns that are empty, short, or long enough for groups or blocks to share."""
     rng = np.random.default_rng(0)
     matrix = awkward_operator(nodes).to_scipy().toarray()
     for node, length in enumerate([nodes, 513, 512, 33, 32, 100, 540]):
@@ -46,10 +46,22 @@ def test_odd_widths_and_empty_rows(gpu, dtype, width):
         compare(awkward_operator(), operands((40, width), 2, 1, (own, not own), dtype=dtype), 3)
 
 
-@pytest.mark.parametrize(("width", "threads", "processors"), [(2, 64, 1), (7, 96, 4), (36, 384, 2)])
+@pytest.mark.parametrize(
+    ("width", "threads", "processors"), [(2, 64, 1), (7, 96, 4), (36, 384, 2)]
+)
 def test_hubs(gpu, width, threads, processors):
     with gpu(threads, processors):
         compare(with_hubs(), operands((600, width), 1, 0), 1)
+
+
+def test_rows_that_many_blocks_share_give_the_same_bits(gpu):
+    star = dfnets.laplacian([[0] * 79 + [1] * 30, [*range(1, 80), *range(2, 32)]])
+    inputs, results = operands((80, 20), 1, 0), []
+    for cooperative in (1, 0):
+        with gpu(32, 10, cooperative):
+            results.append(run(star, inputs, 1, "native"))
+    assert all(map(torch.equal, *results))
+    torch.testing.assert_close(results[0], run(star, inputs, 1, "reference"), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("basis", ["monomial", "chebyshev"])
@@ -80,9 +92,9 @@ def test_half_precision_is_rounded_once(gpu, dtype):
     assert torch.equal(result, expected)
 
 
-@pytest.mark.parametrize("width", [3, 8])
-def test_sparse_products_with_dropout(gpu, width):
-    with gpu():
+@pytest.mark.parametrize(("width", "cooperative"), [(3, 1), (8, 0), (40, 1), (400, 1)])
+def test_sparse_products_with_dropout(gpu, width, cooperative):
+    with gpu(32, 8, cooperative):
         compare_dropout(random_features(40, 600)[1], width)
 
 
@@ -92,5 +104,5 @@ def test_edited_indices_stay_in_bounds(gpu, value):
     operator = awkward_operator()
     matrix = operator._single[0]
     operator._order[3] = matrix.offsets[30] = matrix.columns[0] = value
-    with gpu():
-        assert dfnets.feedback_filter(operator, torch.ones(40, 4), PSI, PHI, steps=1).isnan().any()
+    with gpu(32, 8):
+        assert dfnets.feedback_filter(operator, torch.ones(40, 32), PSI, PHI, steps=1).isnan().any()

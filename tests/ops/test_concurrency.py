@@ -31,12 +31,17 @@ def test_threads_can_share_an_operator():
 
 def test_loader_workers_can_filter_after_their_parent_has():
     operator, widths = graph(), [3, 16, 33]
-    expected = [filtered(operator, width) for width in widths]
+    signals = [torch.randn(NODES, width) for width in widths]
+
+    def forward(x):  # once a GPU exists, torch refuses backward in a forked process
+        return feedback_filter(operator, x, [0.5, 0.1], [0.3, 0.2], steps=4, backend="native")
+
+    expected = [forward(x) for x in signals]
     loader = DataLoader(
-        widths,
+        signals,
         None,
         num_workers=2,
-        collate_fn=lambda w: filtered(operator, w),
+        collate_fn=forward,
         timeout=120,
         multiprocessing_context="fork",
     )
@@ -65,7 +70,7 @@ def test_other_threads_run_during_a_call(monkeypatch):
 
 
 CALLS = """
-import gc, sys, psutil, torch, dfnets
+import gc, resource, sys, torch, dfnets
 gc.disable()
 operator = dfnets.laplacian([[0, 1], [1, 2]])
 x, psi, phi = (torch.rand(*shape, requires_grad=True) for shape in ((3, 4), (1,), (2,)))
@@ -73,7 +78,8 @@ def footprint(calls):
     for _ in range(calls // 2):  # forward and backward are a call each
         y = dfnets.feedback_filter(operator, x, psi, phi, steps=2)
         torch.autograd.grad(y.sum(), (x, psi, phi))
-    return psutil.Process().memory_info().rss, sys.getallocatedblocks(), sys.getrefcount(x)
+    pages = int(open("/proc/self/statm").read().split()[1])
+    return pages * resource.getpagesize(), sys.getallocatedblocks(), sys.getrefcount(x)
 warm = footprint(20_000)  # Python's free lists take thousands of calls to fill
 print(*(after - before for before, after in zip(warm, footprint(100_000))))
 """

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import torch
 
 from dfnets.cli import main
 from dfnets.data import PowerLaw
@@ -38,3 +39,11 @@ def test_a_run_that_cannot_fit_says_what_would(tmp_path, monkeypatch, capsys):
 def test_a_model_that_cannot_be_shared_says_so(option, capsys):
     assert main(["fit", "--config=demo", "--trainer.devices=2", f"--model.{option}"]) == 1
     assert "cannot run on several processes" in capsys.readouterr().err
+
+
+def test_a_device_also_holds_the_features_and_the_kernels_copies():
+    data, gpu = PowerLaw(20_000, 100_000, features=500), torch.device("cuda")
+    model = NodePredictor(500, 8, [64], input_dropout=0.0)
+    features, copies = 4 * 20_000 * 500, 4 * 20_000 * 64 * 4
+    on_host = _memory.needed_bytes(model, data)
+    assert features + copies < _memory.needed_bytes(model, data, 1, gpu) - on_host < 3 * features

@@ -68,7 +68,7 @@ void run(void (*kernel)(Arguments), dim3 blocks, dim3 threads, void** arguments,
   std::vector<std::thread> running;
   for (unsigned b = 0; b < blocks.x; ++b) {
     Party* own_block = &parties.emplace_back(threads.x);
-    auto* own_memory = &memories.emplace_back(4096, 0xff);
+    auto* own_memory = &memories.emplace_back(32 * 1024, 0xff);
     for (unsigned t = 0; t < threads.x; ++t) {
       Party* own_warp = t % 32 == 0 ? &parties.emplace_back(32) : &parties.back();
       running.emplace_back([=, &everyone, &copy] {
@@ -91,19 +91,16 @@ Memory& block_memory() {
 }
 
 inline void __syncthreads() { shim::block->wait(); }
-inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
-inline int __syncthreads_or(bool flag) {
-  uint64_t any = 0;
-  for (uint64_t value : shim::block->trade(threadIdx.x, flag)) any |= value;
-  return any != 0;
-}
+// ThreadSanitizer knows no fences, so the count itself orders the accesses around it.
+inline void __threadfence() {}
 
-inline unsigned __ballot_sync(unsigned mask, bool flag) {
-  shim::require(mask == 0xffffffffu);
-  unsigned bits = 0, lane = 0;
-  for (uint64_t value : shim::warp->trade(threadIdx.x % 32, flag)) bits |= value << lane++;
-  return bits;
+inline unsigned atomicInc(unsigned* count, unsigned most) {
+  unsigned seen = __atomic_load_n(count, __ATOMIC_RELAXED);
+  while (!__atomic_compare_exchange_n(count, &seen, seen >= most ? 0 : seen + 1, false,
+                                      __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) {
+  }
+  return seen;
 }
 
 template <typename T>

@@ -1,0 +1,67 @@
+"""The commands on a second device."""
+
+import pandas as pd
+import pytest
+import torch
+
+from dfnets.cli import main
+from dfnets.cli._arguments import shipped_configs
+from dfnets.nn import PrefilteredNet
+from dfnets.training import read_checkpoint
+from tests.data.people import write_people
+
+CONFIGS = sorted(shipped_configs().rglob("*.yaml"))
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
+@pytest.mark.usefixtures("tiny_data")
+def test_every_shipped_config_trains(config, fit, second_device):
+    options = write_people() if config.stem in ("files", "minibatch") else []
+    options += ["--data.nodes=300", "--data.edges=900"] if config.stem == "power_law" else []
+    metrics = fit("run", *options, second_device.fit_option, config=config, epochs=1)
+    assert (metrics["device"], metrics["backend"]) == (second_device.device.type, "native")
+    assert 0 <= metrics["test_accuracy"] <= 1
+
+
+@pytest.mark.parametrize(
+    "config", ["cora", "pubmed", "tolokers", "files", "minibatch", "paper/dfnet_att_cora"]
+)
+@pytest.mark.usefixtures("tiny_data")
+def test_an_epoch_without_validation_waits_once(config, fit, second_device):
+    options = write_people() if config in ("files", "minibatch") else []
+    options += [second_device.fit_option, "--trainer.check_val_every_n_epoch=100"]
+    counts = []
+    for run, epochs in enumerate((2, 2, 6)):  # the first run uploads the coefficients
+        with second_device.waits() as waits:
+            fit(f"run{run}", *options, "--save_seconds=1e9", config=config, epochs=epochs)
+        counts.append(len(waits))
+    assert counts[2] - counts[1] <= 4, "\n".join(sorted({w for w in waits if waits.count(w) > 4}))
+
+
+def test_a_resumed_run_goes_on_as_if_unbroken(fit, second_device):
+    options = [*write_people(), second_device.fit_option]
+    fit("whole", *options, config="files", epochs=6)
+    fit("broken", *options, config="files", epochs=4)
+    fit("broken", "--ckpt_path=broken/last.ckpt", config="broken/config.yaml", epochs=6)
+    weights = (read_checkpoint(f"{run}/last.ckpt")["state_dict"] for run in ("whole", "broken"))
+    torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("config", ["files", "minibatch"])
+@pytest.mark.parametrize("label", ["topic", "income", "tags"])
+def test_predictions_are_those_of_the_cpu(config, label, fit, second_device):
+    fit("run", *write_people(label), second_device.fit_option, config=config, epochs=2)
+    for name, device in {"here": "cpu", "there": second_device.device}.items():
+        options = f"--device={device}", f"--output={name}.csv", "--embeddings"
+        assert main(["predict", "--ckpt_path=run/best.ckpt", *options]) == 0
+    tables = (pd.read_csv(f"{name}.csv").select_dtypes("float") for name in ("here", "there"))
+    pd.testing.assert_frame_equal(*tables, rtol=1e-3, atol=1e-4)
+
+
+def test_mini_batches_are_filtered_where_the_run_says(fit, second_device, monkeypatch):
+    seen, prefilter = set(), PrefilteredNet.prefilter
+    monkeypatch.setattr(
+        PrefilteredNet, "prefilter", lambda own, x, *a: seen.add(x.device) or prefilter(own, x, *a)
+    )
+    fit("run", *write_people(), second_device.fit_option, config="minibatch", epochs=1)
+    assert seen == {second_device.device}
