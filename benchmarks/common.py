@@ -91,3 +91,10 @@ def print_row(cells: Iterable[object]) -> None:
         "|",
         flush=True,
     )
+
+
+def mean_and_spread(values: Sequence[float], digits: int = 1) -> str:
+    if not values:
+        return ""
+    spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.{digits}f}{spread} ({len(values)})"

@@ -1,105 +1,167 @@
-"""`configs/files.yaml`, untuned, against an MLP, a two-layer GCN and `configs/minibatch.yaml`.
+"""`configs/files.yaml`, untuned, against logistic regression, an MLP and a two-layer GCN.
 
-It resumes from --output.
+Scores are test accuracy, or ROC AUC where one of two classes is rare. It resumes from --output.
 """
 
 import argparse
 import json
-import statistics
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from filelock import FileLock
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import print_header, print_row
+from benchmarks.common import mean_and_spread, print_header, print_row
 from dfnets._files import write_text
 from dfnets.cli._quiet import fit_quietly
-from dfnets.data import data_root, read_planetoid
+from dfnets.data import Files, data_root, read_planetoid
 
-PLAIN = ["--model.architecture=stack", "--model.hidden_channels=[64]", "--model.dropout=0.5"]
-PLAIN += ["--model.weight_decay=5e-4", "--model.input_dropout_from=0", "--patience=100"]
-# A baseline gets, for each split, the candidate that validates best.
-CANDIDATES = {
-    "files.yaml": [[]],
-    "minibatch.yaml": [[]],
-    **{
-        name: [[*PLAIN, f"--model.layer={layer}", f"--model.input_dropout={p}"] for p in (0, 0.5)]
-        for name, layer in (("MLP", "linear"), ("GCN", "gcn"))
-    },
-}
+PLAIN = {"architecture": "stack", "hidden_channels": [64], "dropout": 0.5, "weight_decay": 5e-4}
+PLAIN |= {"learning_rate": 0.01}
+LAYERS = {"MLP": "linear", "GCN": "gcn"}
+MODELS = ("files.yaml", "logistic regression", *LAYERS, "minibatch.yaml")
+BY_ROC_AUC = ("minesweeper", "tolokers", "Pubmed, imbalanced")
 MINI_BATCHED = ("Cora", "Pubmed", "Amazon photo")
+RECIPE_ONLY = ("Facebook, with page_name", "Facebook, without it", "chameleon, directed")
+RECIPE_ONLY += ("chameleon, direction dropped",)
+Scores = dict[str, list[dict[str, float]]]
 
 
-def graphs(scratch: Path) -> dict[str, dict[str, object]]:
-    root = data_root()
-    for name in ("cora", "pubmed"):
+def write_citation_graphs(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    for name in ("cora", "citeseer", "pubmed"):
         data = read_planetoid(name)
-        np.savez(
-            scratch / name, edge_index=data.edge_index, x=data.features.toarray(), y=data.labels
-        )
+        edges, x, y = data.edge_index, data.features.toarray(), data.labels.copy()
+        if (
+            name == "citeseer"
+        ):  # as many random edges as real ones, and a fifth of the labels random
+            edges = np.hstack([edges, random.integers(len(y), size=(2, edges.shape[1] // 2))])
+            y = np.where(random.random(len(y)) < 0.2, random.integers(6, size=len(y)), y)
+        np.savez(folder / name, edge_index=edges, x=x, y=y)
+    # One class against the rest, with so few of it labelled that it is one node in twenty.
+    rare = np.where((y == 0) & (random.random(len(y)) > 0.2), -1, y == 0)
+    np.savez(folder / "imbalanced", edge_index=edges, x=x, y=rare)
+
+
+def graphs(scratch: Path) -> dict[str, dict[str, Any]]:
+    root = data_root()
+    write_citation_graphs(scratch)
+    facebook = {
+        "edges": root / "facebook_pages/facebook_edges.csv",
+        "nodes": root / "facebook_pages/facebook_target.csv",
+        "label_column": "page_type",
+    }
+    nameless = facebook | {"ignore_columns": "page_name"}
+    directed = {"edges": root / "heterophilous/chameleon_filtered_directed.npz"}
     return {
-        "Facebook pages": {
-            "edges": root / "facebook_pages/facebook_edges.csv",
-            "nodes": root / "facebook_pages/facebook_target.csv",
-            "features": root / "facebook_pages/facebook.json",
-            "label_column": "page_type",
-        },
+        "Facebook pages": nameless | {"features": root / "facebook_pages/facebook.json"},
         "Amazon photo": {"edges": root / "gnn_benchmark/amazon_photo.npz"},
         "Cora": {"edges": scratch / "cora.npz"},
         "Pubmed": {"edges": scratch / "pubmed.npz"},
         "actor": {"edges": root / "heterophilous/actor.npz"},
-        "minesweeper": {"edges": root / "heterophilous/minesweeper.npz"},
         "polbooks": {
             "edges": root / "polbooks/political-books-edges.csv",
             "nodes": root / "polbooks/political-books-nodes.csv",
             "label_column": "political_ideology",
         },
+        "chameleon": {"edges": root / "heterophilous/chameleon_filtered.npz"},
+        "Citeseer, noisy": {"edges": scratch / "citeseer.npz"},
+        "Pubmed, imbalanced": {"edges": scratch / "imbalanced.npz"},
+        "minesweeper": {"edges": root / "heterophilous/minesweeper.npz"},
+        "tolokers": {"edges": root / "heterophilous/tolokers.npz"},
+        "Facebook, with page_name": facebook,
+        "Facebook, without it": nameless,
+        "chameleon, directed": directed | {"directed": True},
+        "chameleon, direction dropped": directed,
     }
 
 
-def accuracy_on_test(
-    config: str, files: dict[str, object], candidates: list[list[str]], seed: int
-) -> float:
+def regression(files: dict[str, Any], metric: str, split: str) -> dict[str, float]:
+    """It gets the penalty that validates best."""
+    data = Files(**files).dataset
+    x = data.features if isinstance(data.features, np.ndarray) else data.features.tocsr()
+
+    def score(model: LogisticRegression, nodes: np.ndarray) -> float:
+        if metric == "accuracy":
+            return model.score(x[nodes], data.labels[nodes])
+        return roc_auc_score(data.labels[nodes], model.decision_function(x[nodes]))
+
+    train = data.split.train
+    models = [LogisticRegression(C=c).fit(x[train], data.labels[train]) for c in (0.01, 0.1, 1, 10)]
+    best = max(models, key=lambda model: score(model, data.split.val))
+    return {f"{split}_{metric}": score(best, getattr(data.split, split))}
+
+
+def scores_of(
+    model: str, files: dict[str, Any], metric: str, seed: int, split: str
+) -> dict[str, float]:
+    """A baseline network gets the input dropout that validates best."""
+    files = files | {"use_stored_split": False, "split_seed": seed}
+    if model == "logistic regression":
+        return regression(files, metric, split)
     options = [f"--data.{key}={value}" for key, value in files.items()]
-    options += [
-        "--data.use_stored_split=false",
-        f"--data.split_seed={seed}",
-        f"--seed_everything={seed}",
-    ]
-    runs = [fit_quietly(config, [*options, *candidate], test=False) for candidate in candidates]
-    best = max(runs, key=lambda run: run.metrics["val_accuracy"])
-    return best.trainer.test(best.model, best.datamodule, verbose=False)[0]["test_accuracy"]
+    configs = [model]
+    if model in LAYERS:
+        common = {"data": {"class_path": "dfnets.data.Files"}, "monitor": f"val_{metric}"}
+        common |= {"patience": 100, "trainer": {"max_epochs": 400, "check_val_every_n_epoch": 2}}
+        candidates = (PLAIN | {"layer": LAYERS[model], "input_dropout": p} for p in (0, 0.5))
+        configs = [json.dumps(common | {"model": candidate}) for candidate in candidates]
+    runs = [fit_quietly(c, [*options, f"--seed_everything={seed}"], test=False) for c in configs]
+    best = max(runs, key=lambda run: run.metrics[f"val_{metric}"])
+    if split == "val":
+        return {f"val_{metric}": best.metrics[f"val_{metric}"]}
+    return dict(best.trainer.test(best.model, best.datamodule, verbose=False)[0])
+
+
+def rows_of(scores: Scores) -> list[list[str]]:
+    """The table, with its header. A run's scores are its metric and maybe a calibration error."""
+    rows = [["", *MODELS, "calibration error"]]
+    for graph in sorted({key.partition("/")[0] for key in scores}, key=str.lower):
+        metric = "test_roc_auc" if graph in BY_ROC_AUC else "test_accuracy"
+        found = [scores.get(f"{graph}/{model}", []) for model in MODELS]
+        cells = [mean_and_spread([100 * run[metric] for run in runs]) for runs in found]
+        errors = [run["test_calibration_error"] for run in found[0]]
+        rows.append(
+            [graph + " (ROC AUC)" * (graph in BY_ROC_AUC), *cells, mean_and_spread(errors, 3)]
+        )
+    return rows
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--seeds", type=int, default=10)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10, help="0 only reports")
+    parser.add_argument("--graphs", nargs="+", help="runs only these")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--output", type=Path, default=Path("runs/files.json"))
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of torch
+    warnings.simplefilter("ignore")  # Lightning's use of torch, and the regression's iterations
     options.output.parent.mkdir(parents=True, exist_ok=True)
-    scores = json.loads(options.output.read_text()) if options.output.exists() else {}
+
+    def stored() -> Scores:
+        return json.loads(options.output.read_bytes()) if options.output.exists() else {}
+
     with tempfile.TemporaryDirectory() as scratch:
-        print_header("", *CANDIDATES)
         for graph, files in graphs(Path(scratch)).items():
-            row = [graph]
-            for model, candidates in CANDIDATES.items():
-                is_recipe = model.endswith(".yaml")
-                if (model == "minibatch.yaml" and graph not in MINI_BATCHED) or (
-                    graph == "Pubmed" and not is_recipe
-                ):
-                    row.append("")
-                    continue
-                found = scores.setdefault(f"{graph}/{model}", [])
-                for seed in range(len(found), options.seeds):
-                    found.append(
-                        100
-                        * accuracy_on_test(model if is_recipe else "files", files, candidates, seed)
-                    )
-                    write_text(options.output, json.dumps(scores, indent=1))
-                row.append(f"{statistics.mean(found):.1f} ± {statistics.stdev(found):.1f}")
-            print_row(row)
+            metric = "roc_auc" if graph in BY_ROC_AUC else "accuracy"
+            models = MODELS[: 1 if graph in RECIPE_ONLY else 5 if graph in MINI_BATCHED else 4]
+            chosen = set(options.models) if graph in (options.graphs or [graph]) else set()
+            for model in filter(chosen.__contains__, models):
+                while len(runs := stored().get(f"{graph}/{model}", [])) < options.seeds:
+                    found = scores_of(model, files, metric, len(runs), "test")
+                    kept = found.keys() & {f"test_{metric}", "test_calibration_error"}
+                    runs.append({name: round(found[name], 4) for name in sorted(kept)})
+                    with FileLock(options.output.with_name(f".{options.output.name}.lock")):
+                        write_text(
+                            options.output, json.dumps(stored() | {f"{graph}/{model}": runs})
+                        )
+    header, *rows = rows_of(stored())
+    print_header(*header)
+    for row in rows:
+        print_row(row)
 
 
 if __name__ == "__main__":

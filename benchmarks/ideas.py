@@ -6,14 +6,13 @@ luck of being chosen is left out. Only validation nodes are scored. It resumes f
 
 import argparse
 import json
-import statistics
 import warnings
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from benchmarks.common import print_header, print_row
+from benchmarks.common import mean_and_spread, print_header, print_row
 from dfnets._files import write_text
 from dfnets.cli import _tune
 from dfnets.cli._arguments import find_config, load_config
@@ -22,7 +21,7 @@ from dfnets.cli._quiet import fit_quietly
 # The recipe to start from, the trials, and the options for `fit`.
 GRAPHS = {
     "chameleon": ("chameleon", 12, []),
-    "squirrel": ("squirrel", 12, []),
+    "squirrel": ("chameleon", 12, ["--data.name=squirrel_filtered"]),
     "actor": ("chameleon", 12, ["--data.name=actor"]),
     "citeseer": ("citeseer", 14, ["--trainer.max_epochs=600"]),
     "pubmed": ("pubmed", 14, ["--trainer.max_epochs=250"]),
@@ -86,9 +85,7 @@ def main() -> None:
     }
     print_header("", *IDEAS)
     for graph, cells in table.items():
-        print_row(
-            [graph, *(f"{statistics.mean(s):.1f} ± {statistics.stdev(s):.1f}" for s in cells)]
-        )
+        print_row([graph, *map(mean_and_spread, cells)])
 
 
 if __name__ == "__main__":

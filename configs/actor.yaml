@@ -1,4 +1,4 @@
-# Two residual blocks that learn a filter for each channel.
+# One layer with a mild first-order low-pass, in a dense block, so the head reads the features too.
 format_version: 1
 patience: 40
 trainer:
@@ -8,19 +8,17 @@ data:
   class_path: dfnets.data.Heterophilous
   init_args:
     name: actor
-    normalize_features: false
+    normalize_features: true
 model:
-  layer: feedback
-  hidden_channels: [64, 64]
-  dropout: 0.572
-  input_dropout: 0.295
-  learning_rate: 0.0136
-  weight_decay: 3.38e-05
-  architecture: residual
-  learnable_filter: per_channel
+  hidden_channels: [64]
+  dense: true
+  filter: {kind: first_order, contraction: 0.105}
   steps: 3
   tie_weights: true
-  filter: {kind: first_order, contraction: 0.267}
+  dropout: 0.239
+  input_dropout: 0.0203
+  learning_rate: 0.00448
+  weight_decay: 0.000765
 search:
   model.hidden_channels: [[64], [64, 64]]
   model.dropout: {low: 0.2, high: 0.8}
@@ -28,4 +26,4 @@ search:
   model.learning_rate: {low: 0.003, high: 0.03, log: true}
   model.weight_decay: {low: 1.00e-05, high: 0.01, log: true}
   data.normalize_features: [true, false]
-  model.architecture: [dfnet, stack, residual]
+  model.filter.contraction: {low: 0.1, high: 0.9}

@@ -1,4 +1,4 @@
-# Layers that learn a filter for each channel, and a linear head.
+# Two layers with the first-order low-pass, and a linear head.
 format_version: 1
 patience: 40
 trainer:
@@ -10,15 +10,14 @@ data:
     name: chameleon_filtered
     normalize_features: false
 model:
-  filter: {kind: first_order, contraction: 0.799}
-  steps: 3
-  learnable_filter: per_channel
   hidden_channels: [64, 64]
-  dropout: 0.772
-  input_dropout: 0.0582
-  learning_rate: 0.007
-  weight_decay: 0.00783
+  filter: {kind: first_order, contraction: 0.516}
+  steps: 3
   tie_weights: true
+  dropout: 0.79
+  input_dropout: 0.346
+  learning_rate: 0.021
+  weight_decay: 0.00327
 search:
   model.hidden_channels: [[64], [64, 64]]
   model.dropout: {low: 0.2, high: 0.8}

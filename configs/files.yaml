@@ -1,26 +1,29 @@
-# One recipe for any graph: two residual blocks that learn a filter for each channel. The blocks
-# start switched off, so the graph is used only as far as it helps.
+# One recipe for any graph: an MLP with residual blocks, each of which learns how to weigh a node
+# and its neighbours in each channel. They start switched off, so the graph is used only as far as
+# it helps.
 format_version: 1
-patience: 100
+patience: 80
+monitor: by_data
 trainer:
-  max_epochs: 400
+  max_epochs: 250
   check_val_every_n_epoch: 2
 data:
   class_path: dfnets.data.Files
 model:
   architecture: residual
-  hidden_channels: [64, 64]
-  filter: {kind: first_order, contraction: 0.85}
+  activate_embedding: true
+  hidden_channels: [64, 64, 64, 64]
+  filter: {kind: first_order, contraction: 0.6}
   learnable_filter: per_channel
-  steps: 4
-  tie_weights: true
+  steps: 1
   dropout: 0.5
   input_dropout: 0.6
   input_dropout_from: 100
-  learning_rate: 0.01
-  weight_decay: 0.002
+  learning_rate: 0.007
+  weight_decay: 0.001
 search:
   model.hidden_channels: [[64], [64, 64], [64, 64, 64, 64]]
+  model.steps: [1, 2, 4]
   model.dropout: {low: 0.1, high: 0.7}
   model.input_dropout: {low: 0.0, high: 0.8}
   model.weight_decay: {low: 1.0e-05, high: 0.01, log: true}

@@ -1,4 +1,4 @@
-# Layers that learn a filter for each channel, and a linear head.
+# Two layers with a designed low-pass of orders 3 and 2, and a linear head.
 format_version: 1
 patience: 40
 trainer:
@@ -8,17 +8,16 @@ data:
   class_path: dfnets.data.Heterophilous
   init_args:
     name: squirrel_filtered
-    normalize_features: false
+    normalize_features: true
 model:
-  filter: {kind: first_order, contraction: 0.799}
-  steps: 3
-  learnable_filter: per_channel
   hidden_channels: [64, 64]
-  dropout: 0.772
-  input_dropout: 0.0582
-  learning_rate: 0.007
-  weight_decay: 0.00783
+  filter: {kind: low_pass, cutoff: 0.4, feedback_order: 3, feedforward_order: 2, steps: 3}
+  steps: 3
   tie_weights: true
+  dropout: 0.463
+  input_dropout: 0.0638
+  learning_rate: 0.00536
+  weight_decay: 0.00103
 search:
   model.hidden_channels: [[64], [64, 64]]
   model.dropout: {low: 0.2, high: 0.8}
@@ -27,4 +26,4 @@ search:
   model.weight_decay: {low: 1.00e-05, high: 0.01, log: true}
   data.normalize_features: [true, false]
   model.tie_weights: [true, false]
-  model.filter.contraction: {low: 0.1, high: 0.9}
+  model.filter.cutoff: [0.2, 0.4]

@@ -6,7 +6,7 @@ from dfnets.graph import GraphOperator, gcn_operator, laplacian
 from dfnets.ops import SparseFeatures, feedback_filter, feedback_filter_reference
 from dfnets.pyg import accelerate, acceleration_report, undo_acceleration
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Filter",

@@ -1,10 +1,4 @@
-import sys
-import warnings
-
-from dfnets.cli import main
-from dfnets.cli._allocator import keep_freed_memory
+from dfnets.cli import program
 
 if __name__ == "__main__":
-    keep_freed_memory()
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    sys.exit(main())
+    program()

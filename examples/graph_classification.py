@@ -2,7 +2,7 @@
 
 One fold, and then all ten for both kinds of layer:
 
-    python -m dfnets fit --config examples/graph_classification.yaml
+    dfnets fit --config examples/graph_classification.yaml
     python -m examples.graph_classification
 
 MUTAG is by Debnath et al. (1991), in the form of Kriege and Mutzel (2012).

@@ -1,6 +1,6 @@
 """A task and a DataModule of your own: which pairs of papers cite one another?
 
-python -m dfnets fit --config examples/link_prediction.yaml
+dfnets fit --config examples/link_prediction.yaml
 """
 
 from typing import NamedTuple

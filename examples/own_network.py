@@ -1,7 +1,7 @@
 """A network of your own around `feedback_filter`.
 
-python -m dfnets fit --config examples/own_network.yaml
-python -m dfnets fit --config examples/own_network.yaml --data.name nell
+dfnets fit --config examples/own_network.yaml
+dfnets fit --config examples/own_network.yaml --data.name nell
 """
 
 import torch

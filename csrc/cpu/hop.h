@@ -7,6 +7,9 @@
 namespace dfnets::cpu {
 namespace {
 
+constexpr int kLongRow = 64;  // as in dfnets/filters/_rounding.py
+constexpr int kSummedAtOnce = 32;
+
 // With `Pattern`, a row's product is the mean of what it gathers, and no values are read.
 template <typename T, int Width, bool Halved, bool Prefetch, bool Pattern>
 struct Hops {
@@ -39,6 +42,31 @@ struct Hops {
     }
   }
 
+  static DFNETS_INLINE void take_all(const Hop<T>& h, int64_t entry, int64_t end, int64_t stride,
+                                     Vector* total) {
+    for (; kNarrow && entry + 4 <= end; entry += 4) take<4, true>(h, entry, stride, total);
+    for (; entry < end; ++entry) take<1, true>(h, entry, stride, total);
+  }
+
+  // Adds blocks of entries with Kahan's correction, so that the error does not grow with the row.
+  // It takes a copy of the hop, whose address would otherwise keep it out of the caller's
+  // registers.
+  __attribute__((noinline)) static void sum_long_row(const Hop<T> h, int64_t entry, int64_t end,
+                                                     int64_t stride, Vector* result) {
+    Vector total[kVectors] = {}, block[kVectors] = {};
+    for (; entry < end; entry += kSummedAtOnce) {
+      take_all(h, entry, entry + kSummedAtOnce < end ? entry + kSummedAtOnce : end, stride, block);
+      DFNETS_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Vector sum = total[v] + block[v], lost = block[v] - (sum - total[v]);
+        block[v] = lost - lost == 0 ? lost : Vector{};  // an infinity stays one
+        total[v] = sum;
+      }
+    }
+    DFNETS_UNROLL
+    for (int v = 0; v < kVectors; ++v) result[v] = total[v];
+  }
+
   // Goes on while rows have the same length, which is `Length` unless that is 0.
   template <int Length, typename Finish>
   static DFNETS_INLINE int64_t run(const Hop<T>& h, int64_t row, int64_t stride, T scale,
@@ -46,16 +74,20 @@ struct Hops {
     int64_t entry = h.offsets[row];
     const int64_t length = Length ? Length : h.offsets[row + 1] - entry;
     const T factor = Pattern && length ? scale / length : scale;
+    if (length > kLongRow) {
+      Vector total[kVectors];
+      sum_long_row(h, entry, entry + length, stride, total);
+      finish(row, total, factor);
+      return row + 1;
+    }
     do {
       Vector total[kVectors] = {};
       if constexpr (Length > 0) {
         take<Length, false>(h, entry, stride, total);
-        entry += Length;
       } else {
-        const int64_t end = entry + length;
-        for (; kNarrow && entry + 4 <= end; entry += 4) take<4, true>(h, entry, stride, total);
-        for (; entry < end; ++entry) take<1, true>(h, entry, stride, total);
+        take_all(h, entry, entry + length, stride, total);
       }
+      entry += length;
       finish(row, total, factor);
     } while (++row < h.rows && h.offsets[row + 1] - entry == length);
     return row;

@@ -1,8 +1,10 @@
 """Prepares a command line for LightningCLI: shipped configs, and a checkpoint's own settings."""
 
 import itertools
+import json
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,11 @@ import dfnets.data
 from dfnets.data import Arrays, GraphDataModule, paths_in
 from dfnets.training import data_record_in
 
-_SEPARATED = ("--config", "--ckpt_path", "--trainer.default_root_dir")
+_SEPARATED = ("--config", "--ckpt_path", "--trainer.default_root_dir", "--repeats")
+_COLUMN_OPTION = re.compile(
+    r"--data\.((?:label|id|source|target|weight|split)_column"
+    r"|(?:feature|ignore|categorical)_columns)"
+)
 
 
 def shipped_configs() -> Path:
@@ -22,7 +28,7 @@ def shipped_configs() -> Path:
 
 def find_config(name: str) -> str:
     """`name`, unless no such file exists and a config of that name ships with the package."""
-    if name.lstrip().startswith("{") or Path(name).exists():
+    if name.lstrip().startswith("{") or (Path(name).exists() and not Path(name).is_dir()):
         return name
     shipped = shipped_configs() / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
     if not shipped.is_file():
@@ -43,9 +49,21 @@ def separate(arguments: list[str]) -> list[str]:
     result: list[str] = []
     for argument in arguments:
         flag, _, value = argument.partition("=")
-        for part in [flag, value] if value and flag in _SEPARATED else [argument]:
+        is_separated = flag in _SEPARATED or _COLUMN_OPTION.fullmatch(flag)
+        for part in [flag, value] if value and is_separated else [argument]:
+            if result and (option := _COLUMN_OPTION.fullmatch(result[-1])):
+                result[-1], part = "--data", _column_names(option[1], part)
             result.append(find_config(part) if result[-1:] in (["--config"], ["-c"]) else part)
     return result
+
+
+def _column_names(option: str, typed: str) -> str:
+    """The parser would read a name such as "Q1: topic" as YAML, and [2020, 2021] as numbers."""
+    names: Any = None if typed == "null" else typed
+    if typed.startswith("[") and (option == "label_column" or option.endswith("s")):
+        with suppress(yaml.YAMLError):
+            names = yaml.load(typed, yaml.BaseLoader)
+    return json.dumps({"init_args": {option: names}})
 
 
 def value_of(flag: str, arguments: list[str]) -> str | None:

@@ -19,7 +19,7 @@ _FILES = {"class_path": "dfnets.data.Files"}
 
 def data_parser(command: str) -> ArgumentParser:
     return ArgumentParser(
-        prog=f"python -m dfnets {command}",
+        prog=f"dfnets {command}",
         epilog="It takes the --data.* options of `fit`; --data.help Files lists them.",
     )
 

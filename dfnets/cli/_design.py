@@ -27,7 +27,7 @@ _SETTINGS = {
 
 
 def run(command: str, arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(f"python -m dfnets {command}")
+    parser = argparse.ArgumentParser(f"dfnets {command}")
     parser.add_argument("response", choices=NAMED)
     for name, (kind, meaning) in _SETTINGS.items():
         parser.add_argument(f"--{name}", type=kind, help=meaning)

@@ -185,21 +185,24 @@ def tsne() -> Iterator[Cell]:
 
 def recipes() -> Iterator[Cell]:
     """The recommended recipes, and the same training with simpler layers."""
-    variants = {
-        "recipe": (),
-        "fixed first-order filter": ("--model.learnable_filter=none",),
-        "GCN layer": ("--model.layer=gcn",),
-    }
     for dataset in (*_PLANETOID, *_HETEROPHILOUS):
         split = ("--data.split={seed}",) if dataset in _HETEROPHILOUS else ()
         if dataset == "nell":  # its recipe has no layers to change
             yield Cell(dataset, "recipe", dataset)
             continue
-        config = yaml.safe_load((shipped_configs() / f"{dataset}.yaml").read_bytes())
+        model = yaml.safe_load((shipped_configs() / f"{dataset}.yaml").read_bytes())["model"]
+        # Where the recipe already has the fixed first-order filter, both columns share their runs.
+        fixing = ["--model.learnable_filter=none"] * ("learnable_filter" in model)
+        fixing += ["--model.filter={kind: first_order}"] * (
+            model["filter"]["kind"] != "first_order"
+        )
+        variants = {
+            "recipe": [],
+            "fixed first-order filter": fixing,
+            "GCN layer": ["--model.layer=gcn"],
+        }
         for column, options in variants.items():
-            # A recipe that learns no filter already has the fixed first-order one.
-            is_same = column.startswith("fixed") and "learnable_filter" not in config["model"]
-            yield Cell(dataset, column, dataset, split if is_same else (*split, *options))
+            yield Cell(dataset, column, dataset, (*split, *options))
         if dataset in ("chameleon", "squirrel", "actor"):
             yield Cell(dataset, "tuned GCN", f"baselines/gcn_{dataset}", split)
 

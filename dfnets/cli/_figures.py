@@ -1,6 +1,5 @@
 """What the commands that draw share."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +23,5 @@ def project_to_plane(embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    with atomic_write(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a box is drawn in its place
+    with atomic_write(path) as file:
         figure.savefig(file, format=path.suffix.lstrip(".") or "png", dpi=100)

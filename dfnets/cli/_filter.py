@@ -3,49 +3,73 @@
 import argparse
 from pathlib import Path
 
-import torch
+import numpy as np
 
 from dfnets.cli._folders import require_other_file
-from dfnets.data import signal_files
-from dfnets.filters import Filter
-from dfnets.graph import laplacian
+from dfnets.data import printable, signal_files
+from dfnets.filters import Filter, inpaint
+from dfnets.graph import GraphOperator, laplacian
+
+_AS_IN_FIT = ("id_column", "source_column", "target_column", "weight_column", "encoding", "decimal")
 
 
 def run(command: str, arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(f"python -m dfnets {command}")
-    for name, meaning in {
-        "filter": "JSON, from `design --output` or Filter.save",
-        "graph": "an edge list of nodes numbered from 0, a .mtx, or a .npz",
-        "signal": "a table or a .npy, with a row for each node",
-        "output": "a .csv, .tsv or .npy",
-    }.items():
-        parser.add_argument(f"--{name}", required=True, type=Path, help=meaning)
-    parser.add_argument("--steps", type=int, help="default: those designed for, or else the limit")
-    parser.add_argument("--tolerance", type=float, default=1e-6, help="for the limit")
-    parser.add_argument("--directed", action="store_true")
-    parser.add_argument("--no_self_loops", action="store_true")
+    parser = _parser(command)
     options = parser.parse_args(arguments)
-    require_other_file(options.output, [options.filter, options.graph, options.signal])
+    if options.filter is None and not options.fill:
+        parser.error("give --filter, --fill or both")
+    inputs = [options.filter, options.graph, options.signal]
+    require_other_file(options.output, [path for path in inputs if path])
 
-    files = signal_files()
-    filter, signal = Filter.load(options.filter), files.read_signal(options.signal)
-    x = torch.from_numpy(signal.values)
-    graph = files.read_numbered_graph(options.graph, len(x))
-    settings = {"directed": options.directed, "self_loops": not options.no_self_loops}
-    try:
-        operator = laplacian(
-            graph.pairs, graph.weights, num_nodes=len(x), lambda_max=filter.lambda_max, **settings
-        )
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{options.graph}: {error}") from None
-    steps = filter.steps if options.steps is None else options.steps
-    if steps is None:
-        found = filter.solve(operator, x, options.tolerance)
-        y, how = (
-            found.signal,
-            f"to within {found.error:.1e} of the limit, in {found.products} products",
-        )
-    else:
-        y, how = filter.apply(operator, x, steps), f"for {steps} steps"
-    files.write_signal(options.output, signal._replace(values=y.numpy()))
-    print(f"Filtered {y[:1].numel()} signals on {len(x)} nodes {how}. Wrote {options.output}")
+    files, notes = signal_files(), list[str]()
+    filter = options.filter and Filter.load(options.filter)
+    signal, graph = files.read_signal_on_graph(options.signal, options.graph, vars(options), notes)
+    for note in notes:
+        print(printable(f"Read: {note}"))
+
+    def operator(**settings: object) -> GraphOperator:
+        try:
+            return laplacian(graph.pairs, graph.weights, num_nodes=len(values), **settings)  # type: ignore[arg-type]
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{options.graph}: {error}") from None
+
+    values, done = signal.values, []
+    if options.fill:
+        done.append(f"Filled {np.isnan(values).sum():,} gaps.")
+        values = inpaint(operator(normalization=None), values, tolerance=options.tolerance).signal
+    if filter:
+        settings = {"directed": options.directed, "self_loops": not options.no_self_loops}
+        on = operator(lambda_max=filter.lambda_max, **settings)
+        steps = filter.steps if options.steps is None else options.steps
+        if steps is None:
+            values, _, products, error, _ = filter.solve(on, values, options.tolerance)
+            how = f"to within {error:.1e} of the limit, in {products} products"
+        else:
+            values, how = filter.apply(on, values, steps), f"for {steps} steps"
+        done.append(f"Filtered {values[:1].size} signals on {len(values)} nodes {how}.")
+    files.write_signal(options.output, signal._replace(values=values))
+    print(*done, f"Wrote {options.output}")
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"dfnets {command}")
+    add = parser.add_argument
+    add("--filter", type=Path, help="JSON, from `design --output` or Filter.save")
+    add("--graph", required=True, type=Path, help="any file that fit takes as --data.edges")
+    add("--signal", required=True, type=Path, help="a table or a .npy, with a row for each node")
+    add("--output", required=True, type=Path, help="a .csv, .tsv, .parquet or .npy")
+    add("--fill", action="store_true", help="first fills the gaps smoothly from their neighbours")
+    add("--steps", type=int, help="default: those designed for, or else the limit")
+    add("--tolerance", type=float, default=1e-6, help="for the limit and for filling")
+    add("--directed", action="store_true")
+    add("--no_self_loops", action="store_true")
+    for name in _AS_IN_FIT:
+        choices = (".", ",") if name == "decimal" else None
+        add(f"--data.{name}", dest=name, choices=choices, help="as in fit")
+    for name, default in {"use_weights": True, "edge_header": None}.items():
+        add(f"--data.{name}", dest=name, type=_truth, default=default, help="as in fit")
+    return parser
+
+
+def _truth(text: str) -> bool:
+    return bool(["false", "true"].index(text.lower()))

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,11 @@ from dfnets.cli._arguments import (
     value_of,
     with_run_files,
 )
+from dfnets.cli._assessment import assess, monitor_for
 from dfnets.cli._folders import claim_folder, find_checkpoint
 from dfnets.cli._model_options import (
     LINKED,
+    UNLESS_GIVEN,
     add_model_options,
     check_against,
     make_task,
@@ -40,6 +43,7 @@ from dfnets.cli._model_options import (
     stored_model,
 )
 from dfnets.cli._ranks import launcher_options, strategy_options, watching_ranks
+from dfnets.cli._repeats import repeat, repeats_in
 from dfnets.cli._report import describe_scores, run_metrics, summary
 from dfnets.data import GraphDataModule, Purpose
 from dfnets.training import (
@@ -70,6 +74,8 @@ _TRAINER_DEFAULTS = {
 
 
 def run(command: str, arguments: list[str]) -> "Training":
+    if command == "fit" and (count := repeats_in(arguments)) > 1:
+        return repeat(partial(run, command), separate(arguments), count)
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     with warnings.catch_warnings(), ExitStack() as cleanups:
@@ -99,7 +105,7 @@ class Training(LightningCLI):
         super().__init__(
             save_config_callback=None,
             seed_everything_default=0,
-            parser_kwargs={"prog": "python -m dfnets"},
+            parser_kwargs={"prog": "dfnets"},
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
             args=[command, *arguments],
@@ -133,6 +139,8 @@ class Training(LightningCLI):
         add("--save_seconds", type=float, default=10.0, help="The least time between checkpoints.")
         add("--check_memory", type=bool, default=True, help="Refuses a run that would not fit.")
         add("--rank_timeout", type=float, default=600.0, help="Seconds to wait for another rank.")
+        add("--compare", type=bool, default=True, help="Scores simple models on your files too.")
+        add("--repeats", type=int, default=1, help="Runs with so many seeds and splits.")
         add("--search", type=dict, help="Options, and the values that `tune` may try for them.")
 
     @property
@@ -180,12 +188,9 @@ class Training(LightningCLI):
 
     def _from_data(self, argument: str) -> Any:
         data = self.datamodule
-        if argument == "task":  # a subclass of GraphDataModule may use that name for its own ends
-            return (
-                data.dataset.task
-                if isinstance(data, GraphDataModule)
-                else getattr(data, "task", "multiclass")
-            )
+        if argument in UNLESS_GIVEN:  # a subclass may use these names for its own ends
+            holder = data.dataset if isinstance(data, GraphDataModule) else data
+            return getattr(holder, argument, UNLESS_GIVEN[argument])
         if not hasattr(data, LINKED[argument]):
             raise ValueError(
                 f"the model needs {argument}; give {type(data).__name__} a {LINKED[argument]}."
@@ -208,9 +213,8 @@ class Training(LightningCLI):
         if self.command == "fit":
             if given.enable_checkpointing is False:
                 raise ValueError("fit needs its checkpoints; omit --trainer.enable_checkpointing.")
-            self.recorder = RunRecorder(
-                "", settings.monitor, settings.patience, settings.save_seconds
-            )
+            monitor = monitor_for(settings.monitor, self.datamodule)
+            self.recorder = RunRecorder("", monitor, settings.patience, settings.save_seconds)
             callbacks.append(self.recorder)
         # Made once before the folder is, so that a bad option leaves none behind.
         # A strategy belongs to one trainer, so this one gets a copy.
@@ -255,12 +259,14 @@ class Training(LightningCLI):
         self.metrics = run_metrics(
             self.recorder, model, self.trainer, self.settings.seed_everything
         )
+        assessed, findings = assess(model, datamodule, self.recorder, self.settings.compare)
+        self.metrics |= assessed
         if self.settings.test_after_fit and _can_test(model, datamodule):
             self.metrics |= self.trainer.test(model, datamodule=datamodule, verbose=False)[0]
         folder = self.recorder.folder
         if self.trainer.is_global_zero:
             write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2) + "\n")
-        self._show(summary(self.metrics, folder, model))
+        self._show(summary(self.metrics, folder, model, findings))
 
     def validate(self, **arguments: Any) -> None:
         self.metrics = dict(self.trainer.validate(**arguments, verbose=False)[0])

@@ -20,7 +20,7 @@ def claim_folder(asked: str | None, resumed: str | None, config: str, locks: Exi
         folder = own
         _lock(folder, locks)
     elif asked is None:
-        folder = next(filter(_is_made, (Path("runs", str(n)) for n in itertools.count(1))))
+        folder = fresh_folder(None)
         _lock(folder, locks)
     else:
         folder = Path(asked)
@@ -30,6 +30,15 @@ def claim_folder(asked: str | None, resumed: str | None, config: str, locks: Exi
     remove_partial_files(folder)
     write_text(folder / "config.yaml", config)
     return folder
+
+
+def fresh_folder(asked: str | None) -> Path:
+    """`asked`, if nothing is in it yet; or else a new `runs/N`."""
+    if asked is None:
+        return next(filter(_is_made, (Path("runs", str(n)) for n in itertools.count(1))))
+    if Path(asked).exists() and any(Path(asked).iterdir()):
+        raise FileExistsError(f"{asked} is not empty; choose another --trainer.default_root_dir.")
+    return Path(asked)
 
 
 def find_checkpoint(path: str, folder: str | None) -> str:

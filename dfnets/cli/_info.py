@@ -12,7 +12,7 @@ from dfnets.ops import available_instruction_sets, instruction_set
 
 
 def run(command: str, arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(f"python -m dfnets {command}")
+    parser = argparse.ArgumentParser(f"dfnets {command}")
     parser.add_argument("--check", action="store_true", help="compare each with the reference")
     options = parser.parse_args(arguments)
     print(f"dfnets {dfnets.__version__}, torch {torch.__version__}, Python {python_version()}")

@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 import dfnets
 
@@ -19,7 +20,7 @@ _COMMANDS = {
     "tune": ("_tune", "search a config's space on validation scores"),
     "reproduce": ("_reproduce", "run one of the paper's experiments, or score the recipes"),
     "design": ("_design", "design a filter, and save or plot it"),
-    "filter": ("_filter", "apply a saved filter to a signal on a graph"),
+    "filter": ("_filter", "filter a signal on a graph, or fill its gaps"),
     "info": ("_info", "show the backends, instruction set and threads"),
 }
 _REPORTED = (ValueError, TypeError, OSError, FloatingPointError, MemoryError, RuntimeError)
@@ -29,23 +30,32 @@ _REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _NO_ROOM)
 _REMEDIES |= dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _NO_RIGHT)
 
 
+def load_command(name: str) -> ModuleType | None:
+    return (
+        importlib.import_module(f"dfnets.cli.{_COMMANDS[name][0]}") if name in _COMMANDS else None
+    )
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs a command and returns its exit status. `DFNETS_DEBUG=1` keeps tracebacks."""
+    """Runs a command, such as `["fit", "--config", "demo"]`, and returns its exit status.
+
+    The `arguments` are by default those of the process. `DFNETS_DEBUG=1` keeps tracebacks.
+    """
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command == "--version":
         print(dfnets.__version__)
         return 0
-    if command not in _COMMANDS:
+    if (module := load_command(command)) is None:
         asked = command in ("-h", "--help")
         listed = "".join(f"\n  {name:10} {summary}" for name, (_, summary) in _COMMANDS.items())
-        usage = f"usage: python -m dfnets COMMAND [--help]\n{listed}"
+        usage = f"usage: dfnets COMMAND [--help]\n{listed}"
         print(
             usage if asked else f"error: no command {command!r}\n{usage}",
             file=None if asked else sys.stderr,
         )
         return 0 if asked else 2
     try:
-        importlib.import_module(f"dfnets.cli.{_COMMANDS[command][0]}").run(command, rest)
+        module.run(command, rest)
     except _REPORTED as error:
         if os.environ.get("DFNETS_DEBUG", "0") != "0":
             raise

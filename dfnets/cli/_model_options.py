@@ -15,6 +15,8 @@ from dfnets.training import BaseTask, NodePredictor, parts_in
 
 # A task's arguments that the data sets, and the DataModule's attribute for each.
 LINKED = {"in_channels": "num_features", "out_channels": "num_classes", "task": "task"}
+LINKED["directed"] = "directed"
+UNLESS_GIVEN = {"task": "multiclass", "directed": False}  # by the data, or by a checkpoint
 _FREE_TO_CHANGE = ("backend", "recompute")
 
 
@@ -129,11 +131,11 @@ def restore_task(checkpoint: dict[str, Any], arguments: list[str]) -> tuple[Base
         config["model"] for config in (stored_model(checkpoint), *configs) if "model" in config
     ]
     own = [*(f"--model={m if isinstance(m, str) else json.dumps(m)}" for m in models), *own]
-    parser = ArgumentParser(prog="python -m dfnets")
+    parser = ArgumentParser(prog="dfnets")
     add_model_options(parser, own)
     options, stored = parser.parse_args(own), checkpoint["hyper_parameters"]
     task = make_task(
-        options, parser.instantiate(options), lambda name: stored.get(name, "multiclass")
+        options, parser.instantiate(options), lambda name: stored.get(name, UNLESS_GIVEN.get(name))
     )
     check_against(checkpoint, task, resumes=False)
     return task.restore(checkpoint), others

@@ -1,10 +1,12 @@
 """The pictures of one run."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from sklearn.metrics import confusion_matrix
 
 from dfnets.cli._figures import project_to_plane
@@ -141,4 +143,18 @@ def _panels(count: int, width: float, aspect: float = 0.8) -> tuple[Figure, list
 
 def _shown(names: list[str]) -> list[str]:
     """Matplotlib would read the text between two dollar signs as mathematics."""
-    return [printable(name[:24]).replace("$", r"\$") for name in names]
+    font = get_font(findfont(FontProperties()))
+    shown = [printable(name[:24]) for name in names]
+    undrawn = [
+        n for n, name in enumerate(shown) if not all(font.get_char_index(ord(c)) for c in name)
+    ]
+    if undrawn:
+        listed = ", ".join(f"class {number} is {shown[number]}" for number in undrawn[:_MOST_NAMED])
+        warnings.warn(
+            f"the font lacks some letters, so in the pictures {listed}; to show them, set "
+            "font.family in a matplotlibrc.",
+            stacklevel=1,
+        )
+    return [
+        f"class {n}" if n in undrawn else name.replace("$", r"\$") for n, name in enumerate(shown)
+    ]

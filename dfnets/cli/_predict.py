@@ -4,7 +4,9 @@ from pathlib import Path
 
 import torch
 
+from dfnets._checks import fraction
 from dfnets.cli._arguments import separate, value_of, with_run_files
+from dfnets.cli._assessment import describe_explanation, describe_threshold
 from dfnets.cli._data_options import data_parser, parse_with_data
 from dfnets.cli._folders import require_other_file
 from dfnets.cli._model_options import restore_task
@@ -18,10 +20,13 @@ def run(command: str, arguments: list[str]) -> None:
     add("--output", type=str, default="predictions.csv", help="a .csv, .tsv or .parquet")
     for name, meaning in {
         "embeddings": "adds the last hidden layer",
+        "labels": "adds each node's split and true label",
         "verbatim": "puts no apostrophe before text that looks like a formula",
     }.items():
         add(f"--{name}", type=bool, default=False, help=meaning)
         arguments = _with_value(f"--{name}", arguments)
+    add("--explain", type=str, help="a node's id; prints what weighed most in its prediction")
+    add("--threshold", type=float, help="the probability from which a rare class is predicted")
     add("--device", type=str, default="cpu", help="such as cuda")
     if (path := value_of("--ckpt_path", arguments)) is None:
         parse_with_data(parser, arguments)  # prints the help, or what is missing
@@ -38,11 +43,28 @@ def run(command: str, arguments: list[str]) -> None:
     if options.device.startswith("cuda") and not torch.cuda.is_available():
         raise ValueError("--device is cuda, but torch finds no GPU; omit it.")
 
-    data = data.as_trained(data_record_in(checkpoint), "predict")
+    if options.threshold is not None:
+        _set_threshold(model, options.threshold)
+
+    record = data_record_in(checkpoint)
+    labelled = data.as_trained(record, "score") if options.labels else None
+    data = (labelled or data).as_trained(record, "predict")
     print(data.describe(), flush=True)
     predictions = model.to(options.device).predict(data, embeddings=options.embeddings)
+    if labelled is not None:
+        predictions = predictions.with_labels(labelled.dataset)
+    if line := describe_threshold(model):
+        print(line)
+    if options.explain is not None:
+        print(describe_explanation(model.explain(data, options.explain)))
     predictions.save(output, verbatim=options.verbatim)
     print(f"Wrote {len(predictions.ids):,} predictions to {output}")
+
+
+def _set_threshold(model: NodePredictor, threshold: float) -> None:
+    if model.calibration is None or model.calibration.threshold is None:
+        raise ValueError("this run has no rare class with a threshold; omit --threshold.")
+    model.calibration = model.calibration._replace(threshold=fraction("--threshold", threshold))
 
 
 def _with_value(flag: str, arguments: list[str]) -> list[str]:

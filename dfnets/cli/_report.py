@@ -47,15 +47,17 @@ def describe_scores(metrics: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def summary(metrics: dict[str, Any], folder: Path, model: BaseTask) -> str:
+def summary(metrics: dict[str, Any], folder: Path, model: BaseTask, findings: list[str]) -> str:
     where = (
         f" on the {metrics['backend']} backend ({metrics['instruction_set'] or metrics['device']})"
     )
     if not any(getattr(module, "takes_operator", False) for module in model.modules()):
         where = ""  # it may never call the kernel
     best = f"; the best was epoch {metrics['best_epoch']}" if metrics["best_epoch"] else ""
-    return (
-        f"Trained {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s"
-        f"{where}{best}.\n{describe_scores(metrics)}\n"
-        f"{'Saved in:':12}{folder}"
-    )
+    lines = [
+        f"Trained {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s{where}{best}.",
+        describe_scores(metrics),
+        *findings,
+        f"{'Saved in:':12}{folder}",
+    ]
+    return "\n".join(filter(None, lines))

@@ -22,7 +22,7 @@ from dfnets.cli._results import Results, draw_embeddings, draw_scores, markdown_
 def run(command: str, arguments: list[str]) -> None:
     listed = "\n".join(f"  {name:15}{make.__doc__}" for name, make in EXPERIMENTS.items())
     parser = argparse.ArgumentParser(
-        f"python -m dfnets {command}",
+        f"dfnets {command}",
         epilog=f"experiments:\n{listed}\n\nOther options go to `fit`.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

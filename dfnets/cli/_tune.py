@@ -16,13 +16,14 @@ _ORDINARY_RUN = {
     "seed_everything": 0,
     "test_after_fit": True,
     "save_seconds": 10.0,
+    "compare": True,
     "trainer.enable_progress_bar": None,
 }
 
 
 def run(command: str, arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(
-        f"python -m dfnets {command}", epilog="Other options go to `fit`.", allow_abbrev=False
+        f"dfnets {command}", epilog="Other options go to `fit`.", allow_abbrev=False
     )
     parser.add_argument("--config", required=True, help="with a `search` section")
     parser.add_argument("--output", required=True, type=Path, help="the study's folder")

@@ -17,7 +17,7 @@ from dfnets.graph import is_sparse, read_edges, sparse_entries, to_scipy
 
 
 class Arrays(GraphDataModule):
-    """A graph that is already in memory. The features are used as they are.
+    """Serves a graph that is already in memory. The features are used as they are.
 
     Args:
         graph: Anything that `laplacian` takes. A PyG `Data` also supplies `x`, `y` and its masks.
@@ -30,6 +30,7 @@ class Arrays(GraphDataModule):
         split_shares: Of train, val and test, for the draw.
         split_seed: Draws the split, or picks one of several masks.
         self_loops: Gives each node a loop.
+        directed: Keeps the edges' directions, for a model that filters along and against them.
 
     Example:
         >>> Arrays([[0, 1, 2], [1, 2, 3]], np.eye(4), ["a", "a", "b", "b"]).num_classes
@@ -48,10 +49,11 @@ class Arrays(GraphDataModule):
         split_shares: Sequence[float] = (0.6, 0.2, 0.2),
         split_seed: int = 0,
         self_loops: bool = True,
+        directed: bool = False,
     ) -> None:
         super().__init__(self_loops=self_loops)
         one_of("task", task, get_args(TaskChoice))
-        self._task, self._shares = task, check_shares(split_shares)
+        self._task, self._shares, self._directed = task, check_shares(split_shares), directed
         self._seed = whole_number("split_seed", split_seed, 0)
         self._parts: dict[str, np.ndarray] = {}
         if hasattr(graph, "edge_index"):
@@ -102,6 +104,7 @@ class Arrays(GraphDataModule):
             labels.names,
             encoding,
             notes,
+            self._directed,
         )
 
     def _encode(self, edge_index: np.ndarray, count: int) -> tuple[Any, list[dict[str, Any]]]:

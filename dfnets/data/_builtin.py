@@ -12,7 +12,7 @@ from dfnets.data._splits import draw_evenly
 
 
 class Planetoid(GraphDataModule):
-    """Cora, Citeseer, Pubmed or NELL, downloaded if it is missing.
+    """Serves Cora, Citeseer, Pubmed or NELL, downloaded if it is missing.
 
     Args:
         name: "cora", "citeseer", "pubmed" or "nell".
@@ -75,7 +75,7 @@ class Planetoid(GraphDataModule):
 
 
 class Digits(GraphDataModule):
-    """scikit-learn's 1,797 handwritten digits, each joined to the most similar ones.
+    """Serves scikit-learn's 1,797 handwritten digits, each joined to the most similar ones.
 
     Args:
         neighbours: Edges from each image.

@@ -7,10 +7,11 @@ import numpy as np
 import scipy.sparse
 
 Task = Literal["multiclass", "multilabel", "regression"]
+"""Each node has one class, any of several labels, or numbers."""
 
 
 class Split(NamedTuple):
-    """Node indices."""
+    """Holds the indices of the `train`, `val` and `test` nodes, as three integer arrays."""
 
     train: np.ndarray
     val: np.ndarray
@@ -19,7 +20,7 @@ class Split(NamedTuple):
 
 @dataclasses.dataclass
 class NodeDataset:
-    """What a `GraphDataModule` reads.
+    """Holds a graph with its features, labels and split, as a `GraphDataModule` reads it.
 
     Attributes:
         edge_index: `[2, E]` integers.
@@ -34,6 +35,7 @@ class NodeDataset:
         class_names: Of the classes, labels or targets. Default: their numbers.
         encoding: How the features were made, as plain data for a checkpoint to carry.
         notes: What the reader used, ignored and assumed.
+        directed: Whether an edge leads from its first node to its second, and not back.
     """
 
     edge_index: np.ndarray
@@ -47,14 +49,16 @@ class NodeDataset:
     class_names: list[str] | None = None
     encoding: list[dict[str, Any]] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
+    directed: bool = False
 
     @property
     def num_nodes(self) -> int:
+        """This is N, the number of rows of the features."""
         return int(self.features.shape[0])
 
     @property
     def labelled(self) -> np.ndarray:
-        """A boolean for each node."""
+        """This `[N]` array is true for the nodes that have a label."""
         return is_labelled(self.labels)
 
 

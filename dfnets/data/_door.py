@@ -19,6 +19,6 @@ from dfnets.data._module import (
 from dfnets.data._power_law import PowerLaw
 from dfnets.data._prepared import PreparedGraph
 from dfnets.data._record import DataRecord, are_inputs
-from dfnets.data._schema import Schema, is_schema
+from dfnets.data._schema import Schema, column_names, is_schema
 from dfnets.data._summary import printable
 from dfnets.data._writing import write_table

@@ -23,7 +23,7 @@ class Source(NamedTuple):
 
 
 def data_root(root: str | os.PathLike[str] | None = None) -> Path:
-    """`root`, or else `DFNETS_DATA`, or else the user's cache folder."""
+    """Returns `root`, or else `DFNETS_DATA`, or else the user's cache folder."""
     chosen = root or os.environ.get("DFNETS_DATA")
     if not chosen:
         import platformdirs  # here, so that the benchmarks run without it

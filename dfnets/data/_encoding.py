@@ -87,12 +87,14 @@ def fit_neighbours(edge_index: np.ndarray, ids: list[str]) -> Part:
     return {"kind": "neighbours", "ids": [ids[node] for node in chosen]}
 
 
-def encode_neighbours(edge_index: np.ndarray, ids: list[str], part: Part) -> Any:
+def encode_neighbours(
+    edge_index: np.ndarray, ids: list[str], part: Part, is_alone: bool = True
+) -> Any:
     """Rows of length at most 1, and a last column with the logarithm of the degree."""
     count, column_of = len(ids), {name: place for place, name in enumerate(part["ids"])}
     columns = np.array([column_of.get(name, -1) for name in ids])
     [known] = np.nonzero(columns >= 0)
-    if not len(known):
+    if is_alone and not len(known):
         raise ValueError(
             "the model was trained without features, so it knows nodes by their neighbours' ids, "
             "and this graph has none of those; train a model on this graph."

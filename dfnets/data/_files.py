@@ -15,10 +15,10 @@ from dfnets.data._splits import check_shares
 
 
 class Files(GraphDataModule):
-    """A graph, its nodes and their features, from files. Column names match in any letter case.
+    """Reads a graph, its nodes and their features from files. Column names match in any case.
 
     Args:
-        edges: An edge list (CSV, TSV, spaces or Parquet), a `.mtx`, a `.graphml` or an `.npz`.
+        edges: An edge list (text, Excel or Parquet), a `.mtx`, a `.graphml` or an `.npz`.
         nodes: A table with a row for each node: its id, its label and any features.
         features: A `.npy`, `.npz` or `.mtx` matrix, JSON lists of indices, or a table.
         label_column: What to predict; several columns for several labels or targets.
@@ -42,6 +42,9 @@ class Files(GraphDataModule):
         encoding: Of text that is neither UTF-8 nor UTF-16. Default: Windows-1252.
         decimal: The decimal mark, where the numbers leave it open.
         self_loops: Gives each node a loop.
+        directed: Keeps the edges' directions, for a model that filters along and against them.
+        missing_labels: The labels that mean unlabelled, beside an empty cell. Default: NA, N/A,
+            NaN, null and their like. An empty list keeps those as classes.
     """
 
     def __init__(
@@ -70,6 +73,8 @@ class Files(GraphDataModule):
         encoding: str | None = None,
         decimal: Literal[".", ","] | None = None,
         self_loops: bool = True,
+        directed: bool = False,
+        missing_labels: list[str | int] | None = None,
     ) -> None:
         super().__init__(self_loops=self_loops)
         self.save_hyperparameters(logger=False)

@@ -17,7 +17,7 @@ _VALUES_AT_ONCE = 2**20
 
 
 class Fingerprint(NamedTuple):
-    """What tells one dataset from another.
+    """Tells one dataset from another.
 
     Attributes:
         keys: A 64-bit number for each node: its id if that is a number, or else a hash of the id.
@@ -98,6 +98,7 @@ def _sum_edges(data: NodeDataset, marks: np.ndarray) -> tuple[int, float]:
     for part in _parts(len(edges.sources), len(edges.sources)):
         sources, targets = edges.sources[part], edges.targets[part]
         weights = _words([1] if edges.weights is None else edges.weights[part].numpy())
-        total += int(_mixed(marks[sources] + marks[targets] + weights).sum())
+        starts = _mixed(marks[sources]) if data.directed else marks[sources]
+        total += int(_mixed(starts + marks[targets] + weights).sum())
         linked[sources] = linked[targets] = True
     return total, float(linked.mean())

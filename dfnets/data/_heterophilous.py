@@ -15,7 +15,7 @@ _URL = "https://github.com/yandex-research/heterophilous-graphs/raw/main/data"
 
 
 class Heterophilous(GraphDataModule):
-    """A graph whose neighbours often differ in class, downloaded if it is missing.
+    """Serves a graph whose neighbours often differ in class, downloaded if it is missing.
 
     Args:
         name: "minesweeper", "tolokers", "chameleon_filtered", "squirrel_filtered" or "actor".

@@ -1,6 +1,6 @@
 """Labels as the tasks take them, from an array."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from dfnets.data._dataset import Task
 from dfnets.data._schema import Schema
 
 TaskChoice = Literal["auto", "multiclass", "multilabel", "regression"]
+"""This is a `Task`, or "auto" for the one that the labels suggest."""
 _MOST_CLASSES_GUESSED = 20
 _LARGEST_TARGET = 1e18  # its square is still a float32
 
@@ -80,7 +81,12 @@ class BadLabel(ValueError):
 
 
 def labels_from_array(
-    origin: str, given: np.ndarray, count: int, task: TaskChoice, schema: Schema | None
+    origin: str,
+    given: np.ndarray,
+    count: int,
+    task: TaskChoice,
+    schema: Schema | None,
+    class_names: np.ndarray | None = None,
 ) -> Labels:
     """Unlabelled is NaN, None or empty text; among classes, a negative number too."""
     if given.ndim not in (1, 2) or len(given) != count or not given.size:
@@ -97,24 +103,40 @@ def labels_from_array(
         return _classes(origin, given, given != "", schema)
     if given.dtype.kind not in "biuf":
         raise ValueError(f"{origin} must be real numbers or text, but its dtype is {given.dtype}.")
-    numbers = given.astype(np.float64)
+    numbers, stored = given.astype(np.float64), _names_in(class_names)
     if task == "auto":
         is_single_integer = given.dtype.kind != "f" and given.shape[1] == 1
         task = "multiclass" if is_single_integer else guess_task(origin, numbers)
     if task != "multiclass":
         names = [str(column) for column in range(given.shape[1])]
+        names = stored if len(stored) == len(names) else names
         return numeric_labels(origin, numbers, task, schema["class_names"] if schema else names)
     known = numbers[:, 0] >= 0
     if given.shape[1] > 1 or np.isinf(numbers).any() or (numbers[known] % 1).any():
         raise ValueError(f"{origin} must be one whole number for each node, or task another one.")
-    return _classes(origin, np.where(known, given[:, 0], 0).astype(np.int64), known, schema)
+    classes = np.where(known, given[:, 0], 0).astype(np.int64)
+    # A model that was trained on the numbers goes on with those.
+    if len(stored) > classes.max() and (not schema or set(schema["class_names"]) <= set(stored)):
+        in_order = [stored[number] for number in np.unique(classes[known])]
+        names = schema["class_names"] if schema else in_order
+        return _classes(origin, np.array(stored)[classes], known, {"class_names": names})
+    return _classes(origin, classes, known, schema)
+
+
+def _names_in(array: np.ndarray | None) -> list[str]:
+    if array is None or array.ndim != 1 or array.dtype.kind not in "SU":
+        return []
+    names = [
+        (x.decode(errors="replace") if isinstance(x, bytes) else x).strip() for x in array.tolist()
+    ]
+    return names if len(set(names)) == len(names) and all(names) else []
 
 
 def _is_number(value: object) -> bool:
     return isinstance(value, float | np.number) and not np.isnan(value)
 
 
-def _classes(origin: str, values: np.ndarray, known: np.ndarray, schema: Schema | None) -> Labels:
+def _classes(origin: str, values: np.ndarray, known: np.ndarray, schema: Any) -> Labels:
     found, codes = np.unique(values[known], return_inverse=True)
     places, names = class_places(origin, [str(name) for name in found], schema)
     labels = np.full(len(values), -1)

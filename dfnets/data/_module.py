@@ -22,6 +22,7 @@ from dfnets.graph import GraphOperator
 from dfnets.ops import SparseFeatures
 
 Purpose = Literal["resume", "score", "predict", "inspect"]
+"""This says what a run's data is read again for, and so how much of it may have changed."""
 _LABEL_NEEDS = {
     "resume": "required",
     "score": "required",
@@ -33,7 +34,14 @@ _PATH_OPTIONS = ("edges", "nodes", "features", "split_file", "root")
 
 @dataclasses.dataclass
 class GraphBatch:
-    """The whole graph, and the labels of one split's `nodes` alone."""
+    """Holds the whole graph, and the labels of one split's nodes alone.
+
+    Attributes:
+        features: `[N, C]`, dense or sparse.
+        operator: The graph's centred Laplacian.
+        nodes: `[n]`, the indices of the split's nodes.
+        labels: `[n]` classes, or `[n, K]` floats.
+    """
 
     features: Tensor | SparseFeatures
     operator: GraphOperator
@@ -91,7 +99,7 @@ class GraphDataModule(LightningDataModule):
 
     @cached_property
     def dataset(self) -> NodeDataset:
-        """What `read` gave, with the chosen split, read once."""
+        """This is what `read` gave, with the chosen split. It is read once."""
         dataset = dataclasses.replace(self.read())
         if self._split_file is not None and self._label_need != "unread":
             dataset.split = read_split(self._split_file, dataset.num_nodes)
@@ -103,38 +111,41 @@ class GraphDataModule(LightningDataModule):
 
     @property
     def num_features(self) -> int:
+        """The features have this many columns."""
         return int(self.dataset.features.shape[1])
 
     @property
     def num_classes(self) -> int:
+        """There are this many classes, labels or targets."""
         return int(self.dataset.num_classes)
 
     @cached_property  # so that a subclass may have an attribute of this name
     def task(self) -> Task:
+        """This is "multiclass", "multilabel" or "regression"."""
         return self.dataset.task
 
     def describe(self) -> str:
-        """What was read: sizes, columns, classes, the split and homophily."""
+        """Says what was read: sizes, columns, classes, the split and homophily."""
         return describe(self.dataset)
 
     def prepared_graph(self) -> PreparedGraph:
-        """The operator, features and labels as tensors, for loaders and tasks of your own."""
+        """Returns the graph as tensors, for loaders and tasks of your own."""
         return PreparedGraph(self.dataset, self._self_loops, self._lambda_max, self._prepared_parts)
 
     def batch(self, split: str, device: torch.device | str = "cpu") -> GraphBatch:
-        """The batch of "train", "val" or "test". The graph is prepared once for each device."""
+        """Returns the batch of "train", "val" or "test", prepared once for each device."""
         graph = self.prepared_graph()
         nodes = graph.nodes(split)
         indices, labels = torch.tensor(nodes, device=device).long(), graph.labels(nodes, device)
         return GraphBatch(graph.features(device), graph.operator(device), indices, labels)
 
     def data_record(self) -> DataRecord:
-        """What a checkpoint keeps of this data: its source, schema, split and fingerprint."""
+        """Returns what a checkpoint keeps: the source, schema, split and fingerprint."""
         graph = self.prepared_graph()
         return DataRecord(source_of(self), graph.schema(), inputs_of(graph))
 
     def as_trained(self, record: DataRecord, purpose: Purpose) -> Self:
-        """A copy of this data as a trained model must see it, with its encoding and its split.
+        """Returns a copy as a trained model must see it, with its encoding and its split.
 
         Raises:
             ValueError: If the data has changed so that `purpose` cannot be served soundly.
@@ -165,7 +176,7 @@ class GraphDataModule(LightningDataModule):
         return twin
 
     def centred_for(self, lambda_max: float) -> Self:
-        """A copy whose operator suits a model's filters, unless `lambda_max` was set here."""
+        """Returns a copy whose operator suits a model's filters, unless `lambda_max` was set."""
         twin = copy.copy(self)
         twin._lambda_max = lambda_max if self._lambda_max == 2 else self._lambda_max
         return twin

@@ -13,7 +13,7 @@ _CHUNK = 2**20
 
 
 class PowerLaw(GraphDataModule):
-    """A graph with planted classes and a power law of degrees, split 60/20/20.
+    """Generates a graph with planted classes and a power law of degrees, split 60/20/20.
 
     Both ends of an edge are drawn in proportion to their nodes' weights (Chung and Lu 2002). The
     nodes are numbered at random, and have no structure but their classes.

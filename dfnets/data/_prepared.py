@@ -13,8 +13,8 @@ from torch import Tensor
 from dfnets.data._cache import cached_operator, content_key, is_worth_caching
 from dfnets.data._dataset import NodeDataset
 from dfnets.data._fingerprint import Fingerprint, fingerprint_of
-from dfnets.data._schema import Schema, schema_of
-from dfnets.graph import GraphOperator, distinct_edges, laplacian, read_edges
+from dfnets.data._schema import Schema, column_names, schema_of
+from dfnets.graph import ALONG_AND_AGAINST, GraphOperator, distinct_edges, laplacian, read_edges
 from dfnets.ops import SparseFeatures
 
 Device = torch.device | str
@@ -22,7 +22,7 @@ Made = TypeVar("Made")
 
 
 class PreparedGraph:
-    """A `GraphDataModule`'s graph, ready for a network. `prepared_graph()` returns it.
+    """Holds a `GraphDataModule`'s graph, ready for a network. `prepared_graph()` returns it.
 
     Attributes:
         dataset: What was read.
@@ -46,7 +46,7 @@ class PreparedGraph:
         return self._kept[key]
 
     def operator(self, device: Device = "cpu") -> GraphOperator:
-        """The graph's centred Laplacian."""
+        """Returns the graph's centred Laplacian."""
         return self.keep(
             ("operator", torch.device(device)), lambda: self.build_operator().to(device)
         )
@@ -54,44 +54,50 @@ class PreparedGraph:
     def features(
         self, device: Device = "cpu", rows: slice | None = None
     ) -> Tensor | SparseFeatures:
-        """The float32 features of all nodes, or of consecutive ones. Sparse ones stay sparse."""
+        """Returns the float32 features of all nodes, or of a run of them. Sparse stays sparse."""
         name = "features", torch.device(device), rows and (rows.start, rows.stop)
         return self.keep(
             name, lambda: _as_features(self.dataset.features, rows).to(device, torch.float32)
         )
 
     def edges(self, device: Device = "cpu") -> tuple[Tensor, Tensor | None]:
-        """PyG's `edge_index`, with both directions of each edge, and `edge_weight` or None."""
+        """Returns PyG's `edge_index`, with undirected edges both ways, and any weights."""
         return self.keep(("edges", torch.device(device)), partial(self._both_ways, device))
 
     def nodes(self, split: str) -> np.ndarray:
-        """The indices of the "train", "val" or "test" nodes."""
+        """Returns the indices of the "train", "val" or "test" nodes."""
         nodes = getattr(self.dataset.split, split)
         if len(nodes) == 0:
             raise ValueError(f"the split has no {split} node; add some, or skip that stage.")
         return nodes
 
     def labels(self, nodes: np.ndarray, device: Device = "cpu") -> Tensor:
-        """The labels of some nodes: `[n]` classes, or `[n, K]` floats."""
+        """Returns the labels of some nodes: `[n]` classes, or `[n, K]` floats."""
         labels = torch.tensor(self.dataset.labels[nodes], device=device)
         return labels.long() if labels.ndim == 1 else labels.float()
 
+    def feature_names(self) -> list[str]:
+        """Says what each feature column stands for."""
+        whole = [{"kind": "matrix", "width": self.dataset.features.shape[1]}]
+        return [name for part in self.dataset.encoding or whole for name in column_names(part)]
+
     def schema(self) -> Schema:
-        """The task, the class names and the feature encoding, as plain data."""
+        """Returns the task, the class names and the feature encoding, as plain data."""
         return schema_of(self.dataset, self.self_loops)
 
     def fingerprint(self) -> Fingerprint:
-        """Digests of the nodes, edges, features and labels, whatever their order in the files."""
+        """Digests the nodes, edges, features and labels, whatever their order in the files."""
         return self.keep("fingerprint", partial(fingerprint_of, self.dataset))
 
     def operator_key(self) -> str:
-        """A name for the operator in the cache on disk."""
+        """Names the operator in the cache on disk."""
         data = self.dataset
         arrays = (a if a is None else np.asarray(a) for a in (data.edge_index, data.edge_weight))
-        return content_key(*arrays, data.num_nodes, self.self_loops, self.lambda_max)
+        settings = data.num_nodes, self.self_loops, self.lambda_max, *["directed"] * data.directed
+        return content_key(*arrays, *settings)
 
     def build_operator(self) -> GraphOperator:
-        """The operator on the CPU, for a caller that does not want it kept in memory."""
+        """Builds the operator on the CPU, for a caller that does not want it kept in memory."""
         data = self.dataset
         build = partial(
             laplacian,
@@ -101,6 +107,7 @@ class PreparedGraph:
             self_loops=self.self_loops,
             lambda_max=self.lambda_max,
             dtype=torch.float32,
+            **ALONG_AND_AGAINST if data.directed else {},
         )
         is_large = is_worth_caching(16 * np.shape(data.edge_index)[1])
         return cached_operator(self.operator_key(), build) if is_large else build()
@@ -108,8 +115,8 @@ class PreparedGraph:
     def _both_ways(self, device: Device) -> tuple[Tensor, Tensor | None]:
         data = self.dataset
         listed = read_edges(data.edge_index, data.edge_weight, data.num_nodes)
-        high, low, weights = distinct_edges(listed, directed=False)
-        proper = high != low
+        high, low, weights = distinct_edges(listed, data.directed)
+        proper = (high != low) & (not data.directed)
         edge_index = torch.tensor(np.stack([np.r_[low, high[proper]], np.r_[high, low[proper]]]))
         edge_weight = torch.tensor(np.r_[weights, weights[proper]]).to(device, torch.float32)
         return edge_index.to(device, torch.int64), None if listed.weights is None else edge_weight

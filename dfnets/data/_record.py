@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dfnets.data._dataset import Split
 from dfnets.data._prepared import PreparedGraph
-from dfnets.data._schema import Part, Schema
+from dfnets.data._schema import Part, Schema, column_names
 
 _COMPARED = ("nodes", "edges", "features", "labels")
 _FEWEST_EXPECTED = 10  # fewer values than this may be missing by chance
@@ -25,7 +25,7 @@ class Inputs(TypedDict):
 
 
 class DataRecord(NamedTuple):
-    """What a checkpoint holds about the data that it was trained on.
+    """A checkpoint holds this about the data that it was trained on.
 
     Attributes:
         source: The DataModule's `name` and its plain `arguments`.
@@ -143,13 +143,9 @@ def warn_of_what_is_lacking(graph: PreparedGraph, record: DataRecord) -> None:
 
 def _columns_of(part: Part) -> tuple[str, int, int]:
     """A part's name, how many of its columns hold values, and how many it has."""
-    if part["kind"] == "number":
-        return f"the column {part['name']!r}", 1, 1 + part["marks_gaps"]
-    if part["kind"] == "category":
-        return f"the column {part['name']!r}", len(part["values"]), len(part["values"])
-    if part["kind"] == "neighbours":
-        return "the neighbours that it knows", len(part["ids"]), len(part["ids"]) + 1
-    return "the feature matrix", part["width"], part["width"]
+    width, has_extra = len(column_names(part)), part.get("marks_gaps", part["kind"] == "neighbours")
+    unnamed = "the feature matrix" if part["kind"] == "matrix" else "the neighbours that it knows"
+    return f"the column {part['name']!r}" if "name" in part else unnamed, width - has_extra, width
 
 
 def _is_numbered(keys: np.ndarray) -> bool:

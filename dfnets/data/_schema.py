@@ -8,6 +8,8 @@ Part = dict[str, Any]  # says how one run of feature columns is made
 
 _PARTS: dict[str, dict[str, Any]] = {
     "number": {"name": str, "shift": float, "scale": float, "marks_gaps": bool},
+    "time": {"name": str, "shift": float, "scale": float, "marks_gaps": bool, "format": str},
+    "text": {"name": str, "words": list, "weights": list},
     "category": {"name": str, "values": list},
     "matrix": {"width": int, "shift": list, "scale": list},
     "neighbours": {"ids": list},
@@ -15,7 +17,7 @@ _PARTS: dict[str, dict[str, Any]] = {
 
 
 class Schema(TypedDict):
-    """The task, the class names and the feature encoding that a model was trained with."""
+    """Holds the task, the class names and the feature encoding that a model was trained with."""
 
     task: Task
     class_names: list[str]
@@ -31,6 +33,20 @@ def schema_of(dataset: NodeDataset, self_loops: bool) -> Schema:
         encoding=dataset.encoding,
         self_loops=bool(self_loops),
     )
+
+
+def column_names(part: Part) -> list[str]:
+    """What each of a part's feature columns stands for."""
+    if part["kind"] == "neighbours":
+        return [*(f"joined to {node}" for node in part["ids"]), "degree"]
+    if part["kind"] == "matrix":
+        return [f"feature {column}" for column in range(part["width"])]
+    name = part["name"]
+    if part["kind"] == "category":
+        return [f"{name} = {value}" for value in part["values"]]
+    if part["kind"] == "text":
+        return [f"{name} has {word}" for word in part["words"]]
+    return [name, f"{name} is missing"][: 1 + part["marks_gaps"]]
 
 
 def is_schema(stored: Any) -> bool:

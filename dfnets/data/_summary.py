@@ -11,12 +11,17 @@ _MOST_EDGES_COMPARED = 2**20
 
 
 def describe(data: NodeDataset) -> str:
-    low, high, _ = distinct_edges(read_edges(data.edge_index, None, data.num_nodes), False)
-    merged, proper = np.shape(data.edge_index)[1] - len(low), low != high
-    low, high = low[proper], high[proper]
+    listed = read_edges(data.edge_index, None, data.num_nodes)
+    high, low, _ = distinct_edges(listed, directed=True)
+    repeats, arcs = len(listed.sources) - len(low), int((low != high).sum())
+    high, low, _ = distinct_edges(listed._replace(sources=low, targets=high), directed=False)
+    loops, low, high = int((low == high).sum()), low[low != high], high[low != high]
     touched = np.zeros(data.num_nodes, bool)
     touched[low] = touched[high] = True
-    edges = f"{len(low):,} undirected; {merged:,} duplicates merged, {(~proper).sum():,} self-loops"
+    one_way = 2 * len(low) - arcs
+    edges = f"{arcs:,} directed" if data.directed else f"{len(low):,} undirected"
+    edges += f"; {arcs - len(low):,} listed both ways" if arcs > len(low) else ""
+    edges += f"; {repeats:,} duplicates merged, {loops:,} self-loops"
     if data.edge_weight is not None and len(data.edge_weight):
         edges += f"; weights from {data.edge_weight.min():g} to {data.edge_weight.max():g}"
     labelled, (train, val, test) = data.labelled, map(len, data.split)
@@ -30,8 +35,13 @@ def describe(data: NodeDataset) -> str:
         ("Edges", edges),
         ("Features", f"{data.features.shape[1]:,}, {form}"),
     ]
+    if one_way and not data.directed and data.encoding is not None:
+        advice = "if it matters, set --data.directed true"
+        lines.insert(2, ("Direction", f"dropped, though {one_way:,} edges go one way; {advice}"))
     if labelled.any():
         lines.append(("Task", f"{data.task}: {_classes(data)}"))
+        if data.task == "regression" and _is_skewed(data.labels[labelled]):
+            lines.append(("", "the targets are skewed; try --model.log_targets true"))
         lines.append(("Split", f"{train:,} train, {val:,} val, {test:,} test"))
         lines.append(("Homophily", _homophily(data, low, high)))
     lines += [("Read" if place == 0 else "", note) for place, note in enumerate(data.notes)]
@@ -54,6 +64,11 @@ def _classes(data: NodeDataset) -> str:
     listed = [f"{str(name)[:40]} {detail}" for name, detail in zip(names, details, strict=False)]
     more = f" and {len(listed) - _MOST_LISTED:,} more" if listed[_MOST_LISTED:] else ""
     return ", ".join(listed[:_MOST_LISTED]) + more
+
+
+def _is_skewed(targets: np.ndarray) -> bool:
+    centred = targets.astype(np.float64) - targets.mean(0)
+    return bool(targets.min() >= 0 and ((centred**3).mean(0) > 2 * centred.std(0) ** 3).all())
 
 
 def _homophily(data: NodeDataset, low: np.ndarray, high: np.ndarray) -> str:

@@ -1,9 +1,11 @@
 """Filters: what they are, how they are designed, and what they guarantee."""
 
+from dfnets.filters._bank import FilterBank, polynomial_filter, wavelet_frame
 from dfnets.filters._coefficients import FixedCoefficients
 from dfnets.filters._density import spectral_density
 from dfnets.filters._design import PoorFitWarning, authors_filter, design_filter, first_order_filter
 from dfnets.filters._filter import Filter, check_centring
+from dfnets.filters._inpainting import inpaint
 from dfnets.filters._learnable import LearnableFilter
 from dfnets.filters._responses import (
     NAMED,
@@ -14,6 +16,7 @@ from dfnets.filters._responses import (
     high_pass,
     low_pass,
 )
+from dfnets.filters._rounding import PrecisionWarning
 from dfnets.filters._settings import filter_from_settings
 from dfnets.filters._solve import ConvergenceError, Method, Solution, solve_filter
 from dfnets.filters._streaming import StreamingFilter
@@ -21,9 +24,11 @@ from dfnets.filters._streaming import StreamingFilter
 __all__ = [
     "ConvergenceError",
     "Filter",
+    "FilterBank",
     "LearnableFilter",
     "Method",
     "PoorFitWarning",
+    "PrecisionWarning",
     "Response",
     "Solution",
     "StreamingFilter",
@@ -34,6 +39,9 @@ __all__ = [
     "first_order_filter",
     "heat",
     "high_pass",
+    "inpaint",
     "low_pass",
+    "polynomial_filter",
     "solve_filter",
+    "wavelet_frame",
 ]

@@ -4,11 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.fft
 import torch
 from torch import Tensor
 
-from dfnets.filters._polynomials import Series
+from dfnets.filters._polynomials import Series, chebyshev_series
 from dfnets.graph import GraphOperator
 from dfnets.ops import Backend, Basis, feedback_filter
 
@@ -50,19 +49,12 @@ def by_recursion(system: System, residual: Tensor, factor: float, most: int) -> 
 def by_chebyshev(system: System, residual: Tensor, factor: float, most: int) -> Correction:
     """One call, with the Chebyshev series of 1 / (1 - P) cut where its tail is small enough."""
     radius = (system.operator.lambda_max or 2) / 2  # the interval of the op's Chebyshev basis
-    small, count = factor / (1 + system.rate), 64
-    while True:
-        nodes = radius * np.cos(np.pi * (np.arange(count) + 0.5) / count)
-        values = np.stack([1 / (1 - loop(nodes)) for loop in system.loops], 1)
-        series = scipy.fft.dct(values, axis=0) / count
-        series[0] /= 2
-        noise = 4 * np.finfo(float).eps * values.max()
-        tails = (np.abs(series) * (np.abs(series) > noise))[::-1].cumsum(0)[::-1].max(1)
-        if tails[count // 2] <= small or count > 2 * most:
-            break
-        count *= 2
-    degree = min(max(1, int((tails > small).sum()) - 1), most)
-    table = torch.from_numpy(series[: degree + 1]).squeeze(1)
+
+    def inverses(points: np.ndarray) -> np.ndarray:
+        return np.stack([1 / (1 - loop(radius * points)) for loop in system.loops], 1)
+
+    terms, _ = chebyshev_series(inverses, factor / (1 + system.rate), most)
+    table, degree = torch.from_numpy(terms).squeeze(1), len(terms) - 1
     change = system._replace(basis="chebyshev").step(residual, table, None)
     return Correction(change, degree, degree)
 

@@ -10,9 +10,10 @@ from numpy.polynomial.chebyshev import chebvander
 from numpy.polynomial.polynomial import polyvander
 
 from dfnets._checks import fraction, one_of, positive, whole_number
-from dfnets.filters._filter import Filter
+from dfnets.filters._filter import Filter, interval_of
 from dfnets.filters._polynomials import largest_magnitude
 from dfnets.filters._responses import NAMED, sample
+from dfnets.graph import GraphOperator
 from dfnets.ops import BASES, Basis
 
 _POINTS = 1000
@@ -30,7 +31,7 @@ def design_filter(
     feedback_order: int = 5,
     feedforward_order: int = 3,
     max_contraction: float = 0.9,
-    lambda_max: float = 2.0,
+    lambda_max: float | GraphOperator = 2.0,
     method: Literal["refined", "linearized"] = "refined",
     weight: Callable[..., Any] | None = None,
     steps: int | None = None,
@@ -45,7 +46,7 @@ def design_filter(
         feedforward_order: q.
         max_contraction: gamma, the bound on |P| over the whole interval. Nearer to 1 gives a
             better fit that needs more steps.
-        lambda_max: That of the operators to be filtered on.
+        lambda_max: That of the operators to be filtered on, or such an operator.
         method: `"linearized"` solves the paper's convex Eq. 12, whose error is weighted by 1 - P
             and can hide a useless filter. `"refined"` goes on to minimise the true error, Eq. 10.
         weight: A function of the frequency that multiplies the squared error.
@@ -68,7 +69,8 @@ def design_filter(
     p = whole_number("feedback_order", feedback_order, 0)
     q = whole_number("feedforward_order", feedforward_order, 0)
     bound = fraction("max_contraction", max_contraction)
-    radius = positive("lambda_max", lambda_max) / 2
+    lambda_max = interval_of(lambda_max)
+    radius = lambda_max / 2
     one_of("basis", basis, BASES)
     refined = one_of("method", method, ("refined", "linearized")) == "refined"
     if steps is not None and (whole_number("steps", steps, 1) and not refined):
@@ -120,7 +122,7 @@ def design_filter(
 
 
 def first_order_filter(contraction: float = 0.9, *, lambda_max: float = 2.0) -> Filter:
-    """The low-pass of personalised PageRank: P = contraction * S and Q = 1 - contraction.
+    """Returns the low-pass of personalised PageRank: P = contraction * S, Q = 1 - contraction.
 
     S = I - 2 (Laplacian) / lambda_max is the normalised adjacency when `lambda_max` is 2.
     """
@@ -138,13 +140,16 @@ def authors_filter(
     constraint: Literal["code", "paper"] = "code",
     lambda_max: float = 2.0,
 ) -> Filter:
-    """The filter as the authors of DFNets fit it, for reproducing their model.
+    """Returns the filter as the authors of DFNets fit it, for reproducing their model.
 
     It is fitted to a step up at `cutoff` on [0, 2], but applied on [-1, 1], where it acts as a
     sharp low-pass. It diverges there, so it can only take a single step.
 
     Args:
         cutoff: None fits the frequency itself, for the paper's ablation of the cut-off.
+        feedback_order: p.
+        feedforward_order: q.
+        max_contraction: gamma, the bound in the constraint.
         points: The size of the grid on [0, 2].
         constraint: Their `"code"` bounds the powers 0..p-1; the `"paper"` has 1..p.
         lambda_max: That of the operator; the fit ignores it. A value near 0 leaves the Laplacian

@@ -14,16 +14,28 @@ from dfnets._checks import finite, non_negative, one_of, positive, whole_number
 from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets.filters._polynomials import Series, bound_on, largest_magnitude, series, stable_radius
+from dfnets.filters._rounding import amplification, precision_for
+from dfnets.filters._signals import Signal, as_tensor, like
 from dfnets.filters._solve import Method, Solution, solve_filter
-from dfnets.graph import GraphOperator, Spectrum
+from dfnets.graph import (
+    HOW_TO_CENTRE,
+    GraphOperator,
+    Spectrum,
+    has_plain_tensors,
+    is_uncentred_laplacian,
+    once_for_each_operator,
+)
 from dfnets.ops import BASES, Backend, Basis, check_operator, feedback_filter
 
 _FORMAT_VERSION = 1
 _GAIN_POINTS = 4001
+_ROUGH_GAIN_POINTS = 129
 
 
 class Filter:
-    """An immutable feedback-looped filter for the centred Laplacian L.
+    """A filter weakens some frequencies of a signal on a graph, and keeps others.
+
+    It is immutable. With L the centred Laplacian, it repeats this step:
 
         P = -(psi_1 L + ... + psi_p L^p)        Q = phi_0 I + ... + phi_q L^q
         y_0 = x        y_t = P y_(t-1) + Q x        limit: (I - P)^-1 Q x
@@ -67,41 +79,47 @@ class Filter:
 
     @property
     def feedback(self) -> np.ndarray:
+        """The coefficients psi_1..psi_p make up P."""
         return np.array(self._feedback, np.float64)
 
     @property
     def feedforward(self) -> np.ndarray:
+        """The coefficients phi_0..phi_q make up Q."""
         return np.array(self._feedforward, np.float64)
 
     @property
     def lambda_max(self) -> float:
+        """The filter is for operators that are centred for this highest frequency."""
         return self._lambda_max
 
     @property
     def basis(self) -> Basis:
+        """The coefficients multiply powers ("monomial") or "chebyshev" polynomials of L."""
         return self._basis
 
     @property
     def error(self) -> float | None:
+        """A design is this far from the response that was wanted. Others have None."""
         return self._error
 
     @property
     def steps(self) -> int | None:
+        """The filter was designed for so many steps. None means for its limit."""
         return self._steps
 
     @property
     def contraction(self) -> float:
-        """The maximum of |P| on the whole interval. Below 1, each step shrinks the error by it."""
+        """This is the maximum of |P|. Below 1, each step shrinks the error by it."""
         return self._contraction
 
     @property
     def gain(self) -> float:
-        """The largest magnitude of the response, at the steps that the filter is for."""
+        """This is the largest magnitude of the response, at the steps that it is for."""
         frequencies = np.linspace(0, self._lambda_max, _GAIN_POINTS)
         return float(np.abs(self.response(frequencies, self._steps)).max())
 
     def with_gain(self, gain: float) -> "Filter":
-        """The filter with a response of the same shape, whose largest magnitude is `gain`.
+        """Returns a filter with a response of the same shape, whose peak is `gain`.
 
         That scales Q, and P too in a filter for a single step.
         """
@@ -121,7 +139,7 @@ class Filter:
         )
 
     def response(self, frequencies: Any, steps: int | None = None) -> Any:
-        """The gain at uncentred frequencies, after `steps` steps or in the limit.
+        """Returns the gain at uncentred frequencies, after `steps` steps or in the limit.
 
         Returns a tensor for a tensor, and otherwise an array.
         """
@@ -138,7 +156,7 @@ class Filter:
         return gain
 
     def steps_needed(self, tolerance: float = 1e-4, operator: GraphOperator | None = None) -> int:
-        """The steps after which |y_T - limit| <= tolerance * |x| is proven, rounding aside.
+        """Returns the steps that prove |y_T - limit| <= tolerance * |x|, rounding aside.
 
         The bound holds for `operator`, or by default for every symmetric Laplacian.
         """
@@ -147,52 +165,67 @@ class Filter:
         if operator is not None:
             self._check_fits(operator)
             spectrum = operator._spectrum
-        rate = self._rate_on(spectrum)
+        rate = self._rate_on(spectrum, operator)
+        if rate == 0:
+            return 1
         # x - limit = (I - P)^-1 (I - P - Q) x, and each step multiplies it by P.
         first_change = bound_on(1 - self._loop() - self._forcing(), spectrum)
         start = spectrum.distortion * first_change / (1 - rate)
-        if rate == 0 or start <= tolerance:
+        if start <= tolerance:
             return 1
         return math.ceil(math.log(tolerance / start) / math.log(rate))
 
     def apply(
         self,
         operator: GraphOperator,
-        x: Tensor,
+        x: Signal,
         steps: int | None = None,
         tolerance: float = 1e-4,
         *,
         backend: Backend = "auto",
-    ) -> Tensor:
-        """Filters `x`, which is `[N]`, `[N, F]` or `[B, N, F]`.
+    ) -> Signal:
+        """Filters a signal, and returns one of the same kind, shape and dtype.
 
         Args:
+            x: `[N]` or `[..., N, F]`, as a tensor or a numpy array.
             steps: Default: those that the filter was designed for, or else `steps_needed`.
-            tolerance: The distance from the limit, as a share of the norm of `x`.
+            tolerance: The distance from the limit, as a share of the norm of `x`. Where
+                rounding in float32 could exceed it, the filter runs in float64.
+
+        Warns:
+            PrecisionWarning: If the result's dtype is too coarse for the tolerance.
 
         Raises:
             ValueError: If the operator has another `lambda_max`, or the recursion could diverge.
         """
-        if steps is None:
-            steps = self._steps or self.steps_needed(tolerance, operator)
-        self._check_runs(operator, whole_number("steps", steps, 0))
-        coefficients = self._feedback, self._feedforward
-        return feedback_filter(
-            operator, x, *coefficients, steps=steps, basis=self._basis, backend=backend
+        signal = as_tensor("x", x, operator)
+        dtype = signal.dtype
+        if steps is None and self._steps is None:
+            self._check_runs(operator, 2)
+            if backend != "bfloat16":  # which trades the promise for speed
+                rounding = self._rounding_on(operator, backend)
+                dtype, tolerance = precision_for(dtype, positive("tolerance", tolerance), *rounding)
+            steps = self.steps_needed(tolerance, operator)
+        steps = whole_number("steps", self._steps if steps is None else steps, 0)
+        self._check_runs(operator, steps)
+        options: dict[str, Any] = {"steps": steps, "basis": self._basis, "backend": backend}
+        y = feedback_filter(
+            operator, signal.to(dtype), self._feedback, self._feedforward, **options
         )
+        return like(y.to(signal.dtype), x)
 
     def solve(
         self,
         operator: GraphOperator,
-        x: Tensor,
+        x: Tensor | np.ndarray,
         tolerance: float = 1e-4,
         *,
-        state: Tensor | None = None,
+        state: Tensor | np.ndarray | None = None,
         method: Method = "auto",
         max_steps: int = 10_000,
         backend: Backend = "auto",
     ) -> Solution:
-        """The limit, sooner than `apply` gets there and with its error; see `solve_filter`."""
+        """Returns the limit with its error, sooner than `apply` can; see `solve_filter`."""
         self._check_runs(operator, 2)
         return solve_filter(
             operator,
@@ -208,7 +241,7 @@ class Filter:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The constructor's arguments as plain values, and the format's version."""
+        """Returns the constructor's arguments as plain values, and the format's version."""
         return {
             "format_version": _FORMAT_VERSION,
             "feedback": list(self._feedback),
@@ -225,6 +258,7 @@ class Filter:
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Filter":
+        """Reads a filter that `save` or the `design` command wrote."""
         try:
             stored = json.loads(Path(path).read_bytes())
             if not isinstance(stored, dict):
@@ -253,16 +287,32 @@ class Filter:
     def _forcing(self) -> Series:
         return series(self._feedforward, self._basis, self._lambda_max)
 
+    def _rounding_on(self, operator: GraphOperator, backend: Backend) -> tuple[float, float]:
+        """How much the recursion amplifies rounding, and its gain."""
+        spectrum, loop, forcing = operator._spectrum, self._loop(), self._forcing()
+        margin = 1 - self._rate_on(spectrum, operator)
+        if spectrum.real:
+            points = spectrum.radius * np.cos(np.linspace(0, np.pi, _ROUGH_GAIN_POINTS))
+            gain = float(abs(forcing(points) / (1 - loop(points))).max())
+        else:
+            gain = bound_on(forcing, spectrum) / margin
+        of_y = (1 + amplification(loop, operator, backend)) * gain
+        of_x = amplification(forcing, operator, backend)
+        return spectrum.distortion * (of_x + of_y) / margin, gain
+
     def _check_fits(self, operator: GraphOperator) -> None:
         check_centring(operator, self._lambda_max, self._basis)
+        is_designed = self._error is not None
+        if is_designed and operator.lambda_max is None and operator._is_as_given:
+            require_centred(operator)
 
     def _check_runs(self, operator: GraphOperator, steps: int) -> None:
         self._check_fits(operator)
         spectrum = operator._spectrum
         if steps > 1 and spectrum.radius > self._stable_radii[1 if spectrum.real else 0]:
-            self._rate_on(spectrum)
+            self._rate_on(spectrum, operator)
 
-    def _rate_on(self, spectrum: Spectrum) -> float:
+    def _rate_on(self, spectrum: Spectrum, operator: GraphOperator | None) -> float:
         """The proven contraction on an operator. Raises unless it is below 1."""
         rate = bound_on(self._loop(), spectrum)
         if rate < 1:
@@ -270,6 +320,9 @@ class Filter:
         if self._contraction >= 1:
             cause = f"its contraction is {self._contraction:.4g}"
             remedy = "design it with max_contraction below 1"
+        elif operator is not None and operator.lambda_max is None:
+            cause = f"|P| may reach {rate:.4g} on this matrix, which is taken as it is"
+            remedy = f"if it is a Laplacian, {HOW_TO_CENTRE}; else scale it down"
         elif spectrum.real:
             cause = f"|P| reaches {rate:.4g} at this operator's radius of {spectrum.radius:.4g}"
             remedy = "build the operator and the filter with a larger lambda_max"
@@ -291,9 +344,33 @@ def check_centring(operator: GraphOperator, lambda_max: float, basis: str) -> No
     if abs(centred_for - lambda_max) > 1e-9:
         raise ValueError(
             f"the filter is for lambda_max={lambda_max} but the operator has lambda_max="
-            f"{operator.lambda_max}; give both the same, as in design_filter(..., lambda_max="
-            "operator.lambda_max)."
+            f"{operator.lambda_max}; "
+            + (
+                f"if it is a Laplacian, {HOW_TO_CENTRE}."
+                if operator.lambda_max is None
+                else "give both the same, as in design_filter(..., lambda_max=operator.lambda_max)."
+            )
         )
+
+
+def interval_of(given: float | GraphOperator) -> float:
+    """The highest frequency that a filter is to be designed for."""
+    if not isinstance(given, GraphOperator):
+        return positive("lambda_max", given)
+    if given.lambda_max is None:
+        raise ValueError(f"the operator has no lambda_max; if it is a Laplacian, {HOW_TO_CENTRE}.")
+    return given.lambda_max
+
+
+def require_centred(operator: GraphOperator) -> None:
+    """Refuses a matrix of the user's own that is a Laplacian whose frequencies start at 0."""
+    if has_plain_tensors() and _is_uncentred(operator):
+        raise ValueError(f"the filter needs a centred Laplacian, but this is not; {HOW_TO_CENTRE}.")
+
+
+@once_for_each_operator
+def _is_uncentred(operator: GraphOperator) -> bool:
+    return is_uncentred_laplacian(operator.to_scipy(), operator.symmetric)
 
 
 def _numbers(name: str, given: Any) -> tuple[float, ...]:

@@ -19,7 +19,7 @@ _DEFAULT_MOST = 0.95
 
 
 class LearnableFilter(FullPrecisionModule):
-    """A filter with trainable coefficients, for `FeedbackConv` or `feedback_filter`.
+    """Holds trainable coefficients, for `FeedbackConv` or `feedback_filter`.
 
     The feedback polynomial is rescaled by min(1, max_contraction / max |P|), so the bound holds on
     the whole interval for every value of the parameters.
@@ -65,12 +65,13 @@ class LearnableFilter(FullPrecisionModule):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
+        """Goes back to the filter that it started as."""
         starts = self.initial.feedback, self.initial.feedforward
         for parameter, start in zip(self.parameters(), starts, strict=True):
             parameter.t().copy_(torch.from_numpy(start))
 
     def coefficients(self) -> tuple[Tensor, Tensor]:
-        """psi and phi, as `[p]` and `[q + 1]` or per channel, differentiable in the parameters."""
+        """Returns psi and phi, as `[p]` and `[q + 1]` or per channel, with gradients."""
         feedback = self.unscaled_feedback
         if len(feedback) == 0:
             return feedback, self.feedforward
@@ -80,23 +81,36 @@ class LearnableFilter(FullPrecisionModule):
         return scaled.to(feedback.dtype), self.feedforward
 
     def to_filter(self, channel: int | None = None) -> Filter:
-        """The present coefficients, of one channel if each has its own."""
+        """Returns the present coefficients, of one `channel` if each has its own."""
         if (channel is None) != (self.channels is None):
             raise ValueError(f"give channel if and only if channels is set; it is {self.channels}.")
         tables = [table if channel is None else table[:, channel] for table in self.coefficients()]
         return Filter(*tables, lambda_max=self.lambda_max, basis=self.basis)
 
     def forward(self, operator: GraphOperator, steps: int) -> tuple[Tensor, Tensor]:
-        """`coefficients()`, once it is checked that their bound covers this operator."""
+        """Returns `coefficients()`, made safe for this operator.
+
+        On a directed graph the frequencies are complex, and P is rescaled by the sum of its terms.
+        """
         check_centring(operator, self.lambda_max, self.basis)
         order, spectrum = len(self.unscaled_feedback), operator._spectrum
-        within = spectrum.radius <= self.lambda_max / 2 + 1e-9
-        if steps > 1 and order > 0 and not (within and (spectrum.real or order == 1)):
+        feedback, feedforward = self.coefficients()
+        if steps == 1 or order == 0:
+            return feedback, feedforward
+        is_covered = spectrum.real or order == 1
+        if spectrum.radius > self.lambda_max / 2 + 1e-9 or not (
+            is_covered or self.basis == "monomial"
+        ):
             raise ValueError(
-                "the filter could diverge: its bound holds for real frequencies up to lambda_max, "
-                "and this operator may have others; use an undirected Laplacian, or one step."
+                "the filter could diverge: its bound holds for frequencies up to lambda_max, in "
+                "the Chebyshev basis for real ones, and this operator may have others; use an "
+                "undirected Laplacian, or one step."
             )
-        return self.coefficients()
+        if is_covered:
+            return feedback, feedforward
+        powers = feedback.new_full((order,), self.lambda_max / 2).cumprod(0)
+        peak = torch.tensordot(powers, feedback.abs(), 1).clamp_min(self.max_contraction + 1e-30)
+        return feedback * (self.max_contraction / peak), feedforward
 
     def extra_repr(self) -> str:
         return f"initial={self.initial}, channels={self.channels}"

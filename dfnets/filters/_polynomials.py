@@ -1,8 +1,9 @@
 """P and Q as numpy polynomials in the centred frequency, and their exact bounds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import scipy.fft
 from numpy.polynomial import Chebyshev, Polynomial
 
 from dfnets.graph import Spectrum
@@ -18,8 +19,30 @@ def series(coefficients: Sequence[float] | np.ndarray, basis: str, lambda_max: f
     return Chebyshev(coefficients, domain=[-lambda_max / 2, lambda_max / 2])
 
 
+def chebyshev_series(
+    sample: Callable[[np.ndarray], np.ndarray], error: float, most: int, count: int = 64
+) -> tuple[np.ndarray, float]:
+    """Expands functions on [-1, 1] until the terms that are left out add up to at most `error`.
+
+    `sample` gives a column for each function, at first on `count` points. Returns
+    `[degree + 1, functions]` coefficients, for a degree from 1 to `most`, and that sum.
+    """
+    while True:
+        values = sample(np.cos(np.pi * (np.arange(count) + 0.5) / count))
+        terms = scipy.fft.dct(values, axis=0) / count
+        terms[0] /= 2
+        noise = 4 * np.finfo(float).eps * abs(values).max()
+        tails = (abs(terms) * (abs(terms) > noise))[::-1].cumsum(0)[::-1].max(1)
+        if tails[count // 2] <= error or count > 2 * most:
+            degree = min(max(1, int((tails > error).sum()) - 1), most)
+            return terms[: degree + 1], float(tails[degree + 1])
+        count *= 2
+
+
 def largest_magnitude(polynomial: Series, radius: float) -> float:
     """The maximum of |polynomial| on [-radius, radius]: at an end or a stationary point."""
+    if len(polynomial.coef) <= 2:  # the commonest case, and finding roots is slow
+        return float(abs(polynomial(np.array([-radius, radius]))).max())
     slope = polynomial.deriv()
     stationary = slope.trim(1e-15 * np.abs(slope.coef).max()).roots().real
     candidates = np.clip([-radius, radius, *stationary], -radius, radius)

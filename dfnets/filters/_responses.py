@@ -12,7 +12,12 @@ from dfnets._checks import non_negative, positive
 
 @dataclasses.dataclass(frozen=True)
 class Response:
-    """A wanted gain, and bands of frequencies in which a design may do as it likes."""
+    """Says which gain is wanted at each frequency. Call it with an array of them.
+
+    Attributes:
+        gain: A function from an array of frequencies to their gains.
+        free_bands: The `(low, high)` intervals in which a design may do as it likes.
+    """
 
     gain: Callable[[np.ndarray], np.ndarray]
     free_bands: tuple[tuple[float, float], ...] = ()
@@ -22,30 +27,42 @@ class Response:
 
 
 def low_pass(cutoff: float = 0.5, *, transition: float = 0.0) -> Response:
-    """1 below `cutoff`, 0 from it up. A band of width `transition` around it is left free."""
+    """Returns the response that is 1 below the frequency `cutoff`, and 0 from it up.
+
+    In a band of width `transition` around it, a design may do as it likes.
+    """
     return Response(lambda f: f < cutoff, _around(transition, positive("cutoff", cutoff)))
 
 
 def high_pass(cutoff: float = 0.5, *, transition: float = 0.0) -> Response:
-    """0 below `cutoff`, 1 from it up. A band of width `transition` around it is left free."""
+    """Returns the response that is 0 below the frequency `cutoff`, and 1 from it up.
+
+    In a band of width `transition` around it, a design may do as it likes.
+    """
     return Response(lambda f: f >= cutoff, _around(transition, positive("cutoff", cutoff)))
 
 
 def band_pass(low: float = 0.7, high: float = 1.3, *, transition: float = 0.0) -> Response:
-    """1 from `low` to `high`, 0 elsewhere. A band of width `transition` is free at each edge."""
+    """Returns the response that is 1 from `low` to `high`, and 0 elsewhere.
+
+    In a band of width `transition` at each edge, a design may do as it likes.
+    """
     if non_negative("low", low) >= positive("high", high):
         raise ValueError(f"low must be below high, but they are {low} and {high}.")
     return Response(lambda f: (f >= low) & (f <= high), _around(transition, low, high))
 
 
 def band_stop(low: float = 0.7, high: float = 1.3, *, transition: float = 0.0) -> Response:
-    """0 from `low` to `high`, 1 elsewhere. A band of width `transition` is free at each edge."""
+    """Returns the response that is 0 from `low` to `high`, and 1 elsewhere.
+
+    In a band of width `transition` at each edge, a design may do as it likes.
+    """
     passed = band_pass(low, high, transition=transition)
     return Response(lambda f: 1 - passed(f), passed.free_bands)
 
 
 def heat(time: float = 5.0) -> Response:
-    """exp(-time * frequency): diffusion for that long."""
+    """Returns the response exp(-time * frequency), which is diffusion for that long."""
     non_negative("time", time)
     return Response(lambda f: np.exp(-time * f))
 

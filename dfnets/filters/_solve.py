@@ -5,31 +5,35 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dfnets._checks import one_of, positive, whole_number
 from dfnets.filters._correctors import System, by_chebyshev, by_conjugate_gradients, by_recursion
 from dfnets.filters._polynomials import bound_on, series
+from dfnets.filters._rounding import MOST_SHARE, amplification, unit_of, warn_of_rounding
+from dfnets.filters._signals import as_tensor, like
 from dfnets.graph import GraphOperator
 from dfnets.ops import BASES, Backend, Basis, Coefficients, check_signals, coefficient_table
 
 Method = Literal["auto", "recursion", "cg", "chebyshev"]
+"""This names a way to find the limit; see `solve_filter`."""
 _CORRECTORS = {"recursion": by_recursion, "cg": by_conjugate_gradients, "chebyshev": by_chebyshev}
 
 
 class Solution(NamedTuple):
-    """A filtered signal, and what it took.
+    """A solver returns this: the filtered signal, and what it took.
 
     Attributes:
-        signal: y, of the shape and dtype of x.
+        signal: y, of the shape and dtype of x. It is an array if x is one.
         steps: Steps of the recursion, iterations of conjugate gradients, or Chebyshev degrees.
         products: All sparse products, those that check the result included.
-        error: A bound on |y - limit| / |y|, from the residual.
+        error: A bound on |y - limit| / |y|, from the residual and with rounding allowed for.
         method: The one that ran.
     """
 
-    signal: Tensor
+    signal: Any
     steps: int
     products: int
     error: float
@@ -42,22 +46,24 @@ class ConvergenceError(RuntimeError):
 
 def solve_filter(
     operator: GraphOperator,
-    x: Tensor,
+    x: Tensor | np.ndarray,
     feedback: Coefficients,
     feedforward: Coefficients,
     *,
     tolerance: float = 1e-4,
-    state: Tensor | None = None,
+    state: Tensor | np.ndarray | None = None,
     method: Method = "auto",
     max_steps: int = 10_000,
     basis: Basis = "monomial",
     backend: Backend = "auto",
 ) -> Solution:
-    """y = (I - P)^-1 Q x, the limit of `feedback_filter`, which describes the shared arguments.
+    """Returns the limit y = (I - P)^-1 Q x of `feedback_filter`, whose arguments it shares.
 
     Gradients are implicit: backward solves the transposed system, and stores nothing per step.
 
     Args:
+        x: `[N]` or `[..., N, F]`, as a tensor or a numpy array. float32 is solved in float64 where
+            the tolerance needs that.
         tolerance: For |y - limit| / |y|, with both norms over the whole signal.
         state: A first guess, such as the answer to a similar problem.
         method: `"recursion"` works wherever P is proven to contract. `"cg"`, conjugate gradients,
@@ -74,10 +80,11 @@ def solve_filter(
         >>> solve_filter(laplacian([[0], [1]]), torch.tensor([1.0, 0.0]), [0.5], [0.5]).signal
         tensor([0.7500, 0.2500])
     """
-    check_signals(x, state, operator)
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    psi = coefficient_table("feedback", feedback, x, dtype)
-    phi = coefficient_table("feedforward", feedforward, x, dtype)
+    signal = as_tensor("x", x, operator)
+    start = None if state is None else as_tensor("state", state, operator)
+    check_signals(signal, start, operator)
+    psi = coefficient_table("feedback", feedback, signal, torch.float64)
+    phi = coefficient_table("feedforward", feedforward, signal, torch.float64)
     # The residual that proves the error needs full precision.
     system = _system(operator, psi, basis, "auto" if backend == "bfloat16" else backend)
     solve = partial(
@@ -87,18 +94,23 @@ def solve_filter(
         max_steps=whole_number("max_steps", max_steps, 1),
     )
 
-    def as_rows(signal: Tensor) -> Tensor:
-        return (signal[:, None] if x.ndim == 1 else signal).to(dtype)
+    def as_rows(given: Tensor) -> Tensor:
+        rows = given[:, None] if given.ndim == 1 else given
+        return rows.to(torch.promote_types(signal.dtype, torch.float32))
 
     with torch.no_grad():
-        forcing = system.step(as_rows(x), phi, None)
-        found = solve(system, forcing, None if state is None else as_rows(state).clone())
+        found = solve(
+            system, as_rows(signal), phi, None if start is None else as_rows(start).clone()
+        )
     y = found.signal
-    if torch.is_grad_enabled() and any(t.requires_grad for t in (x, psi, phi, operator)):
-        transposed = system._replace(operator=operator._transposed())
-        one_step = system.step(as_rows(x), phi, y)
-        y = _Implicit.apply(one_step, y, lambda upstream: solve(transposed, upstream, None).signal)
-    return found._replace(signal=y.view_as(x).to(x.dtype), products=found.products + len(phi) - 1)
+    if torch.is_grad_enabled() and any(t.requires_grad for t in (signal, psi, phi, operator)):
+        transposed = partial(solve, system._replace(operator=operator._transposed()))
+        one_step = system.step(as_rows(signal), phi, y)
+        y = _Implicit.apply(one_step, y, lambda g: transposed(g, phi.new_ones(1), None).signal)
+    error = found.error + (unit_of(signal.dtype) if signal.dtype != y.dtype else 0)
+    if error > tolerance:
+        warn_of_rounding(signal.dtype, error, tolerance)
+    return found._replace(signal=like(y.to(signal.dtype), x), error=error)  # type: ignore[type-var]
 
 
 class _Implicit(torch.autograd.Function):
@@ -121,8 +133,7 @@ def _system(operator: GraphOperator, psi: Tensor, basis: Basis, backend: Backend
     one_of("basis", basis, BASES)
     if not psi.isfinite().all():
         raise ValueError("feedback must be finite.")
-    columns = psi.T.tolist() if psi.ndim == 2 and psi.shape[1] else [psi.flatten().tolist()]
-    loops = [-series([0.0, *column], basis, operator.lambda_max or 2) for column in columns]
+    loops = [-series([0.0, *column], basis, operator.lambda_max or 2) for column in _columns(psi)]
     rate = max(bound_on(loop, operator._spectrum) for loop in loops)
     if rate >= 1:
         raise ValueError(
@@ -130,6 +141,11 @@ def _system(operator: GraphOperator, psi: Tensor, basis: Basis, backend: Backend
             "this operator, and must be below 1; use design_filter and an undirected Laplacian."
         )
     return System(operator, psi, basis, backend, loops, rate)
+
+
+def _columns(table: Tensor) -> list[list[float]]:
+    """The coefficients of each channel, or of all."""
+    return table.T.tolist() if table.ndim == 2 and table.shape[1] else [table.flatten().tolist()]
 
 
 def _choose(method: str, operator: GraphOperator) -> str:
@@ -148,7 +164,8 @@ def _choose(method: str, operator: GraphOperator) -> str:
 
 def _refine(
     system: System,
-    forcing: Tensor,
+    x: Tensor,
+    phi: Tensor,
     y: Tensor | None,
     *,
     method: str,
@@ -156,40 +173,50 @@ def _refine(
     max_steps: int,
 ) -> Solution:
     """Corrects y until its residual, computed anew each time, proves that it is close enough."""
-    size, distortion = _norm(forcing), system.operator._spectrum.distortion
-    if size == 0:
-        return Solution(torch.zeros_like(forcing), 0, 0, 0.0, method)
-    least_size = size / (distortion * (1 + system.rate))  # of the limit
-    steps, products, previous = 0, 0, math.inf
-    precision = torch.finfo(forcing.dtype).eps / 2
+    operator, backend = system.operator, system.backend
+    reach = operator._spectrum.distortion / (1 - system.rate)  # from a residual to an error
+    forcings = (series(c or [0.0], system.basis, operator.lambda_max or 2) for c in _columns(phi))
+    of_x = max(amplification(q, operator, backend) for q in forcings) * _norm(x)
+    of_y = 1 + max(amplification(loop, operator, backend) for loop in system.loops)
+    is_too_coarse = unit_of(x.dtype) * reach * of_y > MOST_SHARE * tolerance
+    forcing = system.step(x.double() if is_too_coarse else x, phi, None)
+    if (size := _norm(forcing)) == 0:
+        return Solution(torch.zeros_like(x), 0, len(phi) - 1, 0.0, method)
+    least_size = size / (operator._spectrum.distortion * (1 + system.rate))  # of the limit
+    steps, products, previous = 0, len(phi) - 1, math.inf
     while True:
+        y = None if y is None else y.to(forcing.dtype)
         residual = forcing if y is None else system.step(forcing, [1.0], y).sub_(y)
         products += 0 if y is None else len(system.feedback)
         length = 0.0 if y is None else _norm(y)
-        # A residual that rounds to zero proves no more than the precision of y.
-        unexplained = size if y is None else _norm(residual) + precision * length
-        distance = distortion * unexplained / (1 - system.rate)
+        # The residual is itself rounded, and so is the result.
+        rounding = reach * unit_of(forcing.dtype) * (of_x + of_y * length)
+        rounding += unit_of(x.dtype) * length
+        distance = reach * (size if y is None else _norm(residual)) + rounding
         if not math.isfinite(distance):
             raise ConvergenceError("x, state or a gradient holds a NaN or an infinity; remove it.")
         if y is not None and distance <= tolerance * length:
-            return Solution(y, steps, products, distance / length, method)
-        if steps >= max_steps or distance > 0.7 * previous:
-            remedy = (
-                "raise max_steps" if steps >= max_steps else "rounding prevents more; use float64"
-            )
+            return Solution(y.to(x.dtype), steps, products, distance / length, method)
+        is_stuck = distance > 0.7 * previous
+        is_too_coarse = rounding > MOST_SHARE * tolerance * (length + distance - rounding)
+        if forcing.dtype != torch.float64 and (is_stuck or is_too_coarse):
+            forcing, previous = system.step(x.double(), phi, None), math.inf
+            products += len(phi) - 1
+            continue
+        if steps >= max_steps or is_stuck:
+            wider = "use basis='chebyshev'" if x.dtype == torch.float64 else "use float64"
+            remedy = "raise max_steps" if steps >= max_steps else f"rounding prevents more; {wider}"
             raise ConvergenceError(
                 f"after {steps} steps the error bound is {distance / (length or least_size):.2g}, "
                 f"above tolerance={tolerance:g}; {remedy}, or raise tolerance."
             )
-        factor = 0.7 * tolerance * max(least_size, length - distance) / distance
-        factor = min(max(factor, precision), 0.5)
+        allowed = tolerance * max(least_size, length - distance)
+        factor = max(0.7 * (allowed - rounding), 0.2 * allowed) / distance
+        factor = min(max(factor, unit_of(forcing.dtype)), 0.5)
         correction = _CORRECTORS[method](system, residual, factor, max_steps - steps)
         y = correction.change if y is None else y.add_(correction.change)
-        steps, products, previous = (
-            steps + correction.steps,
-            products + correction.products,
-            distance,
-        )
+        steps, products = steps + correction.steps, products + correction.products
+        previous = distance
 
 
 def _norm(signal: Tensor) -> float:

@@ -1,17 +1,25 @@
 """Filters a signal that changes, on a graph that changes."""
 
+from typing import Any
+
+import numpy as np
 from torch import Tensor
 
 from dfnets.filters._filter import Filter
+from dfnets.filters._signals import Signal, as_tensor, like
 from dfnets.filters._solve import Method, Solution
 from dfnets.graph import GraphOperator
-from dfnets.ops import check_signal, feedback_filter
+from dfnets.ops import feedback_filter
 
 
 class StreamingFilter:
     """Starts each call from the result of the last, so that small changes take few products.
 
-    No gradient flows from one call to the one before.
+    Signals are tensors or numpy arrays. No gradient flows from one call to the one before.
+
+    Args:
+        filter: The filter to apply.
+        operator: The graph to start on.
 
     Attributes:
         operator: The present graph. Assign another on the same nodes when edges change.
@@ -28,32 +36,39 @@ class StreamingFilter:
         if not isinstance(filter, Filter):
             raise TypeError(f"filter must be a Filter, but it is {filter!r}; use design_filter.")
         self.filter, self.operator = filter, operator
-        self.state: Tensor | None = None
+        self.state: Any = None
 
-    def update(self, x: Tensor, *, tolerance: float = 1e-4, method: Method = "auto") -> Solution:
-        """The limit for `x` on the present graph, as in `Filter.solve`."""
+    def update(
+        self, x: Tensor | np.ndarray, *, tolerance: float = 1e-4, method: Method = "auto"
+    ) -> Solution:
+        """Returns the limit for `x` on the present graph, as `Filter.solve` does."""
         self._check(x)
         found = self.filter.solve(
             self.operator, x, tolerance=tolerance, state=self.state, method=method
         )
-        self.state = found.signal.detach().clone()
+        self.state = _copy_of(found.signal)
         return found
 
-    def step(self, x: Tensor, steps: int = 1) -> Tensor:
-        """A fixed number of steps toward that limit, for a fixed cost in each call."""
+    def step(self, x: Signal, steps: int = 1) -> Signal:
+        """Takes `steps` steps toward that limit, for a fixed cost in each call."""
         self._check(x)
         self.filter._check_runs(self.operator, 2)  # the steps of all calls add up
         coefficients = self.filter.feedback, self.filter.feedforward
+        state = None if self.state is None else as_tensor("state", self.state, self.operator)
+        options: dict[str, Any] = {"steps": steps, "state": state, "basis": self.filter.basis}
         y = feedback_filter(
-            self.operator, x, *coefficients, steps=steps, state=self.state, basis=self.filter.basis
+            self.operator, as_tensor("x", x, self.operator), *coefficients, **options
         )
-        self.state = y.detach().clone()
-        return y
+        self.state = _copy_of(result := like(y, x))
+        return result
 
-    def _check(self, x: Tensor) -> None:
-        check_signal("x", x, self.operator)
-        if self.state is not None and self.state.shape != x.shape:
+    def _check(self, x: Any) -> None:
+        if self.state is not None and self.state.shape != getattr(x, "shape", self.state.shape):
             raise ValueError(
                 f"x has shape {list(x.shape)} but the last signal had {list(self.state.shape)}; "
                 "set state to None, or to a guess of the new shape."
             )
+
+
+def _copy_of(signal: Any) -> Any:
+    return signal.copy() if isinstance(signal, np.ndarray) else signal.detach().clone()

@@ -12,7 +12,8 @@ from dfnets.graph._csr import (
 )
 from dfnets.graph._derived import once_for_each_operator
 from dfnets.graph._edges import read_edges
-from dfnets.graph._laplacian import laplacian
+from dfnets.graph._given import HOW_TO_CENTRE, is_uncentred_laplacian
+from dfnets.graph._laplacian import ALONG_AND_AGAINST, laplacian
 from dfnets.graph._lean import distinct_edges
 from dfnets.graph._links import Links, SortedEntries, link
 from dfnets.graph._operator import GraphOperator, from_parts

@@ -16,13 +16,15 @@ def node_scales(degrees: Tensor, normalization: str) -> Tensor:
     """D^-1/2 or D^-1, and 0 where the degree is."""
     connected = degrees > 0
     return (
-        torch.where(connected, degrees, 1.0).pow(-0.5 if normalization == "sym" else -1.0)
+        torch.where(connected, degrees, 1.0).pow(-1.0 if normalization == "rw" else -0.5)
         * connected
     )
 
 
 def distortion(degrees: Tensor, normalization: str, directed: bool) -> float:
     """The two normalisations differ by D^1/2; a directed one is bounded in the maximum norm."""
+    if normalization == "in_out":  # its 2-norm is at most 1
+        return 1.0
     present = degrees.detach()[degrees > 0]
     spread = math.sqrt(present.max().item() / present.min().item()) if len(present) else 1.0
     if not directed:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dfnets.graph._csr import Entries
+from dfnets.graph._csr import Entries, transpose
 from dfnets.graph._degrees import check_degrees, node_scales
 from dfnets.graph._edges import Edges
 
@@ -68,13 +68,16 @@ def degrees_of(adjacency: Entries) -> Tensor:
 def normalise(adjacency: Entries, degrees: Tensor, normalization: str, centre: float) -> Entries:
     scale = node_scales(degrees, normalization)
 
-    def of(nodes: np.ndarray) -> Tensor:
+    def of(nodes: np.ndarray, scale: Tensor = scale) -> Tensor:
         return scale.index_select(0, torch.from_numpy(nodes).to(scale.device))
 
     # Multiplying the two scales first makes entries (i, j) and (j, i) equal to the last bit.
     values = of(adjacency.rows)
     if normalization == "sym":
         values = values * of(adjacency.columns)
+    if normalization == "in_out":
+        leaving = degrees_of(transpose(adjacency))
+        values = values * of(adjacency.columns, node_scales(leaving, normalization))
     values = (values * adjacency.values).neg_()
     values[len(values) - len(degrees) :] += 1 - centre
     return adjacency._replace(values=values)

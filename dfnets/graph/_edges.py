@@ -24,6 +24,7 @@ def read_edges(graph: Any, edge_weight: Any = None, num_nodes: int | None = None
     own_nodes = None
     own_weights: Any = None
     device = graph.device if isinstance(graph, Tensor) else torch.device("cpu")
+    graph = graph.W if hasattr(graph, "lap_type") else graph  # PyGSP's, without importing it
     if is_sparse(graph):
         if edge_weight is not None:
             raise ValueError("graph is a sparse matrix and has its own weights; omit edge_weight.")
@@ -60,8 +61,8 @@ def _endpoints(edge_index: Any) -> tuple[np.ndarray, np.ndarray]:
             raise ValueError("edge_index must have shape [2, E], but its rows differ.") from None
     else:
         raise TypeError(
-            "graph must be a [2, E] edge_index, a scipy or torch sparse matrix, a PyG Data or a "
-            f"networkx graph, but it is a {type(edge_index).__name__}."
+            "graph must be a [2, E] edge_index, a scipy or torch sparse matrix, a PyG Data, or a "
+            f"networkx or PyGSP graph, but it is a {type(edge_index).__name__}."
         )
     if index.ndim != 2 or index.shape[0] != 2:
         raise ValueError(

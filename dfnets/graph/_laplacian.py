@@ -1,4 +1,4 @@
-"""The paper's centred, normalised Laplacian."""
+"""The paper's centred Laplacian."""
 
 from typing import Any, Literal
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import one_of, positive
+from dfnets.graph._combinatorial import combinatorial_laplacian
 from dfnets.graph._csr import carries_gradient
 from dfnets.graph._degrees import distortion
 from dfnets.graph._differentiable import adjacency_of, degrees_of, normalise
@@ -13,6 +14,9 @@ from dfnets.graph._edges import read_edges
 from dfnets.graph._lean import lean_laplacian
 from dfnets.graph._operator import GraphOperator, assemble, from_parts
 from dfnets.graph._spectrum import Spectrum, largest_frequency
+
+# The settings for a model that filters along the edges and against them.
+ALONG_AND_AGAINST: dict[str, Any] = {"directed": True, "normalization": "in_out"}
 
 
 def laplacian(
@@ -22,7 +26,7 @@ def laplacian(
     num_nodes: int | None = None,
     self_loops: bool = True,
     lambda_max: float | Literal["estimate"] = 2.0,
-    normalization: Literal["sym", "rw"] = "sym",
+    normalization: Literal["sym", "rw", "in_out"] | None = "sym",
     directed: bool = False,
     dtype: torch.dtype = torch.float64,
 ) -> GraphOperator:
@@ -34,15 +38,19 @@ def laplacian(
     ways, is one edge with the largest of its weights. A node of degree 0 has frequency 1.
 
     Args:
-        graph: A `[2, E]` `edge_index`, a scipy or torch sparse matrix, a PyG `Data`, or a networkx
-            graph (whose nodes are numbered in its own order).
+        graph: A `[2, E]` `edge_index`, a scipy or torch sparse matrix, a PyG `Data`, a PyGSP
+            graph, or a networkx graph (whose nodes are numbered in its own order).
         edge_weight: `[E]` weights of at least 0. The result is differentiable in them. Edges of
             weight 0 are dropped unless the weights need gradients.
         num_nodes: N. Default: the graph's own, or the largest index plus one.
         self_loops: Gives a loop of weight 1 to each node that has none.
         lambda_max: A bound on the frequencies. 2 holds on every graph. `"estimate"` finds this
             graph's with one reproducible eigensolve; a number below 2 is checked by the same.
-        normalization: `"sym"` as above, or `"rw"` for I - D^-1 (A + I).
+        normalization: `"sym"` as above, or `"rw"` for I - D^-1 (A + I). `"in_out"` scales a
+            directed edge by its target's in-degree and its source's out-degree, so that no signal
+            grows along the edges or against them. None gives the combinatorial Laplacian D - A,
+            in which loops cancel. That finds its own `lambda_max`, at most 1% above the highest
+            frequency, unless you give another number than 2.
         directed: Keeps directions. Signals flow from `edge_index[0]` to `edge_index[1]` (in a
             matrix, from row to column), and D holds the in-degrees.
         dtype: `torch.float32` keeps no float64 values, and so halves the memory.
@@ -51,7 +59,9 @@ def laplacian(
         >>> laplacian([[0, 1], [1, 2]], self_loops=False).to_scipy().toarray().round(2)[0]
         array([ 0.  , -0.71,  0.  ])
     """
-    one_of("normalization", normalization, ("sym", "rw"))
+    if normalization is not None:
+        one_of("normalization, if not None,", normalization, ("sym", "rw", "in_out"))
+    normalization = "sym" if normalization == "in_out" and not directed else normalization
     if isinstance(lambda_max, str):
         one_of("lambda_max, if not a number,", lambda_max, ("estimate",))
         if directed:
@@ -61,6 +71,9 @@ def laplacian(
     if dtype not in (torch.float32, torch.float64):
         raise TypeError(f"dtype must be torch.float32 or torch.float64, but it is {dtype!r}.")
     edges = read_edges(graph, edge_weight, num_nodes)
+    if normalization is None:
+        bound = None if lambda_max in (2, "estimate") else float(lambda_max)
+        return combinatorial_laplacian(edges, directed, bound).to(dtype)
     symmetric = not directed and normalization == "sym"
     solves = not directed and (lambda_max == "estimate" or lambda_max < 2)
 

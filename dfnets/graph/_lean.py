@@ -35,6 +35,9 @@ def lean_laplacian(
         degrees = check_degrees(torch.from_numpy(totals + loops))
     scale = node_scales(degrees, normalization).numpy()
     column_scale = scale if normalization == "sym" else np.ones(n)
+    if normalization == "in_out":
+        leaving = check_degrees(torch.from_numpy(np.bincount(columns, counted, n) + loops))
+        column_scale = node_scales(leaving, normalization).numpy()
     diagonal = (1 - centre) - scale * column_scale * loops
     if directed:  # a node that nothing points to sends nothing
         sends = (column_scale != 0)[columns]

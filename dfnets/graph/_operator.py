@@ -10,12 +10,15 @@ from torch import Tensor
 
 from dfnets._checks import positive
 from dfnets.graph._csr import Csr, Entries, compress, sparse_entries, transpose
+from dfnets.graph._given import spectrum_of, symmetrised
 from dfnets.graph._ordering import fast_order
-from dfnets.graph._spectrum import Spectrum, bound_spectrum, to_scipy
+from dfnets.graph._spectrum import Spectrum, to_scipy
 
 
 class GraphOperator:
-    """An immutable sparse N x N matrix L. Make one with `laplacian` or `from_matrix`.
+    """An operator is a graph as the filters need it: an immutable sparse N x N matrix L.
+
+    Make one with `laplacian` or `from_matrix`.
 
     An operator with float64 values also keeps them as float32, and each call uses the precision
     of its signal. `to(torch.float32)` frees the float64 values.
@@ -41,37 +44,45 @@ class GraphOperator:
         """Takes a square scipy or torch sparse matrix as it is, symmetric or not.
 
         Args:
-            matrix: L. Repeated entries add up; a torch matrix keeps its gradient.
+            matrix: L. Repeated entries add up; a torch matrix keeps its gradient. One that is
+                symmetric but for rounding is made symmetric.
             lambda_max: If L is a Laplacian less `lambda_max / 2`, that bound, so that a filter
                 designed for another is refused.
+
+        Raises:
+            ValueError: If `lambda_max` is given, and the matrix is not centred for it.
         """
         entries = sparse_entries("matrix", matrix)
         if entries.shape[0] != entries.shape[1]:
             raise ValueError(f"matrix must be square, but its shape is {entries.shape}.")
         if lambda_max is not None:
             lambda_max = positive("lambda_max", lambda_max)
-        host = to_scipy(entries)
+        host = to_scipy(entries := symmetrised(entries))
         symmetric = (host != host.T).nnz == 0
-        operator = assemble(entries, symmetric, bound_spectrum(host, symmetric), lambda_max)
+        operator = assemble(
+            entries, symmetric, spectrum_of(host, symmetric, lambda_max), lambda_max
+        )
         operator._is_as_given = True
         return operator
 
     @property
     def num_nodes(self) -> int:
+        """L has this many rows and columns."""
         return self._order.shape[0]
 
     @property
     def num_entries(self) -> int:
-        """The number of stored entries, the diagonal included."""
+        """L stores this many entries, the diagonal included."""
         return self._exact[0].columns.shape[0]
 
     @property
     def lambda_max(self) -> float | None:
-        """The frequency bound that L is centred for; None for a matrix given without one."""
+        """L is centred for this highest frequency. A matrix given without one has None."""
         return self._lambda_max
 
     @property
     def symmetric(self) -> bool:
+        """This is true if L equals its transpose."""
         return len(self._exact) == 1
 
     @property
@@ -81,23 +92,26 @@ class GraphOperator:
 
     @property
     def norm_bound(self) -> float:
-        """A bound on the 2-norm of L."""
+        """The 2-norm of L is at most this."""
         return self._spectrum.radius * self._spectrum.distortion
 
     @property
     def dtype(self) -> torch.dtype:
+        """The values are stored in this precision."""
         return self._exact[0].values.dtype
 
     @property
     def device(self) -> torch.device:
+        """The matrix is on this device."""
         return self._order.device
 
     @property
     def requires_grad(self) -> bool:
+        """This is true if gradients flow to the edges' weights."""
         return self._exact[0].values.requires_grad
 
     def to(self, *args: Any, **kwargs: Any) -> "GraphOperator":
-        """The operator on another device or with another dtype, as in `Tensor.to`.
+        """Returns the operator on another device or with another dtype, as `Tensor.to` does.
 
         Values are never less precise than float32: half precision gives float32.
         """
@@ -115,7 +129,7 @@ class GraphOperator:
         return moved
 
     def to_scipy(self) -> scipy.sparse.csr_array:
-        """A copy of L, in the caller's numbering of the nodes."""
+        """Returns a copy of L, in the caller's numbering of the nodes."""
         matrix, order = self._exact[0], self._order.cpu().numpy()
         rows, columns = order[matrix.rows().cpu().numpy()], order[matrix.columns.cpu().numpy()]
         return to_scipy(Entries(rows, columns, matrix.values, (self.num_nodes, self.num_nodes)))

@@ -32,6 +32,9 @@ class PartitionedOperator(GraphOperator):
         vars(self).update(vars(whole))
         self.whole, self.partition = whole, partition
 
+    def _transposed(self) -> "PartitionedOperator":
+        return PartitionedOperator(self.whole._transposed(), self.partition)
+
 
 def partition_of(graph: Any) -> Partition | None:
     return graph.partition if type(graph) is PartitionedOperator else None

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg
 
@@ -13,6 +14,9 @@ _MOST_NODES_SOLVED_DENSELY = 256
 _TOLERANCE = 1e-4
 _PADDING = 2e-3  # Lanczos approaches the largest eigenvalue from below
 _POWER_STEPS = 20
+# From a random start, so many Lanczos steps miss by this share of the spectrum's width with a
+# chance below 1e-8, on any graph (Kuczynski and Wozniakowski 1992).
+_LANCZOS_STEPS, _LANCZOS_MISS = 160, 0.009
 
 
 class Spectrum(NamedTuple):
@@ -48,6 +52,41 @@ def largest_frequency(laplacian: Entries) -> float:
         return 2.0
     # ARPACK restarts at random, so its last digits vary.
     return min(round(float(largest) * (1 + _PADDING), 5), 2.0)
+
+
+class Range(NamedTuple):
+    """The extreme eigenvalues as seen from within, and a bound that none exceeds."""
+
+    lowest: float
+    highest: float
+    highest_bound: float
+
+
+def eigenvalue_range(matrix: scipy.sparse.csr_array) -> Range:
+    """For a symmetric matrix. Unlike ARPACK's, its time does not depend on gaps in the spectrum."""
+    matrix = matrix.astype(np.float64)
+    unit = abs(matrix).sum(1).max(initial=0)  # which also bounds every eigenvalue
+    if unit == 0:
+        return Range(0.0, 0.0, 0.0)
+    if matrix.shape[0] <= _MOST_NODES_SOLVED_DENSELY:
+        values, miss = np.linalg.eigvalsh(matrix.toarray() / unit), 1e-12
+    else:
+        values, miss = _ritz_values(matrix / unit), _LANCZOS_MISS
+    bound = min(values[-1] + miss * (values[-1] - values[0]), 1.0)
+    return Range(*(float(unit * value) for value in (values[0], values[-1], bound)))
+
+
+def _ritz_values(matrix: scipy.sparse.csr_array) -> np.ndarray:
+    vector = np.random.default_rng(0).standard_normal(matrix.shape[0])
+    vector, earlier = vector / np.linalg.norm(vector), np.zeros_like(vector)
+    diagonal, lengths = list[float](), [0.0]
+    while not diagonal or (len(diagonal) < _LANCZOS_STEPS and lengths[-1] > 1e-12):
+        image = matrix @ vector - lengths[-1] * earlier
+        diagonal.append(float((image * vector).sum()))
+        image -= diagonal[-1] * vector
+        lengths.append(math.sqrt((image * image).sum()))
+        earlier, vector = vector, image / (lengths[-1] or 1)
+    return scipy.linalg.eigvalsh_tridiagonal(diagonal, lengths[1:-1])
 
 
 def bound_spectrum(matrix: scipy.sparse.csr_array, symmetric: bool) -> Spectrum:

@@ -18,12 +18,13 @@ def traceable_laplacian(
     num_nodes: int,
     lambda_max: float,
     self_loops: bool = True,
+    **others: Any,
 ) -> GraphOperator:
     """As `laplacian`, but it checks no value, and repeats stay as entries of zero."""
-    if not isinstance(graph, Tensor) or graph.layout != torch.strided or lambda_max < 2:
+    if not isinstance(graph, Tensor) or graph.layout != torch.strided or lambda_max < 2 or others:
         raise ValueError(
-            "a traced model needs a [2, E] edge_index and a lambda_max of 2 or more; otherwise "
-            "pass it the operator that dfnets.laplacian gives."
+            "a traced model needs an undirected [2, E] edge_index and a lambda_max of 2 or more; "
+            "otherwise pass it the operator that dfnets.laplacian gives."
         )
     sources, targets = graph[0].long(), graph[1].long()
     given = torch.ones_like(sources) if edge_weight is None else edge_weight

@@ -2,6 +2,7 @@
 
 from dfnets.nn import baselines
 from dfnets.nn._attention import FeedbackAttentionConv
+from dfnets.nn._both_ways import BothWays
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dense_block import DenseBlock
 from dfnets.nn._dfnet import DFNet
@@ -27,6 +28,7 @@ __all__ = [
     "APPNP",
     "Block",
     "BlockLinear",
+    "BothWays",
     "ChebConv",
     "DFNet",
     "DenseBlock",

@@ -83,10 +83,18 @@ class EdgeAttention(nn.Module):
 
 
 class FeedbackAttentionConv(SelectsRows):
-    """The layer of DFNet-ATT: a `FeedbackConv` for each head, then attention with ELU scores.
+    """Runs a `FeedbackConv` for each head, then attention with ELU scores, as in DFNet-ATT.
 
     The heads are concatenated, so the result has `heads * out_channels` columns. Other arguments
     go to `FeedbackConv`.
+
+    Args:
+        in_channels: The columns of the input.
+        out_channels: The columns of each head.
+        heads: The number of heads.
+        attention_dropout: The rate at which an edge's attention is dropped.
+        init: As in `FeedbackConv`.
+        backend: As in `feedback_filter`.
     """
 
     takes_operator = True
@@ -121,6 +129,7 @@ class FeedbackAttentionConv(SelectsRows):
         source: Any = None,
         nodes: Tensor | None = None,
     ) -> Tensor:
+        """Returns `[N, heads * out_channels]`, or only the rows `nodes`."""
         x = as_blocks("x", x, self.conv.in_channels, self)
         operator = self.conv._operator(x[0], edge_index, edge_weight)
         return self.attention(
@@ -129,7 +138,16 @@ class FeedbackAttentionConv(SelectsRows):
 
 
 class GATConv(SelectsRows):
-    """Velickovic et al. (2018), with the heads concatenated. Call it with an operator."""
+    """Lets each node attend to its neighbours (Velickovic et al. 2018). Call it with an operator.
+
+    Args:
+        in_channels: The columns of the input.
+        out_channels: The columns of each head.
+        heads: The number of heads, which are concatenated.
+        attention_dropout: The rate at which an edge's attention is dropped.
+        init: As in `FeedbackConv`.
+        backend: As in `feedback_filter`.
+    """
 
     takes_operator = True
 
@@ -153,5 +171,6 @@ class GATConv(SelectsRows):
         self.linear = BlockLinear(in_channels, self.out_channels, init=init, backend=backend)
 
     def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
+        """Returns `[N, heads * out_channels]`, or only the rows `nodes`."""
         check_operator(operator)
         return self.attention(lambda read: self.linear(x, read), operator, nodes)

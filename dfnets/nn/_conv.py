@@ -20,7 +20,9 @@ _MOST_JOINED_WEIGHTS = 2**14  # copying so few costs less than reading x twice
 
 
 class FeedbackConv(nn.Module):
-    """Eq. 13 of Wijesinghe and Wang (2019), for any number of steps and with no activation.
+    """Multiplies the features by weights, and filters the result over the graph.
+
+    This is Eq. 13 of Wijesinghe and Wang (2019), for any number of steps and with no activation:
 
         y_0 = x @ weight        y_t = P y_(t-1) + Q (source @ source_weight)        y_T + bias
 
@@ -92,10 +94,12 @@ class FeedbackConv(nn.Module):
 
     @property
     def filter(self) -> Filter | LearnableFilter:
+        """This is the layer's fixed or learnable filter."""
         module = self.coefficients
         return module.filter if isinstance(module, FixedCoefficients) else module
 
     def reset_parameters(self) -> None:
+        """Draws the weights anew."""
         self._reset_weights()
         if isinstance(self.coefficients, LearnableFilter):
             self.coefficients.reset_parameters()

@@ -27,7 +27,9 @@ def check_widths(hidden_channels: Any) -> list[int]:
 
 
 class DenseBlock(nn.Module):
-    """For each layer: batch norm (optional), the layer, ReLU, dropout, concatenation.
+    """Stacks layers that each read the features and the results of all earlier ones.
+
+    Each has batch norm before it, if asked, and ReLU and dropout after it.
 
     Args:
         in_channels: Columns of the features.
@@ -80,7 +82,7 @@ class DenseBlock(nn.Module):
         self.out_channels = sum(widths)
 
     def forward(self, x: Any, edge_index: Any, edge_weight: Tensor | None = None) -> list[Block]:
-        """The result as blocks of columns, which layers of this package take as they are.
+        """Returns blocks of columns, which the layers of this package take as they are.
 
         With `dense` these are the features, still sparse if they were, and all hidden columns.
         """

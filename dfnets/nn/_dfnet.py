@@ -20,12 +20,15 @@ from dfnets.ops import Backend
 
 
 class DFNet(nn.Module):
-    """A `DenseBlock` of `FeedbackConv` layers, and a linear head that gives logits.
+    """This is the paper's network: a `DenseBlock` of `FeedbackConv` layers, and a linear head.
 
     Args:
-        input_dropout: On the features; for sparse ones, on the stored values.
+        in_channels: The columns of the input.
+        hidden_channels: The width of each layer.
+        out_channels: The number of logits for each node.
         layer: Makes other layers; see `LayerFactory`.
         head: Makes a graph layer to be the head, from `(in_channels, out_channels)`.
+        input_dropout: On the features; for sparse ones, on the stored values.
 
     The other arguments are those of `DenseBlock` and `FeedbackConv`.
 
@@ -93,7 +96,7 @@ class DFNet(nn.Module):
         *,
         nodes: Tensor | None = None,
     ) -> Tensor:
-        """Logits of all nodes, or of the indices `nodes` alone, which is faster."""
+        """Returns the logits of all nodes, or of the indices `nodes` alone, which is faster."""
         [features] = as_blocks("x", x, self.block.in_channels, self)
         operator = operator_for(self, features, edge_index, edge_weight)
         features = dropout(

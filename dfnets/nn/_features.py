@@ -9,12 +9,12 @@ from dfnets.graph import is_sparse
 from dfnets.ops import Block, SparseFeatures
 
 
-def as_blocks(name: str, features: Any, channels: int, reader: nn.Module) -> list[Block]:
+def as_blocks(name: str, features: Any, channels: int | None, reader: nn.Module) -> list[Block]:
     """A scipy matrix, which has no device, goes to that of its reader."""
     given = features if isinstance(features, (list, tuple)) else [features]
     blocks = [_as_block(name, part, reader) for part in given]
     found = sum([block.shape[-1] for block in blocks])
-    if found != channels:
+    if channels is not None and found != channels:
         raise ValueError(f"{name} has {found} columns, but the layer was built for {channels}.")
     if any([block.shape[-2] != blocks[0].shape[-2] for block in blocks]):
         raise ValueError(f"the blocks of {name} differ in their rows; pass one row per node.")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dfnets.graph import (
+    ALONG_AND_AGAINST,
     GraphOperator,
     Snapshot,
     carries_gradient,
@@ -76,7 +77,9 @@ def operator_for(
         return graph
     if not hasattr(model, "_graphs"):
         model._graphs = GraphCache()  # type: ignore[assignment]
-    settings = {"self_loops": self_loops, "lambda_max": lambda_max_of(model)}
+    settings: dict[str, Any] = {"self_loops": self_loops, "lambda_max": lambda_max_of(model)}
+    if any([getattr(module, "follows_direction", False) for module in model.modules()]):
+        settings |= ALONG_AND_AGAINST
     return cast(GraphCache, model._graphs).get(laplacian, x, graph, edge_weight, **settings)
 
 

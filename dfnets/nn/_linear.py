@@ -10,6 +10,7 @@ from dfnets.nn._features import as_blocks
 from dfnets.ops import Backend, project_rows
 
 Init = Literal["glorot", "paper"]
+"""This names how weights start; see `FeedbackConv`."""
 
 
 def initialize(init: str, weights: list[Tensor | None], bias: Tensor | None) -> None:
@@ -25,7 +26,7 @@ def initialize(init: str, weights: list[Tensor | None], bias: Tensor | None) -> 
 
 
 class BlockLinear(nn.Module):
-    """x @ weight + bias, for x dense, sparse, or a list of such blocks of columns.
+    """Computes x @ weight + bias, for x dense, sparse, or a list of such blocks of columns.
 
     `weight` is `[in_channels, out_channels]`. `init` and `backend` are as in `FeedbackConv`.
     """
@@ -48,12 +49,13 @@ class BlockLinear(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws the weights anew."""
         initialize(self.init, [self.weight], self.bias)
 
     def forward(
         self, x: Any, nodes: Tensor | None = None, *, _selected: Tensor | None = None
     ) -> Tensor:
-        """Gives only the rows `nodes`, if those are given."""
+        """Returns `[N, out_channels]`, or only the rows `nodes` if those are given."""
         selected = [] if _selected is None else [_selected]
         blocks = as_blocks(
             "x", x, self.in_channels - sum([rows.shape[-1] for rows in selected]), self

@@ -12,7 +12,7 @@ from dfnets.ops import Backend, Block, SparseFeatures, sum_over_ranks
 
 
 class FeatureBatchNorm(nn.Module):
-    """Batch norm over the nodes, with the paper's `eps` and `momentum` by default.
+    """Applies batch norm over the nodes, with the paper's `eps` and `momentum` by default.
 
     For sparse features it returns `SparseFeatures` whose scale and shift are applied within their
     next product, so nothing of size N x C is formed.
@@ -22,6 +22,13 @@ class FeatureBatchNorm(nn.Module):
 
     They trail the weights, which matters where wide features shift a layer's mean at every update.
     With `fresh`, evaluation measures the nodes that it is given, as training does.
+
+    Args:
+        channels: The columns of the input.
+        eps: Added to each variance.
+        momentum: The share of each batch in the running statistics.
+        backend: As in `feedback_filter`.
+        fresh: Evaluates with the statistics of the nodes that it is given.
     """
 
     running_mean: Tensor
@@ -49,6 +56,7 @@ class FeatureBatchNorm(nn.Module):
         self.register_buffer("updates", torch.tensor(0))
 
     def forward(self, x: Any, *, _partition: Partition | None = None) -> Block:
+        """Normalises `[N, channels]` features, dense or sparse."""
         [block] = as_blocks("x", x, self.channels, self)
         mean, variance, nodes = self.running_mean, self.running_var, block.shape[-2]
         nodes = nodes if _partition is None else _partition.total

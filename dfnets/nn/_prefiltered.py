@@ -18,14 +18,18 @@ from dfnets.ops import Backend, SparseFeatures, select
 
 
 class PrefilteredNet(nn.Module):
-    """An MLP on [X, H X, H H X, ...] for a fixed filter H, after SIGN (Frasca et al. 2020).
+    """Runs an MLP on `[X, H X, H H X, ...]` for a fixed filter H, after Frasca et al. (2020).
 
     Args:
+        in_channels: The columns of the input.
+        hidden_channels: The width of each hidden layer.
+        out_channels: The columns of the result.
         filter: H. Default: `first_order_filter()`.
         steps: Of the recursion, each time that H is applied.
         stages: How often it is applied.
         dropout: On each hidden layer.
         input_dropout: On the filtered features.
+        backend: As in `feedback_filter`.
 
     Example:
         >>> import torch
@@ -59,7 +63,7 @@ class PrefilteredNet(nn.Module):
         self.head = BlockLinear(widths[-1], out_channels)
 
     def prefilter(self, x: Tensor, operator: GraphOperator) -> Tensor:
-        """Each column's stages side by side, so that blocks of columns can be done one by one."""
+        """Returns each column's stages side by side, so that blocks can be done one by one."""
         result = x.new_empty(*x.shape, self.stages + 1)
         result[..., 0] = x
         for stage in range(1, self.stages + 1):
@@ -68,7 +72,7 @@ class PrefilteredNet(nn.Module):
         return result.flatten(-2)
 
     def classify(self, rows: Tensor, *, _partition: Partition | None = None) -> Tensor:
-        """Logits for any rows of `prefilter`'s result."""
+        """Returns the logits for any rows of `prefilter`'s result."""
         rows = dense_dropout(rows, self.input_dropout, self.training, _partition, self.backend)
         for layer in self.layers:
             rows = dense_dropout(
@@ -84,7 +88,10 @@ class PrefilteredNet(nn.Module):
         *,
         nodes: Tensor | None = None,
     ) -> Tensor:
-        """As `DFNet.forward`. Sparse features are made dense."""
+        """Returns `[N, out_channels]`, for the arguments of `DFNet.forward`.
+
+        Sparse features are made dense.
+        """
         [features] = as_blocks("x", x, self.in_channels, self)
         if isinstance(features, SparseFeatures):
             features = features.to_dense().to(self.head.weight)

@@ -16,11 +16,17 @@ from dfnets.nn._graph_cache import operator_for
 from dfnets.nn._linear import BlockLinear
 from dfnets.nn._protocols import call_layer, make_layer
 from dfnets.nn._recompute import run_layer
-from dfnets.ops import Backend, activate_and_project, layer_norm, select
+from dfnets.ops import Backend, activate, activate_and_project, layer_norm, select
 
 
 class WithOwnFeatures(nn.Module):
-    """A graph layer's result plus x @ W, which keeps a node apart from its neighbours."""
+    """Adds x @ W to a graph layer's result, which keeps a node apart from its neighbours.
+
+    Args:
+        layer: The graph layer.
+        in_channels: The columns of the input.
+        backend: As in `feedback_filter`.
+    """
 
     takes_operator = True
 
@@ -33,6 +39,7 @@ class WithOwnFeatures(nn.Module):
         self.own = BlockLinear(in_channels, self.out_channels, bias=False, backend=backend)
 
     def forward(self, x: Any, *graph: Any, **options: Any) -> Tensor:
+        """Takes the layer's own arguments, and returns a result of the same shape."""
         return self.layer(x, *graph, **options) + self.own(x)
 
 
@@ -46,19 +53,27 @@ class _LayerNorm(nn.LayerNorm):
 
 
 class ResidualNet(nn.Module):
-    """A linear embedding, blocks h <- h + W dropout(GELU(layer(LayerNorm(h)))), and a linear head.
+    """Stacks residual blocks around any graph layer, between a linear embedding and head.
+
+    A block is h <- h + W dropout(GELU(layer(LayerNorm(h)))).
 
     Each W starts at zero, so that a deep network starts as a shallow one.
 
     Args:
+        in_channels: The columns of the input.
         hidden_channels: The width, once for each block.
+        out_channels: The columns of the result.
         layer: Makes each block's layer; see `LayerFactory`.
         dropout: Within each block.
         input_dropout: On the features.
+        backend: As in `feedback_filter`.
         recompute: Keeps only each block's input, and runs the block again in backward.
+        activate_embedding: Passes the embedding through GELU and dropout, so that the network
+            starts as an MLP and not as a linear model.
     """
 
     takes_operator = True
+    activate_embedding = False  # for pickles that lack it
 
     def __init__(
         self,
@@ -71,9 +86,10 @@ class ResidualNet(nn.Module):
         input_dropout: float = 0.0,
         backend: Backend = "auto",
         recompute: bool = False,
+        activate_embedding: bool = False,
     ) -> None:
         super().__init__()
-        self.recompute = recompute
+        self.recompute, self.activate_embedding = recompute, activate_embedding
         width = check_widths(hidden_channels)[0]
         self.dropout, self.input_dropout = (
             fraction("dropout", dropout),
@@ -100,7 +116,7 @@ class ResidualNet(nn.Module):
         *,
         nodes: Tensor | None = None,
     ) -> Tensor:
-        """As `DFNet.forward`."""
+        """Returns `[N, out_channels]`, for the arguments of `DFNet.forward`."""
         [features] = as_blocks("x", x, self.embedding.in_channels, self)
         operator = operator_for(self, features, edge_index, edge_weight)
         partition, backend = partition_of(operator), self.embedding.backend
@@ -114,6 +130,8 @@ class ResidualNet(nn.Module):
 
         features = dropout(features, self.input_dropout, self.training, partition, backend)
         hidden = self.embedding(features)
+        if self.activate_embedding:
+            hidden = activate(hidden, "gelu", *mask, backend)
         for block in range(len(self.layers)):
             hidden = run_layer(self.recompute, advance, block, hidden)
         return self.head(self.norms[-1](select(hidden, nodes)))

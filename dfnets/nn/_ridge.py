@@ -17,17 +17,20 @@ _LABELS_AT_ONCE = 128
 
 
 class FilteredRidge(nn.Module):
-    """Ridge regression from the rows of H X, each scaled to length 1, to one-hot classes.
+    """Fits a ridge regression from the rows of H X, scaled to length 1, to one-hot classes.
 
     H X is never formed, so sparse features stay sparse. `solve` takes the place of training. The
     logits are the scores scaled to a common length: they rank classes, but are not calibrated.
 
     Args:
+        in_channels: The columns of the input.
+        out_channels: The number of classes.
         filter: H. Default: `first_order_filter()`.
         steps: Of the recursion.
         ridge: The penalty on the squared weights.
         idf: Multiplies each column by 1 + log((1 + n) / (1 + d)), where d of the n nodes that have
             any feature have this one.
+        backend: As in `feedback_filter`.
 
     Example:
         >>> model, edges = FilteredRidge(4, 2), torch.tensor([[0, 2], [1, 3]])
@@ -88,7 +91,7 @@ class FilteredRidge(nn.Module):
         *,
         nodes: Tensor | None = None,
     ) -> Tensor:
-        """As `DFNet.forward`."""
+        """Returns `[N, out_channels]`, for the arguments of `DFNet.forward`."""
         [features] = as_blocks("x", x, self.in_channels, self)
         operator = operator_for(self, features, edge_index, edge_weight)
         scores = select(self._scores(features, operator, self.weight), nodes)

@@ -51,7 +51,18 @@ class _Propagation(nn.Module):
 
 
 class APPNP(_Propagation):
-    """K steps of y <- (1 - alpha) S y + alpha x (Gasteiger et al. 2019), with dropout on S."""
+    """Takes K steps of y <- (1 - alpha) S y + alpha x (Gasteiger et al. 2019).
+
+    S is the normalised adjacency matrix. It stands in for PyG's layer of this name.
+
+    Args:
+        K: The number of steps.
+        alpha: The share of x that comes back in each.
+        dropout: The rate at which edges are dropped in training.
+        cached: Ignored, since the graph is always remembered and always checked.
+        add_self_loops: Gives a loop to each node that has none.
+        normalize: False takes the weights of the edges as they are.
+    """
 
     def __init__(
         self,
@@ -71,6 +82,7 @@ class APPNP(_Propagation):
         return f"{type(self).__name__}(K={self.K}, alpha={self.alpha})"
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
+        """Propagates `[N, F]` features over an `edge_index` or a `gcn_operator`."""
         operator = self._operator(x, edge_index, edge_weight)
         dropout, rows = self.dropout * self.training, _batched(x)
         if 0 < dropout < 1:
@@ -95,7 +107,18 @@ class APPNP(_Propagation):
 
 
 class SGConv(_Propagation):
-    """S^K x W + b (Wu et al. 2019)."""
+    """Computes S^K x W + b (Wu et al. 2019).
+
+    S is the normalised adjacency matrix. It stands in for PyG's layer of this name.
+
+    Args:
+        in_channels: The columns of the input, or -1 to take them from the first call.
+        out_channels: The columns of the result.
+        K: The number of hops.
+        cached: Ignored, since the graph is always remembered and always checked.
+        add_self_loops: Gives a loop to each node that has none.
+        bias: Whether to add b.
+    """
 
     def __init__(
         self,
@@ -114,6 +137,7 @@ class SGConv(_Propagation):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, K={self.K})"
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
+        """Maps features `[N, in_channels]` on a graph to `[N, out_channels]`."""
         operator, power = self._operator(x, edge_index, edge_weight), monomial(1.0, x, self.K)
         rows = _batched(x)
         if self.in_channels <= self.out_channels:  # as it is for a lazy layer
@@ -125,7 +149,17 @@ class SGConv(_Propagation):
 
 
 class TAGConv(_Propagation):
-    """The sum of S^k x W_k for k = 0..K, plus b, with no self-loops added (Du et al. 2017)."""
+    """Adds up S^k x W_k for k = 0..K, and b, with no self-loops added (Du et al. 2017).
+
+    S is the normalised adjacency matrix. It stands in for PyG's layer of this name.
+
+    Args:
+        in_channels: The columns of the input, or -1 to take them from the first call.
+        out_channels: The columns of the result.
+        K: The number of hops.
+        bias: Whether to add b.
+        normalize: False takes the weights of the edges as they are.
+    """
 
     def __init__(
         self,
@@ -141,6 +175,7 @@ class TAGConv(_Propagation):
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
 
     def reset_parameters(self) -> None:
+        """Draws the weights anew."""
         super().reset_parameters()
         if self.bias is not None:
             nn.init.zeros_(self.bias)
@@ -149,12 +184,23 @@ class TAGConv(_Propagation):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, K={self.K})"
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
+        """Maps features `[N, in_channels]` on a graph to `[N, out_channels]`."""
         operator = self._operator(x, edge_index, edge_weight)
         return _sum_terms(operator, x, self.lins, self.bias)
 
 
 class ChebConv(nn.Module):
-    """The sum of T_k(2 L / lambda_max - I) x W_k for k < K, plus b (Defferrard et al. 2016)."""
+    """Adds up T_k(2 L / lambda_max - I) x W_k for k < K, and b (Defferrard et al. 2016).
+
+    T_k is a Chebyshev polynomial, and L the Laplacian. It stands in for PyG's layer of this name.
+
+    Args:
+        in_channels: The columns of the input, or -1 to take them from the first call.
+        out_channels: The columns of the result.
+        K: The number of terms.
+        normalization: Of the Laplacian: "sym", "rw" or None.
+        bias: Whether to add b.
+    """
 
     takes_operator = False
 
@@ -183,6 +229,7 @@ class ChebConv(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws the weights anew."""
         for parameter in self.parameters():
             if not nn.parameter.is_lazy(parameter):
                 (nn.init.xavier_uniform_ if parameter.ndim == 2 else nn.init.zeros_)(parameter)
@@ -199,6 +246,7 @@ class ChebConv(nn.Module):
         batch: Tensor | None = None,
         lambda_max: Tensor | float | None = None,
     ) -> Tensor:
+        """Maps features `[N, in_channels]` on a graph to `[N, out_channels]`."""
         if _is_laplacian(edge_index) and not self._is_own(edge_index):
             raise ValueError(
                 "ChebConv takes a Laplacian only as dfnets.laplacian(edge_index, self_loops=False) "

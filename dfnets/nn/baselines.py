@@ -32,7 +32,14 @@ __all__ = [
 
 
 class GCNConv(FeedbackConv):
-    """S x W + b (Kipf and Welling 2017)."""
+    """Computes S x W + b for the normalised adjacency S (Kipf and Welling 2017).
+
+    Args:
+        in_channels: The columns of the input.
+        out_channels: The columns of the result.
+        init: As in `FeedbackConv`.
+        backend: As in `feedback_filter`.
+    """
 
     def __init__(
         self,
@@ -96,7 +103,15 @@ class _Terms(SelectsRows):
 
 
 class ChebyshevConv(_Terms):
-    """The sum of T_k(L) x W_k for k = 0..order, plus b (Defferrard et al. 2016)."""
+    """Adds up T_k(L) x W_k for k = 0..order, and b (Defferrard et al. 2016).
+
+    Args:
+        in_channels: The columns of the input.
+        out_channels: The columns of the result.
+        order: The degree of the last Chebyshev polynomial T_k.
+        init: As in `FeedbackConv`.
+        backend: As in `feedback_filter`.
+    """
 
     def __init__(
         self,
@@ -123,10 +138,19 @@ class ChebyshevConv(_Terms):
 
 
 class LanczosConv(_Terms):
-    """The layer of LanczosNet (Liao et al. 2019).
+    """Mixes short and long reaches as LanczosNet does (Liao et al. 2019).
 
     It adds up S^k x W_k for k = 0..order and V R^t V' x W_t for each t of `scales`, where V R V'
     approximates S after `rank` Lanczos steps from a fixed start.
+
+    Args:
+        in_channels: The columns of the input.
+        out_channels: The columns of the result.
+        order: The longest short reach.
+        scales: The long reaches.
+        rank: The Lanczos steps.
+        init: As in `FeedbackConv`.
+        backend: As in `feedback_filter`.
     """
 
     def __init__(
@@ -173,10 +197,18 @@ def _ritz_pairs(operator: GraphOperator, rank: int) -> tuple[Tensor, Tensor]:
 
 
 class CayleyConv(_Terms):
-    """x W_0 + 2 Re(sum of C^k x W_k for k = 1..order) + b, with complex W_k (Levie et al. 2017).
+    """Computes x W_0 + 2 Re(sum of C^k x W_k) + b, with complex W_k (Levie et al. 2017).
 
     C = (h D + i)^-1 (h D - i) for the uncentred Laplacian D and a learned zoom h. Each inverse
     takes `iterations` Jacobi steps.
+
+    Args:
+        in_channels: The columns of the input.
+        out_channels: The columns of the result.
+        order: The highest k.
+        iterations: The Jacobi steps.
+        init: As in `FeedbackConv`.
+        backend: As in `feedback_filter`.
     """
 
     def __init__(
@@ -222,8 +254,16 @@ class CayleyConv(_Terms):
 
 
 class ARMA1Conv(SelectsRows):
-    """The mean over parallel stacks of h <- S h W + x V + b, from h = x, with ReLU between the
-    `iterations` (Bianchi et al. 2019)."""
+    """Averages parallel stacks of h <- S h W + x V + b, from h = x (Bianchi et al. 2019).
+
+    Args:
+        in_channels: The columns of the input.
+        out_channels: The columns of the result.
+        stacks: The number of stacks.
+        iterations: The steps of each, with ReLU between them.
+        init: As in `FeedbackConv`.
+        backend: As in `feedback_filter`.
+    """
 
     takes_operator = True
 
@@ -248,6 +288,7 @@ class ARMA1Conv(SelectsRows):
         )
 
     def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
+        """Returns `[N, out_channels]`, or only the rows `nodes`."""
         results = []
         for stack in self.stacks:
             first, *rest = stack.children()
@@ -260,9 +301,15 @@ class ARMA1Conv(SelectsRows):
 
 
 class LabelPropagation(nn.Module):
-    """Label spreading (Zhou et al. 2004): the first-order filter on the one-hot training labels.
+    """Spreads the one-hot training labels by the first-order filter (Zhou et al. 2004).
 
     It ignores the features. Its one parameter scales the logits and changes no prediction.
+
+    Args:
+        out_channels: The number of classes.
+        contraction: As in `first_order_filter`.
+        steps: Of the recursion.
+        backend: As in `feedback_filter`.
     """
 
     takes_operator = True
@@ -293,6 +340,7 @@ class LabelPropagation(nn.Module):
         self._known = state
 
     def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
+        """Returns logits `[N, out_channels]`, or only the rows `nodes`."""
         seeds = self.log_scale.new_zeros(operator.num_nodes, self.out_channels)
         seeds.index_put_(tuple(self._known.to(seeds.device)), seeds.new_ones(()))
         scores = self.filter.apply(operator, seeds, self.steps, backend=self.backend)

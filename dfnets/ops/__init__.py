@@ -10,6 +10,7 @@ from dfnets.ops._backends import (
     runs_natively,
     use_instruction_set,
 )
+from dfnets.ops._bank import analysis, synthesis
 from dfnets.ops._disagreement import disagreement
 from dfnets.ops._edge_product import Pattern, pattern_around, pattern_of
 from dfnets.ops._exchange import all_rows, partition_like, sum_over_ranks

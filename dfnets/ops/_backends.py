@@ -14,6 +14,7 @@ from dfnets._native import modules, why_missing
 from dfnets.graph import under_transform
 
 Backend = Literal["auto", "native", "reference", "bfloat16"]
+"""This names the code that runs a call; see `feedback_filter`."""
 BACKENDS = ("auto", "native", "reference", "bfloat16")
 
 _warned: set[str] = set()
@@ -48,12 +49,12 @@ def wants_plain(backend: str) -> bool:
 
 
 def available_instruction_sets() -> list[str]:
-    """Those of "avx512", "avx2", "neon" and "portable" that can run here, best first."""
+    """Lists those of "avx512", "avx2", "neon" and "portable" that can run here, best first."""
     return list(_instruction_sets)
 
 
 def instruction_set() -> str | None:
-    """The instruction set that the CPU kernel uses; None if the kernel is not built."""
+    """Names the instruction set that the CPU kernel uses, or gives None if it is not built."""
     if not _instruction_sets:
         return None
     if _forced_instruction_set is None:

@@ -17,6 +17,7 @@ from dfnets.ops._reference import reference_recursion
 from dfnets.ops._tables import Coefficients, coefficient_table
 
 Basis = Literal["monomial", "chebyshev"]
+"""Coefficients multiply either powers of L or its Chebyshev polynomials."""
 BASES = ("monomial", "chebyshev")
 _NODES_FOR_EACH_WANTED = 16
 
@@ -174,7 +175,10 @@ def feedback_filter_reference(
     state: Tensor | None = None,
     basis: Basis = "monomial",
 ) -> Tensor:
-    """`feedback_filter` in plain torch, on any device and without the native modules."""
+    """Computes what `feedback_filter` does, from the same arguments, in plain torch.
+
+    It runs on any device, and without the native modules.
+    """
     return feedback_filter(
         operator,
         x,

@@ -14,6 +14,7 @@ from dfnets.ops._sparse_features import SparseFeatures
 from dfnets.ops._tall import column_sums, tall_product, write_transposed_product
 
 Block = Tensor | SparseFeatures
+"""A block of feature columns is dense or sparse."""
 LEAST_WORK_TO_SELECT = 2**21  # multiply-adds that take as long as building a sparse matrix
 
 

@@ -14,7 +14,7 @@ from dfnets.ops._product import draw_key, dropped_values, kept_entries, sparse_p
 
 
 class SparseFeatures:
-    """An immutable sparse `[N, C]` matrix X, prepared once for products `X @ weight`.
+    """Holds an immutable sparse `[N, C]` matrix X, prepared once for products `X @ weight`.
 
     Layers also take scipy and torch sparse matrices, but prepare them again on every call.
 
@@ -39,6 +39,7 @@ class SparseFeatures:
 
     @property
     def shape(self) -> torch.Size:
+        """This is `(N, C)`."""
         return torch.Size([matrix.offsets.shape[0] - 1 for matrix in self._exact])
 
     @property
@@ -50,7 +51,7 @@ class SparseFeatures:
         return self._exact[0].values.device
 
     def dropout(self, probability: float) -> "SparseFeatures":
-        """X with each stored value dropped at random, and the rest scaled up to keep the mean.
+        """Returns X with stored values dropped with this probability, and the rest scaled up.
 
         Nothing is copied: the kernel draws the same mask in every product of the result.
         """
@@ -62,7 +63,7 @@ class SparseFeatures:
         return dropped
 
     def matmul(self, weight: Tensor, *, backend: Backend = "auto") -> Tensor:
-        """X @ weight for a `[C, F]` weight, in its dtype (computed in float32 at least)."""
+        """Returns X @ weight for a `[C, F]` weight, computed in float32 at least."""
         if weight.ndim != 2 or weight.shape[0] != self.shape[1] or not weight.is_floating_point():
             raise ValueError(
                 f"the features have {self.shape[1]} columns, so weight must be a floating-point "
@@ -89,7 +90,7 @@ class SparseFeatures:
         return self.matmul(weight)
 
     def to(self, *args: Any, **kwargs: Any) -> "SparseFeatures":
-        """The features on another device or with another dtype, never below float32."""
+        """Returns the features on another device or with another dtype, never below float32."""
         target = torch.empty(0, dtype=self.dtype, device=self.device).to(*args, **kwargs)
         dtype = torch.promote_types(target.dtype, torch.float32)
         if (target.device, dtype) == (self.device, self.dtype):
@@ -100,7 +101,7 @@ class SparseFeatures:
         return moved
 
     def to_dense(self) -> Tensor:
-        """X as an ordinary tensor, with any dropout and batch norm applied."""
+        """Returns X as an ordinary tensor, with any dropout and batch norm applied."""
         matrix = self._exact[0]
         places = matrix.rows(), matrix.columns.long()
         values = dropped_values(matrix, self._key, self._dropout)
@@ -110,7 +111,7 @@ class SparseFeatures:
         return dense if self._row_scale is None else dense * self._row_scale
 
     def to_scipy(self) -> scipy.sparse.csr_array:
-        """A copy of X."""
+        """Returns a copy of X."""
         self._require_plain("to_scipy")
         offsets, columns, values = (part.detach().cpu().numpy() for part in self._exact[0])
         return scipy.sparse.csr_array((values, columns, offsets), tuple(self.shape), copy=True)

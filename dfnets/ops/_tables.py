@@ -11,6 +11,7 @@ from dfnets.graph import has_plain_tensors
 from dfnets.ops._launch import can_skip_dispatcher
 
 Coefficients = Tensor | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
+"""Coefficients are `[order]` for all channels, or `[order, F]` for each its own."""
 
 # Copying numbers to a GPU makes it wait, and cannot be captured, so each list is copied once.
 # None is ever freed, since a CUDA graph or another stream may still read it.

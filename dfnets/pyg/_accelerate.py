@@ -40,7 +40,7 @@ def undo_acceleration(model: Model) -> Model:
 
 
 def acceleration_report(model: nn.Module) -> dict[str, str]:
-    """For the name of each PyG layer in the model, "fused" or the reason why it is not."""
+    """Maps the name of each PyG layer in the model to "fused", or to why it is not."""
     return {name: _state_of(layer) for name, layer in _layers(model).items()}
 
 

@@ -1,5 +1,6 @@
 """Tasks, and what records a run."""
 
+from dfnets.training._calibration import Calibration, rare_class
 from dfnets.training._checkpoints import (
     SECTION,
     SafeCheckpointIO,
@@ -7,6 +8,8 @@ from dfnets.training._checkpoints import (
     parts_in,
     read_checkpoint,
 )
+from dfnets.training._comparison import Comparison, compare
+from dfnets.training._explanation import Explanation
 from dfnets.training._memory import check_memory
 from dfnets.training._module import FilterSettings, NodePredictor
 from dfnets.training._objectives import ClassWeights
@@ -19,7 +22,9 @@ from dfnets.training._task import BaseTask
 
 __all__ = [
     "BaseTask",
+    "Calibration",
     "ClassWeights",
+    "Explanation",
     "FilterSettings",
     "NodePredictor",
     "Predictions",

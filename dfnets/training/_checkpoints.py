@@ -14,8 +14,10 @@ from dfnets._files import save_tensors
 from dfnets._formats import check_version
 from dfnets._plain import names_code
 from dfnets.data import DataRecord, are_inputs, is_schema
+from dfnets.training._calibration import is_calibration
 
-FORMAT_VERSION = 3  # 2 has no inputs, parts or precision, and 1 no schema either
+# 3 has no calibration, 2 no inputs, parts or precision, and 1 no schema either.
+FORMAT_VERSION = 4
 SECTION = "dfnets"
 
 
@@ -40,7 +42,11 @@ def read_checkpoint(path: str | os.PathLike[str] | IO[bytes]) -> dict[str, Any]:
     for key in ("state_dict", "hyper_parameters"):
         if not isinstance(checkpoint.get(key), dict):
             raise ValueError(f"{path} is damaged: it has no {key}; use another checkpoint.")
-    for key, is_sound in (("schema", is_schema), ("inputs", are_inputs)):
+    for key, is_sound in (
+        ("schema", is_schema),
+        ("inputs", are_inputs),
+        ("calibration", is_calibration),
+    ):
         if (stored := checkpoint[SECTION].get(key)) is not None and not is_sound(stored):
             raise ValueError(f"{path} is damaged: its {key} is broken; use another checkpoint.")
     if names_code([checkpoint["hyper_parameters"], checkpoint[SECTION].get("data")]):

@@ -1,6 +1,7 @@
 """Runs a trained network on a whole graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from dfnets.data import NodeDataset, Schema
+from dfnets.training._calibration import Calibration
 from dfnets.training._objectives import Objective
 from dfnets.training._predictions import Predictions
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    was_training = network.training
+    try:
+        network.eval()
+        yield
+    finally:
+        network.train(was_training)
 
 
 @torch.no_grad()
@@ -17,6 +29,7 @@ def predict_nodes(
     network: nn.Module,
     run: Callable[[], Tensor],
     objective: Objective,
+    calibration: Calibration,
     dataset: NodeDataset,
     schema: Schema,
     embeds: bool,
@@ -32,12 +45,10 @@ def predict_nodes(
     hook = (
         embeds and head and head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     )
-    was_training = network.training
     try:
-        network.eval()
-        outputs = run()
+        with evaluating(network):
+            outputs = run()
     finally:
-        network.train(was_training)
         if hook:
             hook.remove()
     if not outputs.isfinite().all():
@@ -45,9 +56,10 @@ def predict_nodes(
             "a prediction is not finite: the features are far larger than those of training, or "
             "the weights are broken; rescale the features, or use the run's best.ckpt."
         )
-    values, probabilities = objective.decide(
-        outputs.to(torch.promote_types(outputs.dtype, torch.float32))
-    )
+    outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
+    values, probabilities = objective.decide(calibration.logits(outputs))
+    if probabilities is not None and calibration.threshold is not None:
+        values = calibration.at_threshold(probabilities)
     hidden = [part[-1] if isinstance(part, list) else part for part in seen]
     ids = dataset.node_ids
     return Predictions(

@@ -20,9 +20,12 @@ from dfnets.data import Arrays, DataRecord, GraphDataModule, PreparedGraph, Sche
 from dfnets.graph import partition_of
 from dfnets.nn import Init, NetworkFactory, as_blocks, lambda_max_of, operator_for
 from dfnets.ops import Backend, all_rows, sum_over_ranks
+from dfnets.training._calibration import Calibration, calibrated_scores, fit_calibration
+from dfnets.training._checkpoints import SECTION
 from dfnets.training._consistency import consistency_loss, drop_nodes
-from dfnets.training._feeding import EdgeList, WholeGraph, over_ranks
-from dfnets.training._inference import predict_nodes
+from dfnets.training._explanation import Explanation, explain_node
+from dfnets.training._feeding import EdgeList, Prefiltered, WholeGraph, over_ranks
+from dfnets.training._inference import evaluating, predict_nodes
 from dfnets.training._objectives import ClassWeights, make_objective
 from dfnets.training._predictions import Predictions
 from dfnets.training._presets import ARCHITECTURES, Settings, build_network, preset_in_one_process
@@ -31,6 +34,7 @@ from dfnets.training._task import BaseTask, filter_coefficients, qualified_name
 
 # No `Any`, under which the config parser would import a `class_path`.
 FilterSettings = dict[str, bool | int | float | str | list[float] | None]
+"""A config gives a filter as its `kind` and that kind's arguments."""
 
 
 class NodePredictor(BaseTask):
@@ -85,8 +89,16 @@ class NodePredictor(BaseTask):
         fresh_statistics: Batch norm predicts with those of the graph at hand, not running ones.
         ridge: The penalty on the squared weights of the "ridge" architecture.
         idf: Lets "ridge" weigh each feature column by how rare it is, as suits counts of words.
+        directed: Each layer filters along the edges and against them. The commands take this from
+            the data.
+        log_targets: Learns a regression's targets as logarithms, as suits skewed positive ones.
+        activate_embedding: Passes the embedding of "residual" through GELU and dropout.
+
+    Attributes:
+        calibration: What `calibrate` found. Checkpoints hold it, and further training drops it.
     """
 
+    calibration: Calibration | None = None
     _own_feeding: WholeGraph | None = None
 
     def __init__(
@@ -128,6 +140,9 @@ class NodePredictor(BaseTask):
         fresh_statistics: bool = False,
         ridge: float = 1.0,
         idf: bool = False,
+        directed: bool = False,
+        log_targets: bool = False,
+        activate_embedding: bool = False,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in SETTINGS}
         super().__init__()
@@ -147,7 +162,7 @@ class NodePredictor(BaseTask):
             raise ValueError(f"consistency_weight needs classes, but the task is {task}; omit it.")
         settings = Settings(self.hparams)
         self.network = build_network(settings) if network is None else self._adopt(network)
-        self.objective = make_objective(task, out_channels, class_weights)
+        self.objective = make_objective(task, out_channels, class_weights, log_targets)
         self._is_calibrated = False
         read = {*settings.read, *self.feeding.settings_read, *_ALWAYS_READ}
         read |= {"temperature", "confidence"} if consistency_weight else set()
@@ -166,7 +181,7 @@ class NodePredictor(BaseTask):
 
     @property
     def feeding(self) -> WholeGraph:
-        """How the graph reaches the network."""
+        """This decides how the graph reaches the network."""
         return self._own_feeding or ARCHITECTURES[self.hparams["architecture"]].feeding
 
     def forward(self, x: Any, edge_index: Any, *arguments: Any, **options: Any) -> Tensor:
@@ -187,12 +202,69 @@ class NodePredictor(BaseTask):
         graph = self._to_predict(data)
         run = partial(self.feeding.predict, self.network, graph)
         return predict_nodes(
-            self.network, run, self.objective, graph.dataset, self._schema(), embeddings
+            self.network,
+            run,
+            self.objective,
+            self.calibration or Calibration(),
+            graph.dataset,
+            self._schema(),
+            embeddings,
         )
+
+    def calibrate(self, data: GraphDataModule) -> Tensor:
+        """Fits the probabilities, and any threshold, to the validation nodes, as `fit` does.
+
+        Call it after training, with the weights that are kept. It returns `forward`'s result for
+        those nodes, in their order.
+        """
+        data, trainer = data.as_trained(self._data_record, "resume"), self.trainer
+        with torch.no_grad(), trainer.precision_plugin.val_step_context():
+            self.to(trainer.strategy.root_device).eval()
+            [batch] = self.make_loader(data, "val")
+            outputs, labels = self._outputs_and_labels(
+                trainer.precision_plugin.convert_input(batch)
+            )
+        self.calibration = fit_calibration(self.hparams["task"], outputs, labels)
+        return self.objective.in_units(outputs.float())
+
+    def explain(self, data: Any, node: str | int, count: int = 5) -> Explanation:
+        """Finds the `count` features, and the nodes, that weighed most in one node's prediction.
+
+        `data` is as in `predict`, and `node` is an id.
+        """
+        graph, schema = self._to_predict(data), self._schema()
+        found = self.predict(data)
+        [places] = (found.ids.astype(str) == str(node).strip()).nonzero()
+        if not len(places):
+            raise ValueError(
+                f"there is no node {node!r} to explain; give one of the ids in the data."
+            )
+        chosen = int(found.values[places[0]]) if schema["task"] == "multiclass" else None
+        whole_graph = WholeGraph() if isinstance(self.feeding, Prefiltered) else self.feeding
+
+        def run(changed: PreparedGraph) -> Tensor:
+            outputs = self.objective.in_units(whole_graph.predict(self.network, changed))
+            return (self.calibration or Calibration()).logits(outputs)
+
+        described = schema["task"], schema["class_names"], whole_number("count", count, 1)
+        with evaluating(self.network), torch.enable_grad():
+            return explain_node(run, graph, int(places[0]), *described, self.device, chosen)
+
+    def on_train_start(self) -> None:
+        self.calibration = None
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[SECTION]["calibration"] = self.calibration and self.calibration._asdict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        stored = checkpoint.get(SECTION, {}).get("calibration")
+        self.calibration = stored and Calibration(**stored)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         if not self._is_calibrated:  # the batch comes from a loader of the user's own
-            self._calibrate(batch.labels)
+            self._fit_objective(batch.labels)
         loss, (labels, partition) = self._training_loss(batch), over_ranks(batch)
         whole = sum_over_ranks(loss.detach()) if partition else loss
         self.record({"train_loss": whole}, len(labels))
@@ -215,7 +287,7 @@ class NodePredictor(BaseTask):
         return self.objective.in_units(self.feeding.predict(self.network, self._to_predict(batch)))
 
     def scores(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """The metrics of all of a split's nodes, by name. Extend it to add metrics of your own."""
+        """Returns the metrics of a split's nodes, by name. Extend it to add your own."""
         return self.objective.scores(outputs, labels)
 
     def make_loader(self, data: GraphDataModule, split: str) -> Any:
@@ -224,13 +296,14 @@ class NodePredictor(BaseTask):
                 f"the data's task is {data.dataset.task}, but the model's is "
                 f"{self.hparams['task']}; make the model with task=data.task."
             )
+        self._require_direction(data)
         if self.trainer.world_size > data.dataset.num_nodes:
             raise ValueError(
                 f"there are more processes than the {data.dataset.num_nodes} nodes; use fewer."
             )
         if split == "train":
             graph = data.prepared_graph()
-            self._calibrate(graph.labels(graph.nodes(split)))
+            self._fit_objective(graph.labels(graph.nodes(split)))
         return self.feeding.loader(self, data.centred_for(lambda_max_of(self.network)), split)
 
     def check_trainer(self, trainer: Trainer) -> None:
@@ -308,9 +381,10 @@ class NodePredictor(BaseTask):
         data = (
             given
             if hasattr(given, "as_trained")
-            else Arrays(given, self_loops=schema["self_loops"])
+            else Arrays(given, self_loops=schema["self_loops"], directed=self.hparams["directed"])
         )
         data = data.as_trained(self._data_record._replace(schema=schema), "predict")
+        self._require_direction(data)
         if data.num_features != self.hparams["in_channels"]:
             raise ValueError(
                 f"the data has {data.num_features:,} features, but the model was trained on "
@@ -318,7 +392,14 @@ class NodePredictor(BaseTask):
             )
         return data.centred_for(lambda_max_of(self.network)).prepared_graph()
 
-    def _calibrate(self, labels: Tensor) -> None:
+    def _require_direction(self, data: GraphDataModule) -> None:
+        if data.dataset.directed != self.hparams["directed"]:
+            raise ValueError(
+                f"the data has directed={data.dataset.directed}, but the model has directed="
+                f"{self.hparams['directed']}; give both the same."
+            )
+
+    def _fit_objective(self, labels: Tensor) -> None:
         self.objective.calibrate(labels)
         self._is_calibrated = True
 
@@ -351,10 +432,17 @@ class NodePredictor(BaseTask):
             return loss
         return loss * (self.objective.mass(batch.labels) / self.objective.mass(labels))
 
-    def _score(self, split: str, batch: Any) -> None:
+    def _outputs_and_labels(self, batch: Any) -> tuple[Tensor, Tensor]:
+        """Those of all ranks' nodes."""
         outputs = self.feeding.outputs(self.network, batch, batch.nodes)
         labels, partition = over_ranks(batch)
-        scores = self.scores(all_rows(outputs, partition.counts) if partition else outputs, labels)
+        return all_rows(outputs, partition.counts) if partition else outputs, labels
+
+    def _score(self, split: str, batch: Any) -> None:
+        outputs, labels = self._outputs_and_labels(batch)
+        scores = self.scores(outputs, labels)
+        if self.calibration is not None and self.hparams["task"] == "multiclass":
+            scores |= calibrated_scores(self.calibration, outputs, labels)
         self.record({f"{split}_{name}": value for name, value in scores.items()}, len(labels))
 
 
@@ -366,3 +454,4 @@ SETTINGS = {
 }
 _ALWAYS_READ = {"in_channels", "out_channels", "task", "class_weights", "learning_rate"}
 _ALWAYS_READ |= {"weight_decay", "node_dropout", "passes", "consistency_weight"}
+_ALWAYS_READ |= {"directed", "log_targets"}

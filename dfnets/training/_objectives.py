@@ -11,6 +11,8 @@ from dfnets._checks import one_of, positive
 from dfnets.data import Task
 
 ClassWeights = Literal["none", "balanced"] | list[float]
+"""Classes count alike in the loss, or by their rarity, or by a weight for each."""
+_LARGEST_LOGARITHM = 44.0  # its target's square is still a float32
 
 
 class Objective(nn.Module):
@@ -83,6 +85,12 @@ class Multiclass(Objective):
         if self.width == 2:
             chances = outputs.double().softmax(1)[:, 1]
             found["roc_auc"] = classification.binary_auroc(chances, labels, validate_args=False)
+            rare = (2 * labels.sum() <= len(labels)).long()
+            found["pr_auc"] = classification.binary_average_precision(
+                torch.where(rare == 1, chances, 1 - chances),
+                (labels == rare).long(),
+                validate_args=False,
+            )
         return found
 
     def decide(self, outputs: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -151,8 +159,9 @@ class Regression(Objective):
             "rmse": metrics.mean_squared_error(predicted, truths, squared=False),
         }
         if len(labels) > 1:  # standardised, since torchmetrics takes a small variance for none
-            standardised = (truths - self.mean) / self.deviation
-            found["r2"] = metrics.r2_score(outputs.double(), standardised)
+            spread, mean = torch.std_mean(truths, 0)
+            spread = spread.where(spread > 0, 1)
+            found["r2"] = metrics.r2_score((predicted - mean) / spread, (truths - mean) / spread)
         return found
 
     def in_units(self, outputs: Tensor) -> Tensor:
@@ -162,6 +171,36 @@ class Regression(Objective):
         return self.in_units(outputs), None
 
 
-def make_objective(task: Task, width: int, class_weights: ClassWeights) -> Objective:
-    kinds = {"multiclass": Multiclass, "multilabel": Multilabel, "regression": Regression}
+class LogRegression(Regression):
+    """The network learns the targets' logarithms. The errors are still given in their units."""
+
+    floor: Tensor
+
+    def __init__(self, width: int, class_weights: ClassWeights) -> None:
+        super().__init__(width, class_weights)
+        self.register_buffer("floor", torch.ones(width))  # stands for 0
+
+    def calibrate(self, labels: Tensor) -> None:
+        if (labels < 0).any() or not (labels > 0).any(0).all():
+            raise ValueError("log_targets needs targets of at least 0, and some above; omit it.")
+        self.floor.copy_(labels.where(labels > 0, torch.inf).amin(0) / 2)
+        super().calibrate(self._logarithms(labels))
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return super().loss(outputs, self._logarithms(labels))
+
+    def in_units(self, outputs: Tensor) -> Tensor:
+        return super().in_units(outputs).clamp_max(_LARGEST_LOGARITHM).exp()
+
+    def _logarithms(self, labels: Tensor) -> Tensor:
+        return labels.maximum(self.floor.to(labels.device)).log()
+
+
+def make_objective(
+    task: Task, width: int, class_weights: ClassWeights, log_targets: bool
+) -> Objective:
+    if log_targets and task != "regression":
+        raise ValueError(f"log_targets needs a regression, but the task is {task}; omit it.")
+    regression = LogRegression if log_targets else Regression
+    kinds = {"multiclass": Multiclass, "multilabel": Multilabel, "regression": regression}
     return kinds[one_of("task", task, get_args(Task))](width, class_weights)

@@ -8,7 +8,7 @@ from pytorch_lightning.trainer.states import TrainerFn
 
 
 class ReduceLROnPlateau(torch.optim.lr_scheduler.ReduceLROnPlateau):
-    """torch's scheduler, with the name of the metric to watch.
+    """This is torch's scheduler of that name, with the metric to watch as `monitor`.
 
     Args:
         monitor: Default: `val_loss`, or with the mode "max" the task's `default_monitor`.

@@ -9,6 +9,7 @@ from torch import nn
 from dfnets._checks import one_of
 from dfnets.filters import Filter, LearnableFilter, filter_from_settings
 from dfnets.nn import (
+    BothWays,
     DFNet,
     FeedbackAttentionConv,
     FeedbackConv,
@@ -111,11 +112,19 @@ LAYERS = {
 
 def _layer(settings: Settings, *, is_head: bool = False) -> Callable[..., nn.Module]:
     factory = LAYERS[one_of("layer", settings["layer"], LAYERS)].factory(settings)
+    if settings["directed"] and settings["layer"] == "lanczos":
+        raise ValueError(
+            "Lanczos layers need an undirected graph; choose another, or omit directed."
+        )
     if is_head and "heads" in settings.read:
         factory = partial(factory, heads=1)
 
     def make(in_channels: int, out_channels: int, source_channels: int | None = None) -> nn.Module:
         layer, _ = make_layer(factory, in_channels, out_channels, source_channels)
+        if settings["directed"]:
+            layer = BothWays(
+                layer, make_layer(factory, in_channels, out_channels, source_channels)[0]
+            )
         if settings["own_features"]:
             return WithOwnFeatures(layer, in_channels, backend=settings["backend"])
         return layer
@@ -139,7 +148,7 @@ def _dfnet(settings: Settings, head: Callable[..., nn.Module] | None = None) -> 
 
 
 def _residual(settings: Settings) -> nn.Module:
-    options = _sizes_and_dropout(settings) | settings.some("recompute")
+    options = _sizes_and_dropout(settings) | settings.some("recompute", "activate_embedding")
     return ResidualNet(layer=_layer(settings), **options)
 
 
@@ -158,6 +167,7 @@ def _ridge(settings: Settings) -> nn.Module:
     return FilteredRidge(filter=settings.filter, **options)
 
 
+_UNDIRECTED = {"directed": False}
 _NO_BLOCK = {"dense": False, "batch_norm": False}
 _ONE_PASS = {"node_dropout": 0, "passes": 1, "consistency_weight": 0}
 ARCHITECTURES = {
@@ -167,12 +177,17 @@ ARCHITECTURES = {
     "prefiltered": Architecture(
         _prefiltered,
         Prefiltered(),
-        fixed=_NO_BLOCK | _ONE_PASS | {"layer": "feedback", "learnable_filter": "none"},
+        fixed=_NO_BLOCK
+        | _ONE_PASS
+        | _UNDIRECTED
+        | {"layer": "feedback", "learnable_filter": "none"},
     ),
     "label_propagation": Architecture(
-        _label_propagation, WithKnownLabels(), False, fixed={"task": "multiclass"}
+        _label_propagation, WithKnownLabels(), False, fixed=_UNDIRECTED | {"task": "multiclass"}
     ),
-    "ridge": Architecture(_ridge, SolvedFromLabels(), False, _ONE_PASS | {"task": "multiclass"}),
+    "ridge": Architecture(
+        _ridge, SolvedFromLabels(), False, _ONE_PASS | _UNDIRECTED | {"task": "multiclass"}
+    ),
 }
 
 

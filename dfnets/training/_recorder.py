@@ -96,6 +96,11 @@ class RunRecorder(ModelCheckpoint):
         self.best_weights, self.seconds = state_dict["best_weights"], state_dict["seconds"]
         self._random_state = state_dict["random_state"]
 
+    def write_best_again(self, trainer: Trainer, module: LightningModule) -> None:
+        """Brings `best.ckpt` up to date with what the task has learned since training ended."""
+        self._best_is_written = False
+        self._write_best_and_log(trainer, module)
+
     def keep_random_state(self) -> None:
         """Makes training start from the present random state, which DDP would otherwise reset."""
         self._random_state = {"cpu": torch.get_rng_state()}

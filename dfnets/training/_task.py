@@ -28,12 +28,12 @@ from dfnets.training._plateau import PlateauSteps, plateau_options
 
 
 class BaseTask(LightningModule):
-    """The base of a task that `python -m dfnets fit` can train, resume and score.
+    """Subclass this for a task that `dfnets fit` can train, resume and score.
 
     A subclass writes Lightning's `training_step`, `validation_step` and `test_step`, and logs
     metrics whose names begin with `val_` and `test_`. The plain arguments of its constructor are
-    stored in checkpoints. If it has arguments named `in_channels`, `out_channels` or `task`, the
-    commands set them from the DataModule's `num_features`, `num_classes` and `task`.
+    stored in checkpoints. If it has arguments named `in_channels`, `out_channels`, `task` or
+    `directed`, the commands set them from the data's `num_features`, `num_classes` and those names.
 
     Attributes:
         default_monitor: The metric that picks the best epoch, unless `--monitor` names another.
@@ -117,7 +117,7 @@ class BaseTask(LightningModule):
         self._make_optimizer, self._make_scheduler = optimizer, lr_scheduler
 
     def default_optimizer(self) -> Optimizer:
-        """The optimiser that is used unless `optimize_with` names one."""
+        """Returns the optimiser that is used unless `optimize_with` names one."""
         return torch.optim.Adam(self.parameters(), 0.01)
 
     def metric_mode(self, name: str) -> Literal["min", "max"]:
@@ -125,7 +125,7 @@ class BaseTask(LightningModule):
         return mode_by_name(name)
 
     def make_loader(self, data: GraphDataModule, split: str) -> Any:
-        """The loader for a split of a `GraphDataModule`. By default it has one `GraphBatch`."""
+        """Returns the loader of a split of a `GraphDataModule`: by default, one `GraphBatch`."""
         return whole_graph_loader(data, split, self.trainer.strategy.root_device)
 
     def check_trainer(self, trainer: Trainer) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dfnets.cli import main
-from examples import recommender
+from examples import recommender, weather
 from examples.graph_classification import FOLDS, Molecules
 from examples.link_prediction import HeldOutLinks
 
@@ -27,6 +27,12 @@ def test_the_recommender_learns_the_same_before_and_after():
     before, after = recommender.main(users=200, items=100, count=2000)
     assert before < 0.5
     assert after == pytest.approx(before, rel=1e-3)
+
+
+def test_inpainting_beats_the_nearest_station(real_data):
+    errors = weather.main(real_data / "signals/molene.npz")
+    assert errors["inpainting"] < errors["nearest station"] < 2
+    assert Path("weather.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_held_out_edges_stay_out_of_the_operator():

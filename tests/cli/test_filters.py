@@ -123,3 +123,26 @@ def test_bad_files_are_named(name, content, message, refused):
 @pytest.mark.usefixtures("expected")
 def test_an_input_is_never_overwritten(refused):
     assert "would overwrite" in refused(*FILTER, "--output=signal.csv")
+
+
+def test_named_nodes_and_gaps_are_read_as_fit_reads_them(capsys, refused):
+    Path("graph.csv").write_text("from,to,weight\nBrest,007,1\n007,Lorient,3\nLorient,Vannes,1\n")
+    Path("signal.csv").write_text("station;heat\nLorient;5,0\n007;NA\nBrest;1\n")
+    files = ["filter", "--graph=graph.csv", "--signal=signal.csv", "--output=out.csv"]
+    first_order_filter().save("f.json")
+    assert "line 3: 'NA'" in (said := refused(*files, "--filter=f.json"))
+    assert "--fill" in said
+    assert main([*files, "--fill"]) == 0
+    assert "Filled 2 gaps" in capsys.readouterr().out
+    rows = dict(line.split(",") for line in Path("out.csv").read_text().split()[1:])
+    filled = {"Lorient": 5, "007": 4, "Brest": 1, "Vannes": 5}
+    assert {name: float(value) for name, value in rows.items()} == pytest.approx(filled, abs=1e-4)
+
+
+@pytest.mark.usefixtures("expected")
+def test_a_column_that_fit_would_read_otherwise_is_pointed_out(capsys):
+    assert main(FILTER) == 0
+    assert "unlike in fit" not in capsys.readouterr().out
+    Path("graph.csv").write_text("a,b,cost\n0,1,0.5\n1,2,2\n")
+    assert main(FILTER) == 0
+    assert "unlike in fit, the weight" in capsys.readouterr().out

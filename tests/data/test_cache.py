@@ -7,6 +7,8 @@ from dfnets.data import Arrays, PowerLaw
 from dfnets.nn import PrefilteredNet
 from dfnets.training._filtered import filtered_features
 
+CPU = torch.device("cpu")
+
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
@@ -51,7 +53,7 @@ def test_without_a_cache_a_graph_is_kept_in_memory_but_filtered_features_are_not
     with pytest.warns(UserWarning, match="Going on without it"):
         assert matrix().any()
     with pytest.raises(OSError, match="set DFNETS_CACHE"):
-        filtered_features(PowerLaw(200, 900).prepared_graph(), PrefilteredNet(16, [4], 8))
+        filtered_features(PowerLaw(200, 900).prepared_graph(), PrefilteredNet(16, [4], 8), CPU)
 
 
 def test_features_filtered_in_blocks_on_disk_give_the_whole_models_outputs(folder, monkeypatch):
@@ -62,7 +64,7 @@ def test_features_filtered_in_blocks_on_disk_give_the_whole_models_outputs(folde
         network = PrefilteredNet(40, [8], 8, steps=steps).eval()
         expected = network(batch.features, batch.operator, nodes=batch.nodes)
         torch.testing.assert_close(
-            filtered_features(data.prepared_graph(), network).outputs(network, batch.nodes),
+            filtered_features(data.prepared_graph(), network, CPU).outputs(network, batch.nodes),
             expected,
         )
     assert len(list(folder.glob("features*.pt"))) == 6

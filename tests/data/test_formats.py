@@ -167,6 +167,7 @@ def test_a_gzip_file_may_not_expand_without_end(read, monkeypatch):
                 "nodes": "facebook_pages/facebook_target.csv",
                 "features": "facebook_pages/facebook.json",
                 "label_column": "page_type",
+                "ignore_columns": "page_name",
             },
             ["22,470", "170,823", "4,714", "ids: 'facebook_id'"],
         ),

@@ -20,7 +20,7 @@ def table(header, *rows):
 @pytest.mark.parametrize(
     ("cells", "task", "names", "labels"),
     [
-        (["NA", "b", "", "NA"], "multiclass", ["NA", "b"], [0, 1, -1, 0]),
+        (["none", "b", "", "NA", "b"], "multiclass", ["b", "none"], [1, 0, -1, -1, 0]),
         (["10", "9", "NaN", "9"], "multiclass", ["9", "10"], [1, 0, -1, 0]),
         (["1.5", "2", "", "NA"], "regression", ["topic"], [[1.5], [2], [NAN], [NAN]]),
         (["a|b", "b", "", "|"], "multilabel", ["a", "b"], [[1, 1], [0, 1], [NAN, NAN], [0, 0]]),
@@ -116,6 +116,6 @@ def test_the_description_counts_what_was_merged():
     edges = [[0, 1, 0, 1, 2, 2], [1, 0, 1, 2, 2, 3]]
     text = Arrays(edges, np.eye(5), ["a", "a", "b\x1b", "b\x1b", None]).describe()
     assert "5; 1 isolated, 4 labelled" in text
-    assert "3 undirected; 2 duplicates merged, 1 self-loops" in text
+    assert "3 undirected; 1 listed both ways; 1 duplicates merged, 1 self-loops" in text
     assert r"a (2), b\x1b (2)" in text
     assert "0.667" in text

@@ -72,6 +72,19 @@ def test_stays_float32_after_half():
 def test_what_the_bound_does_not_cover_is_refused():
     with pytest.raises(ValueError, match="above max_contraction"):
         LearnableFilter(authors_filter())
-    conv = FeedbackConv(2, 2, filter=LearnableFilter(Filter([0.1, 0.1], [1])), steps=2)
+    conv = FeedbackConv(
+        2, 2, filter=LearnableFilter(Filter([0.1, 0.1], [1], basis="chebyshev")), steps=2
+    )
     with pytest.raises(ValueError, match="could diverge"):
         conv(torch.ones(30, 2), random_laplacian(directed=True))
+
+
+def test_on_a_directed_graph_no_parameters_make_it_diverge():
+    learned, operator = (
+        LearnableFilter(Filter([0.1, 0.1, 0.1], [1])),
+        random_laplacian(directed=True),
+    )
+    with torch.no_grad():
+        learned.unscaled_feedback.copy_(torch.tensor([-30.0, 0, 40]))  # small only on the real line
+    assert learned.coefficients()[0].abs().sum() > 1
+    assert learned(operator, 2)[0].abs().sum() <= learned.max_contraction + 1e-6

@@ -153,7 +153,7 @@ def test_the_stored_order_of_a_larger_graph_is_invisible():
         ([[0, 1], [1]], {}, ValueError, r"shape \[2, E\]"),
         ("cora", {}, TypeError, "it is a str"),
         (scipy.sparse.csr_array((2, 3)), {}, ValueError, "square"),
-        (P3, {"normalization": "max"}, ValueError, "normalization must be one of"),
+        (P3, {"normalization": "max"}, ValueError, "normalization.* must be one of"),
         (P3, {"lambda_max": 0}, ValueError, "lambda_max must be above 0"),
         (P3, {"lambda_max": "estimate", "directed": True}, ValueError, "undirected"),
     ],

@@ -46,9 +46,7 @@ def test_odd_widths_and_empty_rows(gpu, dtype, width):
         compare(awkward_operator(), operands((40, width), 2, 1, (own, not own), dtype=dtype), 3)
 
 
-@pytest.mark.parametrize(
-    ("width", "threads", "processors"), [(2, 64, 1), (7, 96, 4), (36, 384, 2)]
-)
+@pytest.mark.parametrize(("width", "threads", "processors"), [(2, 64, 1), (7, 96, 4), (36, 384, 2)])
 def test_hubs(gpu, width, threads, processors):
     with gpu(threads, processors):
         compare(with_hubs(), operands((600, width), 1, 0), 1)

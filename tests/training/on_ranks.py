@@ -13,6 +13,7 @@ from dfnets.training import NodePredictor
 
 NODES = 23  # uneven on two ranks and on three
 LEARNED = {"learnable_filter": "per_channel", "steps": 3}
+TWO_HOPS = {"kind": "heat", "feedback_order": 2, "feedforward_order": 1, "method": "linearized"}
 PASSES = {"passes": 2, "node_dropout": 0.3, "consistency_weight": 1.0, "confidence": 0.36}
 CASES = {
     "plain": {},
@@ -31,6 +32,7 @@ CASES = {
     "cayley": {"layer": "cayley", "steps": 1},
     "arma1": {"layer": "arma1", "steps": 2},
     "reference": {"backend": "reference", "hidden_channels": [2], "own_features": True},
+    "directed": {"directed": True, "architecture": "residual", "filter": TWO_HOPS, **LEARNED},
     "weighted": {"class_weights": "balanced"},
     "multilabel": {"task": "multilabel", "class_weights": "balanced"},
     "regression": {"task": "regression"},
@@ -65,9 +67,8 @@ def train(ranks, sparse=False, task="multiclass", **settings):
     # The last rank has no training node, and the first no test node.
     split = [8, 0, 1, 2, 5, 9, 10], [22, 3, 4, 15, 11], [20, 21, 19]
     edges = random.integers(NODES, size=(2, 50))
-    data = Arrays(
-        edges, scipy.sparse.csr_array(x) if sparse else x, labels[task], split=split, task=task
-    )
+    options = {"split": split, "task": task, "directed": settings.get("directed", False)}
+    data = Arrays(edges, scipy.sparse.csr_array(x) if sparse else x, labels[task], **options)
     torch.manual_seed(0)
     model = NodePredictor(
         40, 3, **{"hidden_channels": [7], "task": task, "dropout": 0.2, **settings}

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dfnets.data import _encoding
 from dfnets.data._dataset import NodeDataset, Split
 from dfnets.data._labels import Labels, check_learnable, labels_from_array, no_labels
@@ -13,7 +15,9 @@ from dfnets.data._readers.columns import ColumnChoice, encode_column, fit_column
 from dfnets.data._readers.delimited import read_table
 from dfnets.data._readers.edge_list import EdgeColumns
 from dfnets.data._readers.features import FeatureFile, read_features, rows_by_id
+from dfnets.data._readers.formats import format_of
 from dfnets.data._readers.graph_formats import LABEL_ARRAYS, read_graph
+from dfnets.data._readers.ids import ID_NAMES, comparable
 from dfnets.data._readers.labels import (
     LABEL_NAMES,
     looks_like_split,
@@ -21,12 +25,13 @@ from dfnets.data._readers.labels import (
     read_split_column,
 )
 from dfnets.data._readers.layout import name_key
+from dfnets.data._readers.leaks import gives_away
 from dfnets.data._readers.matrices import first_of, stored_features
 from dfnets.data._readers.table import Dialect, Table, as_numpy
-from dfnets.data._readers.text import kind_of
 from dfnets.data._schema import Part, Schema
 from dfnets.data._splits import complete_split, has_split, read_split, split_from_arrays
 
+_CHOICES = ("feature_columns", "ignore_columns", "categorical_columns")
 _SPLIT_NAMES = {"split", "set", "subset", "partition", "mask", "fold"}
 
 
@@ -39,22 +44,26 @@ def read_dataset(settings: Mapping[str, Any], schema: Schema | None, labels: str
         )
     files = _OpenFiles(settings, schema, reads_labels=labels != "unread")
     found = files.labels(is_required=labels == "required")
-    features, encoding = files.features()
+    blocks, encoding = files.features()
     nodes, notes = files.nodes, files.dialect.notes
     drawing = settings["split_shares"], settings["split_seed"], notes if found else []
     found = found or no_labels(len(nodes.ids), schema)
+    split = complete_split(files.split(), found.values, *drawing)
+    if schema is None:
+        files.warn_of_leaks(blocks, encoding, found.values, np.r_[split.train, split.val])
     return NodeDataset(
         nodes.edge_index,
-        features,
+        _encoding.side_by_side(blocks),
         found.values,
         len(found.names),
-        complete_split(files.split(), found.values, *drawing),
+        split,
         nodes.weights,
         found.task,
         as_numpy(nodes.ids),
         found.names,
         encoding,
         notes,
+        settings["directed"],
     )
 
 
@@ -71,6 +80,8 @@ class _OpenFiles:
         keys = "source_column", "target_column", "weight_column", "use_weights", "edge_header"
         asked = EdgeColumns(*(settings[key] for key in keys))
         self.graph = read_graph(Path(settings["edges"]), self.dialect, asked)
+        if settings["directed"] and self.graph.is_undirected:
+            raise ValueError(f"{self.graph.path} says that it is undirected; omit --data.directed.")
         table = self._node_table()
         self.label_columns, self.split_column = self._label_and_split_columns(table)
         self.extra = extra = self._feature_file()
@@ -82,9 +93,13 @@ class _OpenFiles:
         )
         # GraphML's own ids join its edges, whatever else its nodes hold.
         id_column = "id" if table is self.graph.nodes else settings["id_column"]
-        self.nodes = joining.join(
-            self.graph, table, id_column, aside, settings["add_unknown_nodes"], rows
-        )
+        named = [n for key in _CHOICES for n in _listed(settings[key])]
+        named += [part.get("name", "") for part in (schema and schema["encoding"]) or []]
+        no_ids = aside | set(table.matching(map(name_key, filter(None, named))) if table else [])
+        adds = settings["add_unknown_nodes"]
+        self.nodes = joining.join(self.graph, self.dialect, table, id_column, no_ids, adds, rows)
+        if schema is None:
+            joining.check_links(self.graph, self.nodes, self.dialect)
         if self.nodes.table is not None and self.nodes.id_column is not None:
             self._note(f"used as ids: {self.nodes.table.listed([self.nodes.id_column])}")
             aside.add(self.nodes.id_column)
@@ -94,7 +109,7 @@ class _OpenFiles:
         self.dialect.notes.append(note)
 
     def _id_names(self) -> set[str]:
-        return joining.ID_NAMES | {name_key(name) for name in _listed(self.settings["id_column"])}
+        return ID_NAMES | {name_key(name) for name in _listed(self.settings["id_column"])}
 
     def _node_table(self) -> Table | None:
         if self.settings["nodes"] is None:
@@ -138,12 +153,12 @@ class _OpenFiles:
             origin = f"{table.path}, column {table.listed(self.label_columns)},"
             self._note(f"used as labels: {table.listed(self.label_columns)}")
             task, separator = settings["task"], settings["label_separator"]
-            labels = read_labels(table, self.label_columns, task, separator, self.schema)
+            missing = settings["missing_labels"] and list(map(str, settings["missing_labels"]))
+            labels = read_labels(table, self.label_columns, task, separator, missing, self.schema)
         elif stored is not None and self.reads_labels:
             origin = f"{self.graph.path}, its labels,"
-            labels = labels_from_array(
-                origin, stored, len(self.nodes.ids), settings["task"], self.schema
-            )
+            count, names = len(self.nodes.ids), self.graph.arrays.get("class_names")
+            labels = labels_from_array(origin, stored, count, settings["task"], self.schema, names)
         elif is_required:
             among = (
                 f", one of {table.listed(range(len(table.columns)))}"
@@ -164,7 +179,7 @@ class _OpenFiles:
         if settings["split_file"] is not None:
             path = Path(settings["split_file"])
             self._note(f"the split is that of {path.name}")
-            return read_split(path, count) if kind_of(path) == ".npz" else self._split_table(path)
+            return read_split(path, count) if format_of(path) == ".npz" else self._split_table(path)
         if not settings["use_stored_split"] and settings["split_column"] is None:
             return None
         if table is not None and self.split_column:
@@ -179,7 +194,7 @@ class _OpenFiles:
         return None
 
     def _split_table(self, path: Path) -> Split:
-        table = read_table(path, self.dialect, self._id_names() | {"split"})
+        table = read_table(path, self.dialect, self._id_names() | {"split"}, sheet=("split",))
         if table.names is None and looks_like_split(table.rows(slice(1)), len(table.columns) - 1):
             table = dataclasses.replace(table, names=[""] * (len(table.columns) - 1) + ["split"])
         table, ids = joining.by_id(
@@ -190,13 +205,25 @@ class _OpenFiles:
             raise ValueError(f"{path} must have the columns id and split; name them so.")
         return read_split_column(table, others[0])
 
-    def features(self) -> tuple[Any, list[Part]]:
+    def features(self) -> tuple[list[Any], list[Part]]:
+        """A block of columns for each part of the encoding."""
         table = self._feature_table()
         stored = self.schema and self.schema["encoding"]
         widths = [part["width"] for part in stored or [] if part["kind"] == "matrix"]
         matrix = self._feature_matrix(widths[0] if widths else None)
         parts = stored or self._fit(table, matrix)
-        return _encoding.side_by_side([self._encode(part, table, matrix) for part in parts]), parts
+        return [self._encode(part, table, matrix) for part in parts], parts
+
+    def warn_of_leaks(
+        self, blocks: list[Any], parts: list[Part], labels: np.ndarray, nodes: np.ndarray
+    ) -> None:
+        nodes = nodes[nodes < len(labels)]  # a split that is out of range is refused later
+        for block, part in zip(blocks, parts, strict=True):
+            if part["kind"] in ("number", "time", "category") and gives_away(block, labels, nodes):
+                self.dialect.warn(
+                    f"{part['name']!r} gives the label away; unless it is known for the nodes to "
+                    "be predicted, list it in --data.ignore_columns"
+                )
 
     def _feature_table(self) -> Table | None:
         """The node table, with the columns of a table of features after its own."""
@@ -221,24 +248,27 @@ class _OpenFiles:
         return _encoding.checked_matrix(str(file.path), matrix, len(nodes.ids), gaps=True)
 
     def _fit(self, table: Table | None, matrix: Any) -> list[Part]:
-        only, *others = (
-            self.settings[f"{key}_columns"] for key in ("feature", "ignore", "categorical")
-        )
+        only, *others = (self.settings[key] for key in _CHOICES)
         choice = ColumnChoice(None if only is None else _listed(only), *map(_listed, others))
         parts = [] if table is None else fit_columns(table, self.aside, choice)
         if matrix is not None:
             parts.append(_encoding.fit_matrix(matrix, rescale=True))
-        if parts:
+        if any(part["kind"] != "text" for part in parts):
             return parts
-        self._note("there are no features, so each node is described by its neighbours")
-        return [_encoding.fit_neighbours(self.nodes.edge_index, self._comparable_ids())]
+        lacking = "no features but text" if parts else "no features"
+        self._note(f"there are {lacking}, so each node is described by its neighbours")
+        return [*parts, _encoding.fit_neighbours(self.nodes.edge_index, self._comparable_ids())]
 
     def _comparable_ids(self) -> list[str]:
-        return joining.comparable(self.nodes.ids).to_pylist()
+        return comparable(self.nodes.ids).to_pylist()
 
     def _encode(self, part: Part, table: Table | None, matrix: Any) -> Any:
         if part["kind"] == "neighbours":
-            return _encoding.encode_neighbours(self.nodes.edge_index, self._comparable_ids(), part)
+            ids, is_alone = (
+                self._comparable_ids(),
+                not self.schema or self.schema["encoding"] == [part],
+            )
+            return _encoding.encode_neighbours(self.nodes.edge_index, ids, part, is_alone)
         if part["kind"] == "matrix":
             if self.extra is None or matrix is None:
                 raise ValueError(

@@ -3,7 +3,7 @@
 import dataclasses
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from dfnets.data._readers.formats import TEXT_TABLE, format_of, wrong_format
 from dfnets.data._readers.layout import SPACES, Layout, find_layout
 from dfnets.data._readers.parquet import read_parquet
 from dfnets.data._readers.table import (
@@ -25,33 +26,44 @@ from dfnets.data._readers.table import (
     concatenate,
     first_true,
 )
-from dfnets.data._readers.text import kind_of, read_text_parts
+from dfnets.data._readers.text import parts_of, read_text
 
 _COMMENT_LINE = re.compile(rb"^[ \t]*([#%]+([ \t].*)?|```)$", re.M)
-_ANY_COMMENT_LINE = re.compile(rb"^[ \t]*(?!#N/A|#[A-Z/0]+[!?])[#%].*$", re.M)
 _TOO_LONG = "more values than the rows above; put quotes around text that holds the separator."
 
 
-def read_table(
-    path: Path, dialect: Dialect, known: Collection[str] = (), *, only_numbers: bool = False
-) -> Table:
-    """Delimited text or Parquet. `known` has the `name_key`s by which a header is recognised.
-
-    With `only_numbers`, no cell can start with # or %, so every line that does is a comment.
-    """
-    return concatenate(list(read_parts(path, dialect, known, only_numbers=only_numbers)))
+def read_table(path: Path, dialect: Dialect, known: Collection[str], **options: Any) -> Table:
+    """All of `read_parts` as one table."""
+    return concatenate(list(read_parts(path, dialect, known, **options)))
 
 
 def read_parts(
-    path: Path, dialect: Dialect, known: Collection[str], *, only_numbers: bool = False
+    path: Path,
+    dialect: Dialect,
+    known: Collection[str],
+    *,
+    sheet: Collection[str] = ("node", "vert"),
+    rewrite: Callable[[str], str] = str,
 ) -> Iterator[Table]:
-    """`read_table` in parts, of which the first has the header."""
-    if kind_of(path) in (".parquet", ".pq"):
+    """Delimited text, Parquet or a workbook, in parts of which the first has the header.
+
+    Args:
+        known: The `name_key`s by which a header is recognised.
+        sheet: Words by which the right sheet of a workbook is recognised.
+        rewrite: Turns the file's text into that of a plain table, line for line.
+    """
+    kind = format_of(path)
+    if kind == ".parquet":
         yield read_parquet(path, dialect)
         return
-    texts = read_text_parts(path, dialect.encoding, dialect.notes)
-    if only_numbers:
-        texts = (_ANY_COMMENT_LINE.sub(b"", text) for text in texts)
+    if kind == ".xlsx":
+        from dfnets.data._readers.workbook import read_sheet
+
+        texts = parts_of(read_sheet(path, sheet, dialect.notes))
+    elif kind == TEXT_TABLE:
+        texts = parts_of(rewrite(read_text(path, dialect.encoding, dialect.notes)))
+    else:
+        raise wrong_format(path, kind)
     start, layout = b"", None
     while layout is None:
         if (text := next(texts, None)) is None:
@@ -61,11 +73,8 @@ def read_parts(
     if layout.titles:
         dialect.notes.append(f"{path.name} starts at line {layout.line}, below a title")
     head, next_line = _read_part(path, dialect, start[layout.offset :], layout)
-    filled = [place for place, column in enumerate(head.columns) if _has_text(column)]
+    filled = {place for place, column in enumerate(head.columns) if _has_text(column)}
     head = _with_columns(head, filled, layout)
-    is_pair = (layout.separator, len(filled), layout.titles[-1:]) == (",", 2, [layout.line - 1])
-    if only_numbers and is_pair and head.cell(0, 0).lstrip("-").isdecimal():
-        raise ValueError(f"{path} has one name over two columns; name both, or use decimal points.")
     yield head.with_header() if layout.is_named else head
     for text in filter(None, texts):
         part, next_line = _read_part(path, dialect, text, layout._replace(line=next_line))
@@ -86,17 +95,38 @@ def _read_part(path: Path, dialect: Dialect, text: bytes, layout: Layout) -> tup
     if b'"' in text and text.count(b"\n", 0, -1) >= count:  # some cell holds a line break
         heights = 1 + sum(as_numpy(pc.count_substring(column, "\n")) for column in columns)
         records, count = layout.line + np.cumsum(heights) - heights, int(np.sum(heights))
+        _require_no_swallowed_rows(path, columns, records, np.flatnonzero(heights > 1), layout)
     if not text.isascii() or any(pad.encode() in text for pad in ' \t"' if pad != layout.separator):
         columns = [pc.utf8_trim_whitespace(column) for column in columns]
-    table = Table(path, None, columns, records, "line", dialect)
+    table = Table(path, None, columns, records, "line", dialect, layout)
     return _without_blank_rows(table, comments), layout.line + count
 
 
-def _with_columns(table: Table, filled: list[int], layout: Layout) -> Table:
+def _require_no_swallowed_rows(
+    path: Path, columns: list[Any], lines: np.ndarray, rows: np.ndarray, layout: Layout
+) -> None:
+    """A cell of several lines must not read as whole rows, as it does between stray quotes."""
+    separator = layout.separator
+    cells = pc.binary_join_element_wise(
+        *(column.take(rows) for column in columns), pa.scalar(separator, TEXT)
+    )
+    # In prose a space follows a comma.
+    row = rf"[^\n{separator}]+([{separator}]([^\n {separator}][^\n{separator}]*)?)"
+    row += f"{{{len(columns) - 1}}}"
+    pattern = re.compile(rf"{row}(\n+{row})+")
+    for line, text in zip(lines[rows], cells.to_pylist(), strict=True):
+        if pattern.fullmatch(text):
+            raise ValueError(
+                f"{path}, line {line}: a quote opens here, and takes in the rows up to line "
+                f"{line + text.count(chr(10))}; remove it, or double it within quotes."
+            )
+
+
+def _with_columns(table: Table, filled: set[int], layout: Layout) -> Table:
     for place, column in enumerate(table.columns):
         if place not in filled and (row := first_true(pc.not_equal(column, ""))) is not None:
             raise table.error(row, _TOO_LONG)
-    table = dataclasses.replace(table, columns=[table.columns[place] for place in filled])
+    table = dataclasses.replace(table, columns=[table.columns[place] for place in sorted(filled)])
     if layout.separator == SPACES and len(table):
         _require_full_rows(table)
     return table
@@ -172,5 +202,5 @@ def _require_full_rows(table: Table) -> None:
         raise table.error(
             int(np.argmax(short if short.mean() <= 0.5 else ~short)),
             "the number of values differs from that of other rows, and spaces cannot mark a gap; "
-            "complete the row, or separate the values with commas.",
+            "complete the row, or separate the values with commas. An adjacency list is not read.",
         )

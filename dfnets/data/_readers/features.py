@@ -10,6 +10,8 @@ import scipy.sparse
 
 from dfnets.data._npz import read_npz
 from dfnets.data._readers.delimited import read_table
+from dfnets.data._readers.formats import format_of
+from dfnets.data._readers.ids import places_of, require_row_order
 from dfnets.data._readers.layout import NUMBER
 from dfnets.data._readers.limits import check_count
 from dfnets.data._readers.matrices import (
@@ -18,10 +20,9 @@ from dfnets.data._readers.matrices import (
     stored_features,
     stored_sparse,
 )
-from dfnets.data._readers.nodes import places_of
 from dfnets.data._readers.numbers import read_numbers
 from dfnets.data._readers.table import TEXT, Dialect, Table
-from dfnets.data._readers.text import kind_of, read_text
+from dfnets.data._readers.text import read_text
 
 
 class FeatureFile(NamedTuple):
@@ -35,7 +36,7 @@ class FeatureFile(NamedTuple):
 
 
 def read_features(path: Path, dialect: Dialect, id_names: set[str]) -> FeatureFile:
-    kind = kind_of(path)
+    kind = format_of(path)
     if kind == ".json":
         return _read_json(path, dialect)
     if kind == ".npy":
@@ -48,7 +49,7 @@ def read_features(path: Path, dialect: Dialect, id_names: set[str]) -> FeatureFi
         return FeatureFile(path, matrix)
     if kind == ".npz":
         return FeatureFile(path, _from_npz(path))
-    table = read_table(path, dialect, id_names)
+    table = read_table(path, dialect, id_names, sheet=("feature",))
     if (
         table.names is not None
         or not any(map(NUMBER.fullmatch, table.row(0)))
@@ -61,6 +62,7 @@ def read_features(path: Path, dialect: Dialect, id_names: set[str]) -> FeatureFi
         read_numbers(table, column, gaps=True, remedy=", or name this column id")
         for column in range(len(table.columns))
     ]
+    require_row_order(table.contiguous(), set())
     return FeatureFile(path, np.stack(columns, 1))
 
 

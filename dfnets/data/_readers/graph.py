@@ -12,7 +12,8 @@ from dfnets.data._readers.table import Table
 
 @dataclasses.dataclass
 class GraphFile:
-    """
+    """The edges that a file holds, and what comes with them.
+
     Attributes:
         pairs: `[2, E]` places in `names`.
         names: The nodes' ids as an Arrow array, or None for a matrix, whose nodes are numbered.
@@ -20,6 +21,7 @@ class GraphFile:
         count: The number of a matrix's nodes.
         first_number: What the file calls its first node.
         may_start_with_header: The first edge is text that could also be two column names.
+        is_undirected: The file says so.
         nodes: The node table that the file carries.
         arrays: The features, labels and splits that an `.npz` carries.
     """
@@ -32,6 +34,7 @@ class GraphFile:
     count: int = 0
     first_number: int = 0
     may_start_with_header: bool = False
+    is_undirected: bool = False
     nodes: Table | None = None
     arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
@@ -42,7 +45,10 @@ class GraphFile:
             raise ValueError(f"{self.path} must hold one real weight for each edge; save it anew.")
         for bad, problem in (
             (~np.isfinite(self.weights), "is not finite; correct it"),
-            (self.weights < 0, "is negative; use weights of at least 0"),
+            (
+                self.weights < 0,
+                "is negative; use weights of at least 0, or set --data.use_weights false",
+            ),
         ):
             if bad.any():
                 edge = int(bad.argmax())

@@ -7,6 +7,7 @@ import numpy as np
 
 from dfnets.data._npz import read_npz
 from dfnets.data._readers.edge_list import EdgeColumns, read_edge_list
+from dfnets.data._readers.formats import format_of
 from dfnets.data._readers.graph import GraphFile
 from dfnets.data._readers.limits import check_count
 from dfnets.data._readers.matrices import (
@@ -16,20 +17,18 @@ from dfnets.data._readers.matrices import (
     stored_sparse,
 )
 from dfnets.data._readers.table import Dialect
-from dfnets.data._readers.text import kind_of
 
-MATRIX_KINDS = (".npz", ".mtx")
 LABEL_ARRAYS = ("node_labels", "labels", "y", "label", "node_label")
 
 
 def read_graph(path: Path, dialect: Dialect, asked: EdgeColumns) -> GraphFile:
-    kind = kind_of(path)
+    kind = format_of(path)
     if kind == ".npz":
         graph = _from_npz(path)
     elif kind == ".mtx":
         graph = _from_matrix(path, *read_matrix_market(path))
         graph.first_number = 1
-    elif kind in (".graphml", ".xml"):
+    elif kind == ".graphml":
         from dfnets.data._readers.graphml import read_graphml
 
         graph = read_graphml(path, dialect, asked)

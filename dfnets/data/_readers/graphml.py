@@ -25,6 +25,11 @@ def read_graphml(path: Path, dialect: Dialect, asked: EdgeColumns) -> GraphFile:
         graph = networkx.read_graphml(io.BytesIO(content), force_multigraph=True)
     except (networkx.NetworkXError, ParseError, ValueError, KeyError) as error:
         raise ValueError(f"{path} is not usable GraphML ({error}); export it anew.") from None
+    if lost := [node for node in node_lines if node not in graph]:
+        raise ValueError(
+            f"{path}, line {node_lines[lost[0]]}: the node {lost[0][:60]!r} is in a nested or a "
+            "second graph, which is not read; export one flat graph."
+        )
     place = {node: i for i, node in enumerate(graph)}
     edges = list(graph.edges(data=True))
     pairs = np.array([(place[u], place[v]) for u, v, _ in edges], np.int64).reshape(-1, 2).T
@@ -50,13 +55,17 @@ def read_graphml(path: Path, dialect: Dialect, asked: EdgeColumns) -> GraphFile:
     if asked.use_weights and (found := wanted or links.matching([name_key("weight")])):
         empty = np.array([not cell for cell in links.columns[found[0]].to_pylist()])
         weights = np.where(empty, 1.0, read_numbers(links, found[0], gaps=True))
-    return GraphFile(path, pairs, weights, links.where, pa.array(list(graph), TEXT), nodes=nodes)
+    names, is_undirected = pa.array(list(graph), TEXT), not graph.is_directed()
+    return GraphFile(
+        path, pairs, weights, links.where, names, is_undirected=is_undirected, nodes=nodes
+    )
 
 
 def _lines(path: Path, content: bytes) -> tuple[dict[str, int], dict[frozenset[str], int]]:
     """The line of each node and edge. networkx would merge equal ids and invent unknown ones."""
     nodes: dict[str, int] = {}
     edges: dict[frozenset[str], int] = {}
+    groups: list[str] = []
     parser = expat.ParserCreate(namespace_separator=" ")
 
     def refuse(problem: str, line: int | None = None) -> None:
@@ -66,7 +75,10 @@ def _lines(path: Path, content: bytes) -> tuple[dict[str, int], dict[frozenset[s
         name, line = tag.rpartition(" ")[2], parser.CurrentLineNumber
         if name == "edge":
             edges[frozenset(attributes.get(end, "") for end in ("source", "target"))] = line
+        elif name == "graph" and nodes and not groups:
+            refuse("a nested or a second graph starts here; export one flat graph.")
         elif name == "node":
+            groups.extend(attributes.keys() & {"yfiles.foldertype"})  # networkx reads yEd's groups
             node = attributes.get("id", "")
             if not node or node in nodes:
                 refuse(f"the id {node!r} is empty or a duplicate; give each node its own.")
@@ -79,7 +91,7 @@ def _lines(path: Path, content: bytes) -> tuple[dict[str, int], dict[frozenset[s
     except (expat.ExpatError, LookupError) as error:
         raise ValueError(f"{path} is not valid XML ({error}); export it anew.") from None
     for ends, line in edges.items():
-        if unknown := ends - nodes.keys():
+        if unknown := [end for end in ends if end not in nodes]:
             refuse(f"the edge names the unknown node {min(unknown)!r}; declare that node.", line)
     if not nodes:
         raise ValueError(f"{path} holds no nodes; check that it is GraphML.")

@@ -1,7 +1,6 @@
 """Finds a text table's separator, and the line where the table starts."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections import Counter
@@ -12,6 +11,8 @@ SPACES = " "
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _SEPARATORS = "\t;|,"  # the comma is last, since it may be a decimal one
 _COMMENT = re.compile(r"\s*([#%]+(\s+|$)|%%|```|sep=.$)")
+# A line, and those after it that a quoted cell takes in.
+_RECORD = re.compile(rb'(?:[ \t]*[#%] [^\n]*+|(?:(?<![^\t;|, \n])"(?:[^"]++|"")*+"|[^\n])*+)\n?')
 _SAMPLED_LINES, _SAMPLED_BYTES = 200, 2**22
 
 
@@ -60,15 +61,15 @@ def find_layout(text: bytes, known: Collection[str]) -> Layout | None:
 def _sample(text: bytes) -> tuple[list[_Line], _Line | None]:
     """The first lines with content, and the last comment above them without its marks."""
     lines: list[_Line] = []
-    comment, offset = None, 0
-    for number, raw in enumerate(io.BytesIO(text), 1):
+    comment, offset, number = None, 0, 1
+    for raw in (match[0] for match in _RECORD.finditer(text)):
         line = raw.decode().rstrip("\n")
         if marks := _COMMENT.match(line):
             if not lines and line[marks.end() :]:
                 comment = _Line(number, offset + len(marks[0].encode()), line[marks.end() :])
         elif line.strip().strip(f'{_SEPARATORS} "'):
             lines.append(_Line(number, offset, line))
-        offset += len(raw)
+        offset, number = offset + len(raw), number + raw.count(b"\n")
         if len(lines) == _SAMPLED_LINES or (len(lines) > 8 and offset > _SAMPLED_BYTES):
             break
     return lines, comment

@@ -7,6 +7,7 @@ import psutil
 from dfnets.graph import MOST_NODES
 
 _ALWAYS_ALLOWED = 2**22
+_CELLS_ALWAYS_ALLOWED = 2**27
 _PER_VALUE = 16
 
 
@@ -30,3 +31,12 @@ def too_large(path: Path) -> ValueError:
         f"{path} expands to more than {most_bytes() / 2**30:.1f} GiB, a quarter of this machine's "
         "memory; if that is right, store the graph as an .npz of integers."
     )
+
+
+def check_cells(origin: str, nodes: int, labels: int, given: int) -> None:
+    """Several labels are held as a dense matrix, which the labels that are given must back."""
+    if nodes * labels > (most := _CELLS_ALWAYS_ALLOWED + _PER_VALUE * given):
+        raise ValueError(
+            f"{origin} has {labels:,} labels for {nodes:,} nodes, but at most {most:,} such pairs "
+            "are held; keep only the commonest labels."
+        )

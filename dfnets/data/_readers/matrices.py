@@ -20,14 +20,12 @@ def read_npy(path: Path) -> np.ndarray:
         values = np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, EOFError, OverflowError) as error:
         raise ValueError(f"{path} is not a readable .npy file ({error}); save it anew.") from None
-    if not isinstance(values, np.ndarray):
-        raise ValueError(f"{path} is an .npz file; give it that suffix.")
     return values
 
 
 def read_matrix_market(path: Path) -> tuple[Any, Any]:
     """The matrix as COO, and a function from a row and a column to the line of their entry."""
-    text = read_text(path, "latin1", [])
+    text = read_text(path, "latin1", []).encode()
     try:
         rows, columns, entries, *_ = scipy.io.mminfo(io.BytesIO(text))
         if entries > len(text):

@@ -24,6 +24,14 @@ def read_parquet(path: Path, dialect: Dialect) -> Table:
                 for part_name, part in _flat_columns(name, column):
                     names.append(part_name)
                     columns.append(pc.utf8_trim_whitespace(as_text(part)))
+            # pandas stores an index that counts evenly as its bounds alone.
+            for index in (content.schema.pandas_metadata or {}).get("index_columns", []):
+                if isinstance(index, dict):
+                    counted = range(index["start"], index["stop"], index["step"])
+                    is_ids = index["name"] or counted != range(content.num_rows)
+                    if is_ids and len(counted) == content.num_rows:
+                        names.append(str(index["name"] or ""))
+                        columns.append(as_text(pa.array(counted)))
         except (pa.ArrowException, OSError) as error:
             raise ValueError(
                 f"{path} is not a usable Parquet file ({error}); save it anew."

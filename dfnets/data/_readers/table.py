@@ -2,17 +2,19 @@
 
 import dataclasses
 import unicodedata
+import warnings
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
 
-from dfnets.data._readers.layout import name_key
+from dfnets.data._readers.layout import Layout, name_key
+from dfnets.data._summary import printable
 
 TEXT = pa.large_string()
 
@@ -25,6 +27,11 @@ class Dialect:
     decimal: str | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
 
+    def warn(self, doubt: str) -> None:
+        """For what is too likely a mistake to be only a note."""
+        self.notes.append(doubt)
+        warnings.warn(printable(f"{doubt}."), stacklevel=1)
+
 
 @dataclasses.dataclass
 class Table:
@@ -34,6 +41,8 @@ class Table:
     records: np.ndarray | range  # each row's line, from 1
     unit: str  # what `records` counts
     dialect: Dialect
+    layout: Layout | None = None  # of a text file
+    decimal_marks: set[str] | None = None  # that its columns show, once that was asked
     origins: dict[int, "Table"] = dataclasses.field(default_factory=dict)  # of borrowed columns
 
     def __len__(self) -> int:
@@ -98,12 +107,19 @@ class Table:
 
     def matching(self, keys: Iterable[str]) -> list[int]:
         """The columns that have one of these `name_key`s."""
-        return [i for i, name in enumerate(self.names or []) if name_key(name) in keys]
+        return sorted(column for key in set(keys) for column in self._by_key.get(key, ()))
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[int]]:
+        columns = defaultdict(list)
+        for column, name in enumerate(self.names or []):
+            columns[name_key(name)].append(column)
+        return columns
 
     def find(self, name: str, option: str) -> int:
         """The column that an option names, in any letter case."""
-        exact = [i for i, own in enumerate(self.names or []) if own == name]
-        found = exact or self.matching([name_key(name)])
+        found = self.matching([name_key(name)])
+        found = [column for column in found if (self.names or [])[column] == name] or found
         if len(found) > 1:
             raise ValueError(f"{self.path} has {len(found)} columns named {name!r}; rename one.")
         if not found:

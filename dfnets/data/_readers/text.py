@@ -1,99 +1,63 @@
-"""A text file's content, as UTF-8 with plain line ends."""
+"""A file's content, unpacked, and as UTF-8 with plain line ends."""
 
 import codecs
 import gzip
-import io
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+from charset_normalizer import from_bytes
 
 from dfnets.data._readers.limits import most_bytes, too_large
 
 PART_BYTES = 2**23  # a part's memory is reused, which spares a long file its page faults
-_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x93NUMPY", b"PAR1", b"\xfd7zXZ", b"\x80")
+_MOST_COMPRESSION = 1100
 
 
-def kind_of(path: Path) -> str:
-    """The suffix that tells the format, such as ".csv" for edges.CSV.gz."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def read_bytes(path: Path, count: int = -1) -> bytes:
+    """The first `count` bytes, or all. A file past the limit is refused before it fills memory."""
+    size = path.stat().st_size
     with open(path, "rb") as file:
+        content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         try:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            if content is not file and count < 0 and size * _MOST_COMPRESSION > most_bytes():
+                size = content.seek(most_bytes() + 1)
+                content.seek(0)
+            if size > most_bytes():
+                raise too_large(path)
+            return content.read(count)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise ValueError(f"{path} is a damaged gzip file ({error}); fetch it again.") from None
 
 
-def _whole_lines(path: Path, file: Any, quote: Any = None) -> Iterator[Any]:
-    """Parts of a binary or text file that end with a line, and not within quotes."""
-    held, total, is_open = [], 0, False
-    while piece := file.read(PART_BYTES):
-        piece += file.readline(PART_BYTES)
-        total += len(piece)
-        if total > most_bytes():
-            raise too_large(path)
-        held.append(piece)
-        is_open ^= quote is not None and quote in piece and piece.count(quote) % 2 == 1
-        if not is_open and piece[-1:] in ("\n", b"\n"):
-            yield piece[:0].join(held)
-            held = []
-    if held:
-        yield held[0][:0].join(held)
+def read_text(path: Path, encoding: str | None, notes: list[str]) -> str:
+    """The text is Unicode, or else in `encoding` or Windows-1252."""
+    page = codecs.lookup(encoding or "cp1252").name
+    found = from_bytes(
+        read_bytes(path),
+        cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_16_be", page],
+        threshold=100,  # a table looks nothing like prose
+        preemptive_behaviour=False,
+    )
+    # A few letters of valid UTF-8 can look better in a code page.
+    is_utf8 = any("utf_8" in match.could_be_from_charset for match in found)
+    best = next((m for m in found if m.encoding.startswith("utf") or not is_utf8), None)
+    if best is None:
+        raise ValueError(
+            f"{path} is neither Unicode nor {page} text; save it as UTF-8, or set --data.encoding."
+        )
+    if encoding is None and not best.encoding.startswith("utf"):
+        notes.append(f"{path.name} was read as Windows-1252; --data.encoding sets another")
+    text = str(best).removeprefix("\ufeff").rstrip("\x1a").replace("\0", "")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def read_bytes(path: Path) -> bytes:
-    with _opened(path) as file:
-        return b"".join(_whole_lines(path, file))
-
-
-def read_text(path: Path, encoding: str | None, notes: list[str]) -> bytes:
-    return b"".join(read_text_parts(path, encoding, notes))
-
-
-def read_text_parts(path: Path, encoding: str | None, notes: list[str]) -> Iterator[bytes]:
-    """The text is UTF-16 if it looks so, else UTF-8, else `encoding` or Windows-1252."""
-    with _opened(path) as file:
-        start = file.peek(8)
-        if start.startswith(_NOT_TEXT):
-            raise ValueError(
-                f"{path} is a workbook, an archive or another binary file; save it as CSV, or give "
-                "it the suffix of its format."
-            )
-        wide = "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
-        if b"\0" in start[:2]:
-            wide = "utf-16-le" if start[0] else "utf-16-be"
-        try:
-            if wide:
-                texts = _whole_lines(path, io.TextIOWrapper(file, wide), '"')
-                parts = (text.encode() for text in texts)
-            else:
-                parts = (
-                    _as_utf8(path, raw, encoding, notes) for raw in _whole_lines(path, file, b'"')
-                )
-            for part in parts:
-                text = part.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
-                text = text.replace(b"\0", b"") if b"\0" in text else text
-                yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
-        except UnicodeDecodeError as error:
-            near = error.object[max(0, error.start - 20) : error.end]
-            raise ValueError(
-                f"{path} is not {wide or encoding or 'UTF-8 or Windows-1252'} text at {near!r}; "
-                "save it as UTF-8, or set --data.encoding."
-            ) from None
-
-
-def _as_utf8(path: Path, raw: bytes, encoding: str | None, notes: list[str]) -> bytes:
-    try:
-        if not raw.isascii():
-            raw.decode()
-        return raw
-    except UnicodeDecodeError:
-        note = f"{path.name} was read as Windows-1252; --data.encoding sets another"
-        if encoding is None and note not in notes:
-            notes.append(note)
-        return raw.decode(encoding or "cp1252").encode()
+def parts_of(text: str) -> Iterator[bytes]:
+    """Parts that end with a line, and not within quotes."""
+    start = end = quotes = 0
+    while end < len(text):
+        counted, end = end, text.find("\n", end + PART_BYTES) + 1 or len(text)
+        quotes += text.find('"', counted, end) >= 0 and text.count('"', counted, end)
+        if quotes % 2 == 0 or end == len(text):
+            yield text[start:end].encode()
+            start = end
