@@ -40,8 +40,9 @@ int64_t cache_bytes() {
   return assumed ? assumed : detected;
 }
 
+// From 2, since compilers pass a vector of one lane through memory, which is four times slower.
 int power_of_two_from(int64_t count, int most) {
-  int width = 1;
+  int width = 2;
   while (width < count && width < most) width *= 2;
   return width;
 }

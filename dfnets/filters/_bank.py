@@ -13,7 +13,7 @@ from dfnets._checks import one_of, positive, whole_number
 from dfnets.filters._filter import Filter, check_centring, interval_of, require_centred
 from dfnets.filters._polynomials import chebyshev_series, series
 from dfnets.filters._responses import NAMED, sample
-from dfnets.filters._rounding import amplification, precision_for
+from dfnets.filters._rounding import MOST_SHARE, amplification, precision_for, unit_of
 from dfnets.filters._signals import Signal, as_tensor, like
 from dfnets.graph import GraphOperator
 from dfnets.ops import Backend, analysis, synthesis
@@ -94,8 +94,11 @@ class FilterBank:
         """
         signal = as_tensor("x", x, operator)
         table = self._table(operator, signal, backend)
-        rows = (signal[:, None] if signal.ndim == 1 else signal).to(table.dtype)
-        found = analysis(operator, rows, table, backend)
+        hops = (
+            self._precise_hops(operator, backend) if signal.dtype != torch.float64 else len(table)
+        )
+        rows = signal[:, None] if signal.ndim == 1 else signal
+        found = analysis(operator, rows, table, hops, backend)
         return like(found.to(signal.dtype), x, (len(self), *x.shape))
 
     def synthesize(
@@ -111,9 +114,7 @@ class FilterBank:
             )
         signals = as_tensor("parts", parts[..., None] if parts.ndim == 2 else parts, operator)
         table = self._table(operator, signals, backend)
-        found = synthesis(
-            operator, signals.unflatten(0, (len(self), -1)).to(table.dtype), table, backend
-        )
+        found = synthesis(operator, signals.unflatten(0, (len(self), -1)), table, backend)
         return like(found.to(signals.dtype), parts, tuple(parts.shape[1:]))
 
     def __repr__(self) -> str:
@@ -132,11 +133,28 @@ class FilterBank:
                 "a filter bank needs real frequencies from 0 to lambda_max, and this operator may "
                 "have others; use an undirected graph's laplacian."
             )
-        each = [series(column, "chebyshev", self.lambda_max) for column in self.coefficients.T]
-        amplified = max(amplification(polynomial, operator, backend) for polynomial in each)
         left, gain = (1 - _SHARE_FOR_SERIES) * self.tolerance, abs(self.coefficients).sum(0).max()
-        dtype, _ = precision_for(signal.dtype, left, spectrum.distortion * amplified, gain)
+        dtype, _ = precision_for(
+            signal.dtype, left, self._amplification(operator, backend, 0), gain
+        )
         return torch.from_numpy(self.coefficients).to(signal.device, dtype)
+
+    def _amplification(self, operator: GraphOperator, backend: Backend, first: int) -> float:
+        """That of the rounding in the hops after the first so many."""
+        each = (
+            series(column, "chebyshev", self.lambda_max) for column in self.coefficients[first:].T
+        )
+        return operator._spectrum.distortion * max(
+            amplification(p, operator, backend) for p in each
+        )
+
+    def _precise_hops(self, operator: GraphOperator, backend: Backend) -> int:
+        """Later terms are small, so float32 serves for them even where it does not for all."""
+        allowed = MOST_SHARE * (1 - _SHARE_FOR_SERIES) * self.tolerance / unit_of(torch.float32)
+        allowed -= len(self.coefficients) * abs(self.coefficients).sum(0).max() / 4  # for summing
+        tried = range(0, len(self.coefficients), 8)
+        fits = (hops for hops in tried if self._amplification(operator, backend, hops) <= allowed)
+        return next(fits, len(self.coefficients))
 
 
 def wavelet_frame(

@@ -1,6 +1,5 @@
 """Fills a signal's gaps with the smoothest values that agree with the rest."""
 
-import copy
 import math
 from typing import Any
 
@@ -12,9 +11,17 @@ from torch import Tensor
 from dfnets._checks import non_negative, positive
 from dfnets.filters._correctors import System, by_chebyshev
 from dfnets.filters._polynomials import series
+from dfnets.filters._rounding import unit_of, warn_of_rounding
 from dfnets.filters._signals import as_tensor, like
 from dfnets.filters._solve import ConvergenceError, Solution, solve_filter
-from dfnets.graph import HOW_TO_CENTRE, GraphOperator, Spectrum, once_for_each_operator
+from dfnets.graph import (
+    HOW_TO_CENTRE,
+    Csr,
+    GraphOperator,
+    Spectrum,
+    from_parts,
+    once_for_each_operator,
+)
 from dfnets.ops import feedback_filter
 
 _MARGINS = [0.04 / 10**power for power in range(8)]  # guesses of 1 - the rate of convergence
@@ -103,32 +110,36 @@ def _mask(known: Any, x: Any, signal: Tensor) -> Tensor:
 def _solve(
     operator: GraphOperator, x: Tensor, known: Tensor, smoothing: float, tolerance: float
 ) -> Solution:
-    """Divided by its diagonal, the system is y = B y + b: a first-order filter on the matrix B."""
-    order = operator._order
-    rows, columns, joining, diagonal = _parts(operator)
+    """Divided by its diagonal, the system is y = B y + b: a first-order filter on the matrix B.
+
+    Without smoothing only the gaps are unknowns, and the known values enter once, through b.
+    """
+    order, diagonal = operator._order.long(), _parts(operator)[-1]
     is_known = known.index_select(0, order)
-    weights = is_known + smoothing * diagonal if smoothing else torch.where(is_known, 1, diagonal)
+    is_free = torch.ones_like(is_known) if smoothing else ~is_known
+    weights = (is_known / smoothing + diagonal if smoothing else diagonal)[is_free]
     if not (weights > 0).all():
         raise _unreached(operator, known)
-    scale = smoothing / weights if smoothing else ~is_known / weights
-    given = torch.where(known[:, None], x, 0)
-    if smoothing:
-        own = torch.empty_like(weights).index_copy_(0, order.long(), 1 / weights)
-        forcing = given * own[:, None].to(x.dtype)
-        spread = weights
-    else:  # the known values enter once, as a constant
-        once = _with_rows_scaled(operator, joining, scale)
-        forcing = feedback_filter(once, given.double(), [], [1.0, 1.0], steps=1)
-        is_free = ~is_known
-        joining = joining * (is_free.index_select(0, rows) & is_free.index_select(0, columns))
-        spread = weights[is_free] if is_free.any() else weights
-    matrix = _with_rows_scaled(operator, joining, scale)
+    if not len(weights):
+        return Solution(x.clone(), 0, 0, 0.0, "chebyshev")
+    given, free = torch.where(known[:, None], x, 0), order[is_free]
+    pulled = given.double() / smoothing if smoothing else _from_neighbours(operator, given)
+    matrix = _among(operator, is_free, 1 / weights)
     rate, products = _rate(matrix, operator, known)
     matrix._lambda_max = 2 * rate
-    matrix._spectrum = Spectrum(rate, True, math.sqrt(spread.max() / spread.min()))
-    found = solve_filter(matrix, forcing, [-1.0], [1.0], tolerance=tolerance, max_steps=_MOST_STEPS)
-    y = found.signal if smoothing else torch.where(known[:, None], x, found.signal.to(x.dtype))
-    return found._replace(signal=y, products=found.products + products)
+    matrix._spectrum = Spectrum(rate, True, math.sqrt(weights.max() / weights.min()))
+    forcing = pulled.index_select(0, free) / weights[:, None]
+    left = max(tolerance - unit_of(x.dtype), tolerance / 2)  # for storing the result
+    found = solve_filter(matrix, forcing, [-1.0], [1.0], tolerance=left, max_steps=_MOST_STEPS)
+    if (error := found.error + unit_of(x.dtype)) > tolerance:
+        warn_of_rounding(x.dtype, error, tolerance)
+    y = given.index_put((free,), found.signal.to(x.dtype))
+    return found._replace(signal=y, products=found.products + products, error=error)
+
+
+def _from_neighbours(operator: GraphOperator, given: Tensor) -> Tensor:
+    """Where `given` is 0, the weighted sum of its neighbours."""
+    return feedback_filter(operator, given.double(), [], [0.0, -1.0], steps=1)
 
 
 @once_for_each_operator
@@ -146,12 +157,19 @@ def _parts(operator: GraphOperator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return rows, matrix.columns.long(), -matrix.values * ~is_diagonal, diagonal
 
 
-def _with_rows_scaled(operator: GraphOperator, symmetric: Tensor, scale: Tensor) -> GraphOperator:
-    """The matrix with the operator's pattern and these values, with each row times its `scale`."""
-    twin, pattern = copy.copy(operator), operator._exact[0]
-    both = [symmetric * scale.index_select(0, side) for side in _parts(operator)[:2]]
-    twin._store(operator._order, [pattern._replace(values=values) for values in both])
-    return twin
+def _among(operator: GraphOperator, is_kept: Tensor, scale: Tensor) -> GraphOperator:
+    """The weights of the edges between the kept nodes, with each row times its `scale`."""
+    rows, columns, joining, _ = _parts(operator)
+    places = torch.where(is_kept, is_kept.cumsum(0) - 1, -1).int()
+    rows, columns = places.index_select(0, rows), places.index_select(0, columns)
+    [kept] = (((rows | columns) >= 0) & (joining != 0)).nonzero(as_tuple=True)
+    rows, columns, joining = (part.index_select(0, kept) for part in (rows, columns, joining))
+    offsets = torch.nn.functional.pad(rows.bincount(minlength=len(scale)).cumsum(0), (1, 0))
+    both = [
+        Csr(offsets, columns, joining * scale.index_select(0, side)) for side in (rows, columns)
+    ]
+    order = torch.arange(len(scale), dtype=torch.int32, device=scale.device)
+    return from_parts(order, both, operator._spectrum, None)
 
 
 def _rate(matrix: GraphOperator, operator: GraphOperator, known: Tensor) -> tuple[float, int]:

@@ -210,7 +210,10 @@ def _refine(
                 f"after {steps} steps the error bound is {distance / (length or least_size):.2g}, "
                 f"above tolerance={tolerance:g}; {remedy}, or raise tolerance."
             )
-        allowed = tolerance * max(least_size, length - distance)
+        # The first round guesses that the limit is as large as the forcing, which it mostly is.
+        allowed = tolerance * (
+            size / (1 + system.rate) if y is None else max(least_size, length - distance)
+        )
         factor = max(0.7 * (allowed - rounding), 0.2 * allowed) / distance
         factor = min(max(factor, unit_of(forcing.dtype)), 0.5)
         correction = _CORRECTORS[method](system, residual, factor, max_steps - steps)

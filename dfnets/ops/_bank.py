@@ -4,6 +4,8 @@ With c = table, `analysis` gives y_k = sum_j c_jk T_j x, and `synthesis` gives t
 k of c_jk T_j y_k. Each is the other's transpose, and so its gradient.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -15,64 +17,82 @@ from dfnets.ops._filter import feedback_filter
 from dfnets.ops._launch import can_skip_dispatcher, launch_product
 
 _MOST_SIDE_BY_SIDE = 16  # channels that cost the fused op little more than one
-_HOPS_AT_ONCE = 16
-_ROW_BYTES = 128  # of the columns that are worked on together
+_HOPS_AT_ONCE = 8
+_COLUMNS_AT_ONCE = 32
+
+_Spare = Callable[[torch.dtype, str, int], Tensor]  # gives so many blocks of columns, for a use
 
 
-def analysis(operator: GraphOperator, x: Tensor, table: Tensor, backend: Backend) -> Tensor:
-    """From `[..., N, F]` to `[K, ..., N, F]`, for a `[degree + 1, K]` table of x's dtype."""
+def analysis(
+    operator: GraphOperator, x: Tensor, table: Tensor, precise_hops: int, backend: Backend
+) -> Tensor:
+    """From `[..., N, F]` to `[K, ..., N, F]`, working in the dtype of a `[degree + 1, K]` table.
+
+    After `precise_hops` it may go on in float32.
+    """
     count, width = table.shape[1], x.shape[-1]
-    if _shares_by_hand(operator, x, count * width, backend):
-        return _Shared.apply(x, operator, table, False)
-    side_by_side = _filter(operator, torch.cat([x] * count, -1), table, backend)
+    if _shares_by_hand(operator, x, count, backend):
+        return _Shared.apply(x, operator, table, precise_hops, False)
+    side_by_side = _filter(operator, torch.cat([x] * count, -1) if count > 1 else x, table, backend)
     return side_by_side.unflatten(-1, (count, width)).movedim(-2, 0)
 
 
 def synthesis(operator: GraphOperator, parts: Tensor, table: Tensor, backend: Backend) -> Tensor:
     """From `[K, ..., N, F]` to `[..., N, F]`."""
     count, width = table.shape[1], parts.shape[-1]
-    if _shares_by_hand(operator, parts, count * width, backend):
-        return _Shared.apply(parts, operator, table, True)
+    if _shares_by_hand(operator, parts, count, backend):
+        return _Shared.apply(parts, operator, table, len(table), True)
     side_by_side = _filter(operator, parts.movedim(0, -2).flatten(-2), table, backend)
     return side_by_side.unflatten(-1, (count, width)).sum(-2)
 
 
-def _shares_by_hand(operator: GraphOperator, x: Tensor, channels: int, backend: Backend) -> bool:
+def _shares_by_hand(operator: GraphOperator, x: Tensor, count: int, backend: Backend) -> bool:
     is_plain = type(operator) is GraphOperator and not operator.requires_grad and x.numel() > 0
-    is_wide = channels > _MOST_SIDE_BY_SIDE
+    is_wide = count > 2 and count * x.shape[-1] > _MOST_SIDE_BY_SIDE
     return is_wide and is_plain and can_skip_dispatcher(x) and runs_natively(backend, x.device)
 
 
 def _filter(operator: GraphOperator, x: Tensor, table: Tensor, backend: Backend) -> Tensor:
     """The reference: each response in channels of its own."""
-    per_channel = table.repeat_interleave(x.shape[-1] // table.shape[1], 1)
+    count = table.shape[1]
+    per_channel = table.repeat_interleave(x.shape[-1] // count, 1) if count > 1 else table[:, 0]
     return feedback_filter(
-        operator, x, [], per_channel, steps=1, basis="chebyshev", backend=backend
+        operator, x.to(table.dtype), [], per_channel, steps=1, basis="chebyshev", backend=backend
     )
 
 
 class _Shared(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, operator: GraphOperator, table: Tensor, sums: bool) -> Tensor:
-        ctx.transposed = operator if operator.symmetric else operator._transposed(), table, not sums
-        shape = x.shape[1:] if sums else (table.shape[1], *x.shape)
-        result, order = x.new_empty(shape), operator._order.long()
-        matrix, run = _recurrence(operator, x.dtype), _synthesise if sums else _analyse
+    def forward(
+        ctx: Any, x: Tensor, operator: GraphOperator, table: Tensor, precise_hops: int, sums: bool
+    ) -> Tensor:
+        transposed = operator if operator.symmetric else operator._transposed()
+        ctx.transposed = transposed, table, precise_hops, not sums
+        result = x.new_empty(x.shape[1:] if sums else (table.shape[1], *x.shape))
+        order = operator._order.long()
+        places = order.scatter(0, order, torch.arange(len(order), device=x.device))
+        run = _synthesise if sums else partial(_analyse, precise_hops=precise_hops)
         given, made = (t.reshape(k, -1, *x.shape[-2:]) for t, k in _with_counts(x, result, sums))
-        step = _ROW_BYTES // x.itemsize
-        room = x.new_empty((_HOPS_AT_ONCE + 2 + 2 * table.shape[1]) * len(order) * step)
-        for batch in range(given.shape[1]):
-            for first in range(0, x.shape[-1], step):
-                columns = given[:, batch, :, first : first + step]
-                spare = room[: len(room) // step * columns.shape[-1]].view(-1, *columns.shape[1:])
-                rows = torch.index_select(columns, 1, order, out=spare[: len(columns)])
-                found = run(matrix, rows, table, spare[len(columns) :])
-                made[:, batch, :, first : first + step].index_copy_(1, order, found)
+
+        @cache  # fresh memory for each block of columns would cost more than its hops
+        def room(width: int, dtype: torch.dtype, use: str, count: int) -> Tensor:
+            return x.new_empty((count, len(order), width), dtype=dtype)
+
+        for sources, targets in zip(given.unbind(1), made.unbind(1), strict=True):
+            for first in range(0, x.shape[-1], _COLUMNS_AT_ONCE):
+                columns = slice(first, first + _COLUMNS_AT_ONCE)
+                spare = partial(room, sources[..., columns].shape[-1])
+                rows = spare(table.dtype, "input", len(sources))
+                for row, source in zip(rows, sources, strict=True):
+                    row.copy_(source[:, columns].index_select(0, order))
+                for target, part in zip(targets, run(operator, rows, table, spare), strict=True):
+                    ordered = spare(part.dtype, "output", 1)[0]
+                    target[:, columns] = torch.index_select(part, 0, places, out=ordered)
         return result
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return _Shared.apply(upstream[0], *ctx.transposed), None, None, None
+        return _Shared.apply(upstream[0], *ctx.transposed), None, None, None, None
 
 
 def _with_counts(x: Tensor, result: Tensor, sums: bool) -> list[tuple[Tensor, int]]:
@@ -95,39 +115,44 @@ def _recurrence(operator: GraphOperator, dtype: torch.dtype) -> Csr:
     return Csr(offsets + rows, all_columns.masked_scatter_(~is_own, rows.int()), all_values)
 
 
-def _advance(matrix: Csr, terms: Tensor, place: int) -> Tensor:
-    return launch_product(
-        matrix, terms[place - 2 : place].flatten(0, 1), None, 0.0, False, terms[place]
-    )
+def _advance(operator: GraphOperator, terms: Tensor, place: int) -> Tensor:
+    matrix, last_two = _recurrence(operator, terms.dtype), terms[place - 2 : place].flatten(0, 1)
+    return launch_product(matrix, last_two, None, 0.0, False, terms[place])
 
 
-def _analyse(matrix: Csr, x: Tensor, table: Tensor, spare: Tensor) -> Tensor:
-    result, terms = spare[: table.shape[1]], spare[table.shape[1] :]
-    torch.mul(x, table[0, :, None, None], out=result)
-    terms[0], terms[1] = 0, x[0]
+def _analyse(
+    operator: GraphOperator, x: Tensor, table: Tensor, spare: _Spare, precise_hops: int
+) -> Tensor:
+    result = torch.mul(x, table[0, :, None, None], out=spare(x.dtype, "result", table.shape[1]))
+    last_two = torch.zeros_like(x[0, :1]), x[0]
     for first in range(1, len(table), _HOPS_AT_ONCE):
-        weights = table[first : first + _HOPS_AT_ONCE]
-        for place in range(2, 2 + len(weights)):
-            term = _advance(matrix, terms, place)
+        dtype = torch.float32 if first > precise_hops else x.dtype
+        if dtype != result.dtype:
+            result = spare(dtype, "result", len(result)).copy_(result)
+        weights = table[first : first + _HOPS_AT_ONCE].to(dtype)
+        terms = spare(dtype, "terms", 2 + _HOPS_AT_ONCE)[: 2 + len(weights)]
+        terms[0], terms[1] = last_two
+        for place in range(2, len(terms)):
+            term = _advance(operator, terms, place)
             if (first, place) == (1, 2):
                 term /= 2  # T_1 is L', without the 2
-        result.flatten(1).addmm_(weights.T, terms[2 : 2 + len(weights)].flatten(1))
-        terms[0], terms[1] = terms[len(weights)], terms[len(weights) + 1]
+        result.flatten(1).addmm_(weights.T, terms[2:].flatten(1))
+        last_two = terms[-2], terms[-1]
     return result
 
 
-def _synthesise(matrix: Csr, parts: Tensor, table: Tensor, spare: Tensor) -> Tensor:
+def _synthesise(operator: GraphOperator, parts: Tensor, table: Tensor, spare: _Spare) -> Tensor:
     """Clenshaw's recurrence, b_j = 2 L' b_(j+1) - b_(j+2) + u_j, from the highest degree down."""
-    half = _HOPS_AT_ONCE // 2
-    sums, terms, descending = spare[:half], spare[half:], table.flip(0)
+    sums = spare(parts.dtype, "sums", _HOPS_AT_ONCE)
+    terms, descending = spare(parts.dtype, "terms", 2 + _HOPS_AT_ONCE), table.flip(0)
     terms[:2] = 0
-    for first in range(0, len(table), half):
-        weights = descending[first : first + half]
+    for first in range(0, len(table), _HOPS_AT_ONCE):
+        weights = descending[first : first + _HOPS_AT_ONCE]
         torch.mm(weights, parts.flatten(1), out=sums[: len(weights)].flatten(1))
         for place in range(2, 2 + len(weights)):
-            term = _advance(matrix, terms, place)
+            term = _advance(operator, terms, place)
             if first + place - 1 == len(table):  # the last step has L', without the 2
                 return term.sub_(terms[place - 2]).div_(2).add_(sums[place - 2])[None]
             term += sums[place - 2]
-        terms[0], terms[1] = terms[half], terms[half + 1]
+        terms[0], terms[1] = terms[-2], terms[-1]
     raise AssertionError("the table has no rows")

@@ -104,3 +104,17 @@ def test_a_tolerance_that_the_dtype_cannot_hold_is_said():
         low.solve(operator, x.half())
     with pytest.raises(filters.ConvergenceError, match="use float64"):
         low.solve(operator, x, 1e-9)
+
+
+@pytest.mark.parametrize("graph", [star, path, mesh, scattered])
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-5, 1e-6])
+def test_a_bank_keeps_its_promise_in_float32(graph, tolerance):
+    operator = dfnets.laplacian(graph(1500), normalization=None)
+    x = np.random.default_rng(0).standard_normal((operator.num_nodes, 4), np.float32)
+    x = x * np.float32([0, 1, 1, 0]) + np.float32([0.7, 0, 100, 0])
+    x[0, 3] = 1
+    found, exact = (
+        filters.wavelet_frame(lambda_max=operator, tolerance=within).apply(operator, signal)
+        for within, signal in ((tolerance, x), (1e-10, x.astype(float)))
+    )
+    assert (np.linalg.norm(found - exact, axis=1) <= tolerance * np.linalg.norm(x, axis=0)).all()
