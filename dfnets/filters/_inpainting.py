@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import scipy.sparse.csgraph
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from torch import Tensor
 from dfnets._checks import non_negative, positive
 from dfnets.filters._correctors import System, by_chebyshev
 from dfnets.filters._polynomials import series
-from dfnets.filters._rounding import unit_of, warn_of_rounding
+from dfnets.filters._rounding import amplification, precision_for
 from dfnets.filters._signals import as_tensor, like
 from dfnets.filters._solve import ConvergenceError, Solution, solve_filter
 from dfnets.graph import (
@@ -26,6 +27,7 @@ from dfnets.ops import feedback_filter
 
 _MARGINS = [0.04 / 10**power for power in range(8)]  # guesses of 1 - the rate of convergence
 _MOST_STEPS = 1_000_000
+_ONE_HOP = series([0.0, 1.0], "monomial", 2)
 
 
 def inpaint(
@@ -116,60 +118,63 @@ def _solve(
     """
     order, diagonal = operator._order.long(), _parts(operator)[-1]
     is_known = known.index_select(0, order)
-    is_free = torch.ones_like(is_known) if smoothing else ~is_known
-    weights = (is_known / smoothing + diagonal if smoothing else diagonal)[is_free]
+    [kept] = (torch.ones_like(is_known) if smoothing else ~is_known).nonzero(as_tuple=True)
+    weights = (
+        is_known.double() / smoothing + diagonal if smoothing else diagonal.index_select(0, kept)
+    )
     if not (weights > 0).all():
         raise _unreached(operator, known)
     if not len(weights):
         return Solution(x.clone(), 0, 0, 0.0, "chebyshev")
-    given, free = torch.where(known[:, None], x, 0), order[is_free]
-    pulled = given.double() / smoothing if smoothing else _from_neighbours(operator, given)
-    matrix = _among(operator, is_free, 1 / weights)
+    given, free = torch.where(known[:, None], x, 0), order.index_select(0, kept)
+    matrix = _among(operator, kept.cpu().numpy(), 1 / weights)
     rate, products = _rate(matrix, operator, known)
     matrix._lambda_max = 2 * rate
     matrix._spectrum = Spectrum(rate, True, math.sqrt(weights.max() / weights.min()))
-    forcing = pulled.index_select(0, free) / weights[:, None]
-    left = max(tolerance - unit_of(x.dtype), tolerance / 2)  # for storing the result
+    # Rounding b is a change of the known values, which the solve then amplifies.
+    spread = math.sqrt(max(weights.max(), diagonal.max()) / weights.min())
+    amplified = (
+        spread / (1 - rate) * amplification(_ONE_HOP / operator._spectrum.radius, operator, "auto")
+    )
+    dtype, left = precision_for(x.dtype, tolerance, amplified, 1)
+    if smoothing:
+        pulled = given.to(dtype) / smoothing
+    else:  # in a gap, the weighted sum of the neighbours
+        pulled = feedback_filter(operator, given.to(dtype), [], [0.0, -1.0], steps=1)
+    forcing = pulled.index_select(0, free).div_(weights[:, None].to(dtype))
     found = solve_filter(matrix, forcing, [-1.0], [1.0], tolerance=left, max_steps=_MOST_STEPS)
-    if (error := found.error + unit_of(x.dtype)) > tolerance:
-        warn_of_rounding(x.dtype, error, tolerance)
-    y = given.index_put((free,), found.signal.to(x.dtype))
+    y, error = given.index_copy_(0, free, found.signal.to(x.dtype)), found.error + tolerance - left
     return found._replace(signal=y, products=found.products + products, error=error)
 
 
-def _from_neighbours(operator: GraphOperator, given: Tensor) -> Tensor:
-    """Where `given` is 0, the weighted sum of its neighbours."""
-    return feedback_filter(operator, given.double(), [], [0.0, -1.0], steps=1)
-
-
 @once_for_each_operator
-def _parts(operator: GraphOperator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each entry's row, column and weight of an edge, and the uncentred Laplacian's diagonal."""
-    matrix = operator._matrices(torch.float64)[0]
-    rows, half = matrix.rows(), (operator.lambda_max or 2) / 2
-    is_diagonal = rows == matrix.columns
-    if (matrix.values[~is_diagonal] > 0).any():
+def _parts(operator: GraphOperator) -> tuple[scipy.sparse.csr_array, Tensor]:
+    """The edges' weights and the uncentred diagonal, in the operator's own order."""
+    offsets, columns, values = (part.cpu().numpy() for part in operator._matrices(torch.float64)[0])
+    offsets = offsets.astype(np.int32) if len(values) < 2**31 else offsets
+    matrix = scipy.sparse.csr_array((values, columns, offsets), (operator.num_nodes,) * 2)
+    joining = scipy.sparse.diags_array(matrix.diagonal(), format="csr") - matrix
+    if (joining.data < 0).any():
         raise ValueError(
             "operator has edges of negative weight, so it is no Laplacian to smooth by."
         )
-    diagonal = matrix.values.new_full((operator.num_nodes,), half)
-    diagonal.index_add_(0, rows[is_diagonal], matrix.values[is_diagonal])
-    return rows, matrix.columns.long(), -matrix.values * ~is_diagonal, diagonal
+    diagonal = matrix.diagonal() + (operator.lambda_max or 2) / 2
+    return joining, torch.from_numpy(diagonal).to(operator.device)
 
 
-def _among(operator: GraphOperator, is_kept: Tensor, scale: Tensor) -> GraphOperator:
+def _among(operator: GraphOperator, kept: np.ndarray, scale: Tensor) -> GraphOperator:
     """The weights of the edges between the kept nodes, with each row times its `scale`."""
-    rows, columns, joining, _ = _parts(operator)
-    places = torch.where(is_kept, is_kept.cumsum(0) - 1, -1).int()
-    rows, columns = places.index_select(0, rows), places.index_select(0, columns)
-    [kept] = (((rows | columns) >= 0) & (joining != 0)).nonzero(as_tuple=True)
-    rows, columns, joining = (part.index_select(0, kept) for part in (rows, columns, joining))
-    offsets = torch.nn.functional.pad(rows.bincount(minlength=len(scale)).cumsum(0), (1, 0))
-    both = [
-        Csr(offsets, columns, joining * scale.index_select(0, side)) for side in (rows, columns)
-    ]
-    order = torch.arange(len(scale), dtype=torch.int32, device=scale.device)
-    return from_parts(order, both, operator._spectrum, None)
+    matrix = _parts(operator)[0][kept][:, kept]
+    # Rows of one length run fastest together. Windows keep neighbours near.
+    windows = np.arange(len(kept)) // 1024 * 16 + np.diff(matrix.indptr).clip(max=15)
+    order = windows.astype(np.uint16).argsort(kind="stable").astype(np.int32)
+    places, matrix = np.empty_like(order), matrix[order]
+    places[order] = np.arange(len(order))
+    offsets, columns, joining = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
+    factors = scale.cpu().numpy()
+    sides = factors[order].repeat(np.diff(offsets)), factors[columns]
+    both = [Csr(*map(torch.from_numpy, (offsets, places[columns], joining * s))) for s in sides]
+    return from_parts(torch.from_numpy(order), both, operator._spectrum, None).to(scale.device)
 
 
 def _rate(matrix: GraphOperator, operator: GraphOperator, known: Tensor) -> tuple[float, int]:
@@ -177,8 +182,7 @@ def _rate(matrix: GraphOperator, operator: GraphOperator, known: Tensor) -> tupl
     ones, products = torch.ones(matrix.num_nodes, 1, dtype=torch.float64, device=matrix.device), 0
     for margin in _MARGINS:
         matrix._lambda_max = 2 * (1 - margin)
-        loop = series([0.0, 1.0], "monomial", 2)
-        system = System(matrix, -ones[0], "monomial", "auto", [loop], 1 - margin)
+        system = System(matrix, -ones[0], "monomial", "auto", [_ONE_HOP], 1 - margin)
         v, _, used = by_chebyshev(system, ones, 0.1, _MOST_STEPS)
         image, products = feedback_filter(matrix, v, [], [0.0, 1.0], steps=1), products + used + 1
         if v.min() > 0 and (v - image).min() > 0.3:

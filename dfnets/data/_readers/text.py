@@ -48,7 +48,8 @@ def read_text(path: Path, encoding: str | None, notes: list[str]) -> str:
         )
     if encoding is None and not best.encoding.startswith("utf"):
         notes.append(f"{path.name} was read as Windows-1252; --data.encoding sets another")
-    text = str(best).removeprefix("\ufeff").rstrip("\x1a").replace("\0", "")
+    text = str(best).removeprefix("\ufeff").rstrip("\x1a")
+    text = text.replace("\0", "") if "\0" in text else text  # looking is much quicker
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
