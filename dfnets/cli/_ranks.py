@@ -34,7 +34,7 @@ def strategy_options(
     if not can_launch:  # the other ranks are started with this process's own command line
         raise ValueError(
             "this runs in one process; set --trainer.devices and num_nodes to 1, or run "
-            "`dfnets fit` from a shell."
+            "`dfnets fit` from a shell, without --repeats."
         )
     # Its message says which process ended, before it ends the others.
     logging.getLogger("lightning_fabric.strategies.launchers.subprocess_script").setLevel(

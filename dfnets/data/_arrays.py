@@ -32,7 +32,7 @@ class Arrays(GraphDataModule):
         self_loops: Gives each node a loop.
         directed: Keeps the edges' directions, for a model that filters along and against them.
 
-    Example:
+    Examples:
         >>> Arrays([[0, 1, 2], [1, 2, 3]], np.eye(4), ["a", "a", "b", "b"]).num_classes
         2
     """

@@ -69,7 +69,7 @@ def is_labelled(labels: np.ndarray) -> np.ndarray:
 def normalize_rows(features: Any) -> Any:
     """Divides each row by the sum of its magnitudes. Zero rows stay zero; sparse stays sparse.
 
-    Example:
+    Examples:
         >>> normalize_rows(np.array([[1, 3], [0, 0]])).tolist()
         [[0.25, 0.75], [0.0, 0.0]]
     """

@@ -1,10 +1,11 @@
 """Filters: what they are, how they are designed, and what they guarantee."""
 
 from dfnets.filters._bank import FilterBank, polynomial_filter, wavelet_frame
+from dfnets.filters._centring import check_centring
 from dfnets.filters._coefficients import FixedCoefficients
 from dfnets.filters._density import spectral_density
 from dfnets.filters._design import PoorFitWarning, authors_filter, design_filter, first_order_filter
-from dfnets.filters._filter import Filter, check_centring
+from dfnets.filters._filter import Filter
 from dfnets.filters._inpainting import inpaint
 from dfnets.filters._learnable import LearnableFilter
 from dfnets.filters._responses import (

@@ -10,7 +10,8 @@ import torch
 from numpy.polynomial.chebyshev import chebval
 
 from dfnets._checks import one_of, positive, whole_number
-from dfnets.filters._filter import Filter, check_centring, interval_of, require_centred
+from dfnets.filters._centring import check_centring, interval_of, require_centred
+from dfnets.filters._filter import Filter
 from dfnets.filters._polynomials import chebyshev_series, series
 from dfnets.filters._responses import NAMED, sample
 from dfnets.filters._rounding import MOST_SHARE, amplification, precision_for, unit_of
@@ -38,7 +39,7 @@ def polynomial_filter(
         lambda_max: That of the operators to be filtered on, or such an operator.
         tolerance: The largest difference in gain, at any frequency.
 
-    Example:
+    Examples:
         >>> from dfnets.filters import heat
         >>> polynomial_filter(heat(5)).response([0.0, 0.2]).round(4).tolist()
         [1.0, 0.3679]
@@ -60,7 +61,7 @@ class FilterBank:
     Attributes:
         coefficients: `[degree + 1, K]`, of the Chebyshev polynomials.
 
-    Example:
+    Examples:
         >>> from dfnets import laplacian
         >>> from dfnets.filters import heat
         >>> FilterBank([heat(1), heat(10)]).apply(laplacian([[0, 1], [1, 2]]), np.ones(3)).shape
@@ -171,7 +172,7 @@ def wavelet_frame(
         lambda_max: That of the operators to be filtered on, or such an operator.
         tolerance: As in `FilterBank`.
 
-    Example:
+    Examples:
         >>> (wavelet_frame().response([0.0, 0.3, 2.0]) ** 2).sum(0).round(4).tolist()
         [1.0, 1.0, 1.0]
     """

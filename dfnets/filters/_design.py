@@ -10,7 +10,8 @@ from numpy.polynomial.chebyshev import chebvander
 from numpy.polynomial.polynomial import polyvander
 
 from dfnets._checks import fraction, one_of, positive, whole_number
-from dfnets.filters._filter import Filter, interval_of
+from dfnets.filters._centring import interval_of
+from dfnets.filters._filter import Filter
 from dfnets.filters._polynomials import largest_magnitude
 from dfnets.filters._responses import NAMED, sample
 from dfnets.graph import GraphOperator
@@ -60,7 +61,7 @@ def design_filter(
         PoorFitWarning: If that error is over 60% of that of a filter of zeros, or if float32 would
             spoil the filter.
 
-    Example:
+    Examples:
         >>> design_filter("heat").error < 1e-3
         True
     """

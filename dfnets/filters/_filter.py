@@ -13,6 +13,7 @@ from torch import Tensor
 from dfnets._checks import finite, non_negative, one_of, positive, whole_number
 from dfnets._files import write_text
 from dfnets._formats import check_version
+from dfnets.filters._centring import check_centring, require_centred
 from dfnets.filters._polynomials import Series, bound_on, largest_magnitude, series, stable_radius
 from dfnets.filters._rounding import amplification, precision_for
 from dfnets.filters._signals import Signal, as_tensor, like
@@ -21,11 +22,8 @@ from dfnets.graph import (
     HOW_TO_CENTRE,
     GraphOperator,
     Spectrum,
-    has_plain_tensors,
-    is_uncentred_laplacian,
-    once_for_each_operator,
 )
-from dfnets.ops import BASES, Backend, Basis, check_operator, feedback_filter
+from dfnets.ops import BASES, Backend, Basis, feedback_filter
 
 _FORMAT_VERSION = 1
 _GAIN_POINTS = 4001
@@ -43,14 +41,14 @@ class Filter:
     Most come from `design_filter`.
 
     Args:
-        feedback: psi_1..psi_p.
-        feedforward: phi_0..phi_q.
+        feedback: psi_1..psi_p, the coefficients of P. With none, a step gives Q x.
+        feedforward: phi_0..phi_q, the coefficients of Q.
         lambda_max: The frequency bound of the operators that the filter is for.
         basis: `"chebyshev"` puts T_j(2 L / lambda_max) in the place of L^j.
         error: The root-mean-square distance from the response that was wanted, if any.
         steps: The number of steps that the filter was designed for; None for its limit.
 
-    Example:
+    Examples:
         >>> Filter([0.9], [0.1]).response([0.0, 1.0]).round(3).tolist()
         [1.0, 0.1]
     """
@@ -333,44 +331,6 @@ class Filter:
             f"the filter would diverge or cannot be shown to converge: {cause}, and it must be "
             f"below 1; {remedy}, or take a single step."
         )
-
-
-def check_centring(operator: GraphOperator, lambda_max: float, basis: str) -> None:
-    """Refuses an operator that is centred for another interval than the filter."""
-    check_operator(operator)
-    centred_for = operator.lambda_max
-    if centred_for is None:  # the op then scales Chebyshev polynomials as for 2
-        centred_for = lambda_max if basis == "monomial" else 2.0
-    if abs(centred_for - lambda_max) > 1e-9:
-        raise ValueError(
-            f"the filter is for lambda_max={lambda_max} but the operator has lambda_max="
-            f"{operator.lambda_max}; "
-            + (
-                f"if it is a Laplacian, {HOW_TO_CENTRE}."
-                if operator.lambda_max is None
-                else "give both the same, as in design_filter(..., lambda_max=operator.lambda_max)."
-            )
-        )
-
-
-def interval_of(given: float | GraphOperator) -> float:
-    """The highest frequency that a filter is to be designed for."""
-    if not isinstance(given, GraphOperator):
-        return positive("lambda_max", given)
-    if given.lambda_max is None:
-        raise ValueError(f"the operator has no lambda_max; if it is a Laplacian, {HOW_TO_CENTRE}.")
-    return given.lambda_max
-
-
-def require_centred(operator: GraphOperator) -> None:
-    """Refuses a matrix of the user's own that is a Laplacian whose frequencies start at 0."""
-    if has_plain_tensors() and _is_uncentred(operator):
-        raise ValueError(f"the filter needs a centred Laplacian, but this is not; {HOW_TO_CENTRE}.")
-
-
-@once_for_each_operator
-def _is_uncentred(operator: GraphOperator) -> bool:
-    return is_uncentred_laplacian(operator.to_scipy(), operator.symmetric)
 
 
 def _numbers(name: str, given: Any) -> tuple[float, ...]:

@@ -54,7 +54,7 @@ def inpaint(
     Raises:
         ValueError: If some connected part of the graph has no known value.
 
-    Example:
+    Examples:
         >>> from dfnets import laplacian
         >>> path = laplacian([[0, 1], [1, 2]], normalization=None)
         >>> inpaint(path, np.array([1.0, np.nan, 3.0])).signal.round(3).tolist()

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, whole_number
+from dfnets.filters._centring import check_centring
 from dfnets.filters._coefficients import FullPrecisionModule
 from dfnets.filters._design import first_order_filter
-from dfnets.filters._filter import Filter, check_centring
+from dfnets.filters._filter import Filter
 from dfnets.graph import GraphOperator
 
 # On M + 1 Chebyshev points, max |P| is within the factor cos(pi p / 2 M) of the true maximum
@@ -30,7 +31,7 @@ class LearnableFilter(FullPrecisionModule):
         channels: Gives each of this many channels its own coefficients. Default: all share them.
         max_contraction: Default: 0.95, or that of `initial` if it is higher.
 
-    Example:
+    Examples:
         >>> from dfnets import feedback_filter, laplacian
         >>> learned, path = LearnableFilter(channels=4), laplacian([[0, 1], [1, 2]])
         >>> y = feedback_filter(path, torch.ones(3, 4), *learned.coefficients(), steps=10)

@@ -75,7 +75,7 @@ def solve_filter(
         ValueError: If P cannot be shown to contract on this operator.
         ConvergenceError: If the steps run out, or rounding keeps the error above `tolerance`.
 
-    Example:
+    Examples:
         >>> from dfnets import laplacian
         >>> solve_filter(laplacian([[0], [1]]), torch.tensor([1.0, 0.0]), [0.5], [0.5]).signal
         tensor([0.7500, 0.2500])

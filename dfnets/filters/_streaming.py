@@ -25,7 +25,7 @@ class StreamingFilter:
         operator: The present graph. Assign another on the same nodes when edges change.
         state: The last result. None, as at first, starts cold.
 
-    Example:
+    Examples:
         >>> import torch, dfnets
         >>> stream = StreamingFilter(Filter([0.9], [0.1]), dfnets.laplacian([[0], [1]]))
         >>> [stream.update(torch.tensor([1.0, 2.0])).steps > 0 for _ in range(2)]

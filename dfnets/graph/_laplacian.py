@@ -55,7 +55,7 @@ def laplacian(
             matrix, from row to column), and D holds the in-degrees.
         dtype: `torch.float32` keeps no float64 values, and so halves the memory.
 
-    Example:
+    Examples:
         >>> laplacian([[0, 1], [1, 2]], self_loops=False).to_scipy().toarray().round(2)[0]
         array([ 0.  , -0.71,  0.  ])
     """

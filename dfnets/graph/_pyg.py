@@ -38,7 +38,7 @@ def gcn_operator(
         self_loops: Gives a loop to each node that has none. `TAGConv` goes without.
         normalize: If false, the result is A itself.
 
-    Example:
+    Examples:
         >>> gcn_operator([[0, 1], [1, 0]]).to_scipy().toarray().round(2).tolist()
         [[0.5, 0.5], [0.5, 0.5]]
     """

@@ -20,7 +20,7 @@ class BothWays(SelectsRows):
         along: Gives each node what comes from the sources of its edges.
         against: Gives each node what comes from the targets of its edges.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from dfnets.nn import FeedbackConv
         >>> layer = BothWays(FeedbackConv(4, 2), FeedbackConv(4, 2))

@@ -41,7 +41,7 @@ class FeedbackConv(nn.Module):
     Raises:
         ValueError: If the filter would diverge and `steps` is above 1.
 
-    Example:
+    Examples:
         >>> FeedbackConv(4, 2)(torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])).shape
         torch.Size([3, 2])
     """

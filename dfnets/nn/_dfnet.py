@@ -32,7 +32,7 @@ class DFNet(nn.Module):
 
     The other arguments are those of `DenseBlock` and `FeedbackConv`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> model = DFNet(4, [8, 16], 3)
         >>> model(torch.randn(5, 4), torch.tensor([[0, 1], [1, 2]])).shape

@@ -31,7 +31,7 @@ class PrefilteredNet(nn.Module):
         input_dropout: On the filtered features.
         backend: As in `feedback_filter`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> PrefilteredNet(4, [8], 3)(torch.randn(5, 4), torch.tensor([[0, 1], [1, 2]])).shape
         torch.Size([5, 3])

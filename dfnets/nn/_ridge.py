@@ -32,7 +32,7 @@ class FilteredRidge(nn.Module):
             any feature have this one.
         backend: As in `feedback_filter`.
 
-    Example:
+    Examples:
         >>> model, edges = FilteredRidge(4, 2), torch.tensor([[0, 2], [1, 3]])
         >>> model.solve(torch.eye(4), edges, torch.tensor([0, 2]), torch.tensor([0, 1]))
         >>> model(torch.eye(4), edges).argmax(1).tolist()

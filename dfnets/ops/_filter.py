@@ -62,7 +62,7 @@ def feedback_filter(
     Returns:
         y_T, of the shape and dtype of `x` (of the wider dtype, if that of `state` differs).
 
-    Example:
+    Examples:
         >>> from dfnets import laplacian
         >>> path = laplacian([[0, 1], [1, 2]])
         >>> feedback_filter(path, torch.tensor([1.0, 0.0, 0.0]), [0.9], [0.1], steps=2)

@@ -21,7 +21,7 @@ class SparseFeatures:
     Args:
         matrix: A scipy or torch sparse matrix.
 
-    Example:
+    Examples:
         >>> SparseFeatures(scipy.sparse.eye_array(2) * 3) @ torch.ones(2, 1)
         tensor([[3.],
                 [3.]])

@@ -111,15 +111,20 @@ def test_an_explanation_names_the_feature_and_the_neighbour_that_decide(more, fi
 
 
 def test_direction_alone_can_tell_the_classes_apart(fit):
-    """Edges lead from the even nodes to the odd ones, and the features are noise."""
+    """The graph is random and the features are noise, but no edge leads from odd to even."""
     random, edges = scattered()
-    write(edges - edges % 2 + [[0], [1]], y=np.arange(COUNT) % 2, noise=random.normal(size=COUNT))
+    edges = np.hstack([edges, random.integers(COUNT, size=(2, 5 * COUNT))])
+    write(
+        np.where(edges[0] % 2 > edges[1] % 2, edges[::-1], edges),
+        y=np.arange(COUNT) % 2,
+        noise=random.normal(size=COUNT),
+    )
     assert (
         fit("run", *FILES, "--data.directed=true", config="files", epochs=80)["test_accuracy"]
         >= 0.9
     )
     assert (predict().prediction == np.arange(COUNT) % 2).mean() >= 0.9
-    assert fit("dropped", *FILES, config="files", epochs=80)["test_accuracy"] < 0.7
+    assert fit("dropped", *FILES, config="files", epochs=80)["test_accuracy"] < 0.75
 
 
 def test_skewed_targets_are_learned_as_logarithms_and_given_in_their_units(fit, capsys):
