@@ -10,7 +10,7 @@ NATIVE := $(shell find csrc tests/native benchmarks \( -name '*.h' -o -name '*.c
 GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -Ex '7\.5|([89]|[0-9]{2})\.[0-9]')
 export DFNETS_CUDA_ARCHS ?= $(or $(and $(shell command -v nvcc),$(GPUS)),off)
 
-.PHONY: demo test earlier-pyg lint sanitize packages build
+.PHONY: demo test earlier-pyg lint docs sanitize packages build
 
 demo: build
 	$(BIN)/python -m dfnets fit --config configs/demo.yaml
@@ -29,6 +29,9 @@ lint: $(VENV)/developing
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: $(VENV)/developing
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # The op's tests on a copy of the CPU module that is built with ASan and UBSan.
 sanitize: $(VENV)/developing

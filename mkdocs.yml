@@ -1,0 +1,60 @@
+site_name: dfnets
+site_dir: build/site
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 1
+            show_root_heading: true
+            show_source: false
+            show_labels: false
+            merge_init_into_class: true
+            separate_signature: true
+            docstring_section_style: list
+            docstring_options: {warn_missing_types: false}
+            filters: public
+nav:
+  - Graph filters: index.md
+  - Installing: install.md
+  - Walk-throughs:
+      - Train from a config: walkthroughs/train.md
+      - Speed up a PyG model: walkthroughs/accelerate.md
+      - Call the op: walkthroughs/call.md
+  - Manual:
+      - Your own files: files.md
+      - Training: training.md
+      - With PyG: pyg.md
+      - The op: op.md
+      - Filters: filters.md
+      - Layers: layers.md
+      - Your own parts: extending.md
+      - Large graphs: scale.md
+      - CUDA: cuda.md
+  - Results:
+      - Speed: speed.md
+      - Accuracy: accuracy.md
+      - The paper: paper.md
+      - Its symbols: symbols.md
+  - Reference:
+      - reference/graph.md
+      - reference/ops.md
+      - reference/filters.md
+      - reference/nn.md
+      - reference/baselines.md
+      - reference/pyg.md
+      - reference/data.md
+      - reference/training.md
+      - reference/cli.md
+  - Contributing:
+      - Architecture: architecture.md
+      - The kernel: kernel.md
