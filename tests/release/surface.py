@@ -55,7 +55,8 @@ def printed(*arguments):
 def options():
     """Every command's options. Those of `fit` are also its config keys."""
     flags = {
-        c: re.findall(r"^  (?:-\w \w+, )?(--[\w.]+)", printed(c, "--help"), re.M) for c in COMMANDS
+        c: re.findall(r"^  (?:-\w(?: \w+)?, )?(--[\w.]+)", printed(c, "--help"), re.M)
+        for c in COMMANDS
     }
     # Lightning answers for the trainer's options.
     return {c: sorted({f for f in flags[c] if not f.startswith("--trainer")}) for c in COMMANDS}
