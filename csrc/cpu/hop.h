@@ -16,7 +16,7 @@ struct Hops {
   using Row = SlabRow<T, Width, Halved>;
   using Vector = typename Row::Vector;
   static constexpr int kVectors = Row::kVectors, kStride = Row::kStride;
-  static constexpr bool kNarrow = kVectors <= 2 && sizeof(T) == 4 && Width >= 8;
+  static constexpr bool kNarrow = kVectors <= 2 && (sizeof(T) == 4 || Width == 2);
 
   // Sets or adds to `total` a few entries, which are first summed among themselves: in a narrow
   // slab each addition would otherwise wait for the one before it.
@@ -167,7 +167,7 @@ struct Hops {
   }
 
   static void choose(const Hop<T>& h) {
-    if constexpr (Row::kRowBytes >= 32) {
+    if constexpr (Width > 1) {
       const bool packed = h.gathered_stride == kStride && h.out_stride == kStride;
       if (h.gathered && packed && !h.per_channel && h.added_count < 3) {
         static constexpr void (*kByAdded[])(const Hop<T>&) = {common<0>, common<1>, common<2>};

@@ -40,7 +40,7 @@ struct SlabRow {
         stored =
             Register(rounded(values[2 * v]) >> 16 | (rounded(values[2 * v + 1]) & 0xffff0000u));
       }
-      if constexpr (Streams) {
+      if constexpr (Streams && kBytes >= 16) {
         stream(vectors(row) + v, stored);
       } else {
         vectors(row)[v] = stored;

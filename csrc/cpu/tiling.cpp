@@ -89,9 +89,10 @@ Tiling choose_tiling(const FilterCall& call, int value_bytes, int widest, int64_
     }
     tiling.stream = kHotSlots * slot_bytes(tiling.width) > cache_bytes();
   }
-  // Where each row is gathered many times, few gathers miss, and prefetching the rest costs more.
+  // Where each cache line is gathered many times, few gathers miss, and prefetching costs more.
   const bool shared = threads > 1 && !tiling.slab_per_thread;
-  const bool reused = long_rows && slot_bytes(tiling.width) <= 4 * kPrivateCacheBytes;
+  const bool narrow = tiling.width * value_bytes <= kCacheLine / 4;
+  const bool reused = (long_rows || narrow) && slot_bytes(tiling.width) <= 4 * kPrivateCacheBytes;
   tiling.prefetch = !reused && (shared || slot_bytes(tiling.width) > kPrivateCacheBytes);
 
   for (int64_t batch = 0; batch < call.batches; ++batch) {
