@@ -10,6 +10,7 @@
 #include "cpu/ordering.h"
 #include "cpu/product.h"
 #include "cpu/sorting.h"
+#include "cpu/submatrix.h"
 #include "cpu/tiling.h"
 
 namespace py = pybind11;
@@ -72,6 +73,17 @@ PYBIND11_MODULE(_cpu, module) {
     cpu::sort_entries(reinterpret_cast<int64_t*>(row_of), reinterpret_cast<int64_t*>(column_of),
                       entries, rows, column_count, reinterpret_cast<int64_t*>(offsets),
                       reinterpret_cast<int32_t*>(columns), reinterpret_cast<int64_t*>(places));
+  });
+  module.def("submatrix", [](const py::tuple& whole, const py::tuple& nodes, const py::tuple& t,
+                             int threads) {
+    const Csr matrix = python::csr(whole);
+    const int64_t *kept = python::address<int64_t>(nodes[0]), count = python::size(nodes[2]);
+    const double* scale = python::address<double>(nodes[1]);
+    const cpu::Submatrix out{python::address<int32_t>(t[0]), python::address<int64_t>(t[1]),
+                             python::address<int32_t>(t[2]), python::address<double>(t[3]),
+                             python::address<double>(t[4])};
+    const py::gil_scoped_release unlocked;
+    cpu::submatrix(matrix, kept, scale, count, out, cpu::kernels_portable, threads);
   });
   py::class_<cpu::Dictionary>(module, "Dictionary", py::module_local())
       .def(py::init<uint64_t>())

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dfnets.filters._polynomials import Series, chebyshev_series
+from dfnets.filters._polynomials import Series, chebyshev_series, interpolate
 from dfnets.graph import GraphOperator
 from dfnets.ops import Backend, Basis, feedback_filter
 
@@ -47,13 +47,18 @@ def by_recursion(system: System, residual: Tensor, factor: float, most: int) -> 
 
 
 def by_chebyshev(system: System, residual: Tensor, factor: float, most: int) -> Correction:
-    """One call, with the Chebyshev series of 1 / (1 - P) cut where its tail is small enough."""
+    """One call, with a polynomial that is close enough to 1 / (1 - P)."""
     radius = (system.operator.lambda_max or 2) / 2  # the interval of the op's Chebyshev basis
 
     def inverses(points: np.ndarray) -> np.ndarray:
         return np.stack([1 / (1 - loop(radius * points)) for loop in system.loops], 1)
 
-    terms, _ = chebyshev_series(inverses, factor / (1 + system.rate), most)
+    if len(system.feedback) == 1 and system.rate:
+        # Through n points the residual is T_n(P / rate) / T_n(1 / rate), the least there can be.
+        count = math.ceil(math.acosh(1 / factor) / math.acosh(1 / system.rate))
+        terms, _ = interpolate(inverses, min(max(2, count), most + 1))
+    else:
+        terms, _ = chebyshev_series(inverses, factor / (1 + system.rate), most)
     table, degree = torch.from_numpy(terms).squeeze(1), len(terms) - 1
     change = system._replace(basis="chebyshev").step(residual, table, None)
     return Correction(change, degree, degree)

@@ -20,8 +20,8 @@ from dfnets.graph import (
     Csr,
     GraphOperator,
     Spectrum,
-    from_parts,
     once_for_each_operator,
+    submatrix,
 )
 from dfnets.ops import feedback_filter
 
@@ -116,7 +116,7 @@ def _solve(
 
     Without smoothing only the gaps are unknowns, and the known values enter once, through b.
     """
-    order, diagonal = operator._order.long(), _parts(operator)[-1]
+    order, (joining, diagonal) = operator._order.long(), _parts(operator)
     is_known = known.index_select(0, order)
     [kept] = (torch.ones_like(is_known) if smoothing else ~is_known).nonzero(as_tuple=True)
     weights = (
@@ -127,7 +127,7 @@ def _solve(
     if not len(weights):
         return Solution(x.clone(), 0, 0, 0.0, "chebyshev")
     given, free = torch.where(known[:, None], x, 0), order.index_select(0, kept)
-    matrix = _among(operator, kept.cpu().numpy(), 1 / weights)
+    matrix = submatrix(joining, kept, 1 / weights, operator._spectrum)
     rate, products = _rate(matrix, operator, known)
     matrix._lambda_max = 2 * rate
     matrix._spectrum = Spectrum(rate, True, math.sqrt(weights.max() / weights.min()))
@@ -148,10 +148,9 @@ def _solve(
 
 
 @once_for_each_operator
-def _parts(operator: GraphOperator) -> tuple[scipy.sparse.csr_array, Tensor]:
+def _parts(operator: GraphOperator) -> tuple[Csr, Tensor]:
     """The edges' weights and the uncentred diagonal, in the operator's own order."""
     offsets, columns, values = (part.cpu().numpy() for part in operator._matrices(torch.float64)[0])
-    offsets = offsets.astype(np.int32) if len(values) < 2**31 else offsets
     matrix = scipy.sparse.csr_array((values, columns, offsets), (operator.num_nodes,) * 2)
     joining = scipy.sparse.diags_array(matrix.diagonal(), format="csr") - matrix
     if (joining.data < 0).any():
@@ -159,22 +158,8 @@ def _parts(operator: GraphOperator) -> tuple[scipy.sparse.csr_array, Tensor]:
             "operator has edges of negative weight, so it is no Laplacian to smooth by."
         )
     diagonal = matrix.diagonal() + (operator.lambda_max or 2) / 2
-    return joining, torch.from_numpy(diagonal).to(operator.device)
-
-
-def _among(operator: GraphOperator, kept: np.ndarray, scale: Tensor) -> GraphOperator:
-    """The weights of the edges between the kept nodes, with each row times its `scale`."""
-    matrix = _parts(operator)[0][kept][:, kept]
-    # Rows of one length run fastest together. Windows keep neighbours near.
-    windows = np.arange(len(kept)) // 1024 * 16 + np.diff(matrix.indptr).clip(max=15)
-    order = windows.astype(np.uint16).argsort(kind="stable").astype(np.int32)
-    places, matrix = np.empty_like(order), matrix[order]
-    places[order] = np.arange(len(order))
-    offsets, columns, joining = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
-    factors = scale.cpu().numpy()
-    sides = factors[order].repeat(np.diff(offsets)), factors[columns]
-    both = [Csr(*map(torch.from_numpy, (offsets, places[columns], joining * s))) for s in sides]
-    return from_parts(torch.from_numpy(order), both, operator._spectrum, None).to(scale.device)
+    arrays = joining.indptr.astype(np.int64), joining.indices.astype(np.int32), joining.data
+    return Csr(*map(torch.from_numpy, arrays)), torch.from_numpy(diagonal).to(operator.device)
 
 
 def _rate(matrix: GraphOperator, operator: GraphOperator, known: Tensor) -> tuple[float, int]:
@@ -183,7 +168,10 @@ def _rate(matrix: GraphOperator, operator: GraphOperator, known: Tensor) -> tupl
     for margin in _MARGINS:
         matrix._lambda_max = 2 * (1 - margin)
         system = System(matrix, -ones[0], "monomial", "auto", [_ONE_HOP], 1 - margin)
-        v, _, used = by_chebyshev(system, ones, 0.1, _MOST_STEPS)
+        # Any positive v gives a proof, so while the margin is wide only its check needs float64.
+        forcing = ones.float() if margin > 1e-3 else ones
+        v, _, used = by_chebyshev(system, forcing, 2.5 * margin, _MOST_STEPS)
+        v = v.double()
         image, products = feedback_filter(matrix, v, [], [0.0, 1.0], steps=1), products + used + 1
         if v.min() > 0 and (v - image).min() > 0.3:
             return max(float((image / v).max()) + 1e-12, 1e-3), products

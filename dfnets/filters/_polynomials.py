@@ -9,6 +9,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from dfnets.graph import Spectrum
 
 Series = Chebyshev | Polynomial
+Sampler = Callable[[np.ndarray], np.ndarray]
 _BISECTIONS = 40
 _FARTHEST = 1e6
 
@@ -19,8 +20,16 @@ def series(coefficients: Sequence[float] | np.ndarray, basis: str, lambda_max: f
     return Chebyshev(coefficients, domain=[-lambda_max / 2, lambda_max / 2])
 
 
+def interpolate(sample: Sampler, count: int) -> tuple[np.ndarray, float]:
+    """The Chebyshev coefficients through `count` points, and the largest value at those."""
+    values = sample(np.cos(np.pi * (np.arange(count) + 0.5) / count))
+    terms = scipy.fft.dct(values, axis=0) / count
+    terms[0] /= 2
+    return terms, abs(values).max()
+
+
 def chebyshev_series(
-    sample: Callable[[np.ndarray], np.ndarray], error: float, most: int, count: int = 64
+    sample: Sampler, error: float, most: int, count: int = 64
 ) -> tuple[np.ndarray, float]:
     """Expands functions on [-1, 1] until the terms that are left out add up to at most `error`.
 
@@ -28,10 +37,8 @@ def chebyshev_series(
     `[degree + 1, functions]` coefficients, for a degree from 1 to `most`, and that sum.
     """
     while True:
-        values = sample(np.cos(np.pi * (np.arange(count) + 0.5) / count))
-        terms = scipy.fft.dct(values, axis=0) / count
-        terms[0] /= 2
-        noise = 4 * np.finfo(float).eps * abs(values).max()
+        terms, largest = interpolate(sample, count)
+        noise = 4 * np.finfo(float).eps * largest
         tails = (abs(terms) * (abs(terms) > noise))[::-1].cumsum(0)[::-1].max(1)
         if tails[count // 2] <= error or count > 2 * most:
             degree = min(max(1, int((tails > error).sum()) - 1), most)

@@ -215,7 +215,7 @@ def _refine(
             size / (1 + system.rate) if y is None else max(least_size, length - distance)
         )
         factor = max(0.7 * (allowed - rounding), 0.2 * allowed) / distance
-        factor = min(max(factor, unit_of(forcing.dtype)), 0.5)
+        factor = min(max(factor, unit_of(forcing.dtype)), 0.5 / operator._spectrum.distortion)
         correction = _CORRECTORS[method](system, residual, factor, max_steps - steps)
         y = correction.change if y is None else y.add_(correction.change)
         steps, products = steps + correction.steps, products + correction.products

@@ -22,6 +22,7 @@ from dfnets.graph._pyg import gcn_operator, quick_chebyshev_operator, quick_gcn_
 from dfnets.graph._quick import for_reuse, quick_operator
 from dfnets.graph._snapshot import Snapshot
 from dfnets.graph._spectrum import Spectrum, to_scipy
+from dfnets.graph._submatrix import submatrix
 from dfnets.graph._traceable import traceable_laplacian
 from dfnets.graph._tracing import has_plain_tensors, is_recorded, under_transform
 

@@ -132,6 +132,19 @@ def test_inpainting_has_gradients(smoothing):
     assert torch.autograd.gradcheck(lambda x: filters.inpaint(path, x, known, **options).signal, x)
 
 
+def test_inpainting_copes_with_very_uneven_weights():
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        path = scipy.sparse.diags_array(10 ** (1.5 * random.normal(size=199)), offsets=1)
+        joining, known = (path + path.T).toarray(), random.random(200) < 0.4
+        rows, x = (np.diag(joining.sum(1)) - joining)[~known], random.normal(size=200)
+        expected = x.copy()
+        expected[~known] = np.linalg.solve(rows[:, ~known], -rows[:, known] @ x[known])
+        uneven = dfnets.laplacian(path + path.T, normalization=None)
+        found = filters.inpaint(uneven, x, known, tolerance=1e-3)
+        assert off(found.signal, expected) <= found.error <= 1e-3
+
+
 def test_a_part_without_known_values_is_named():
     two_parts = dfnets.laplacian([[0, 2], [1, 3]], normalization=None)
     with pytest.raises(ValueError, match="2 nodes are in parts"):

@@ -111,3 +111,15 @@ def test_the_steps_of_a_stream_add_up():
     assert_close(stream.step(x, 3), filter.apply(operator, x, 5))
     with pytest.raises(ValueError, match="set state to None"):
         stream.step(x[:, 0])
+
+
+@pytest.mark.parametrize("contraction", [0.3, 0.9, 0.99])
+def test_a_first_order_solve_takes_the_steps_of_chebyshevs_bound(contraction):
+    nodes = torch.arange(300)
+    ring = dfnets.laplacian(torch.stack([nodes, (nodes + 1) % 300]))
+    x = torch.randn(300, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    found = solve_filter(ring, x, [contraction], [1.0], tolerance=1e-8)
+    exact = np.linalg.solve(np.eye(300) + contraction * ring.to_scipy().toarray(), x.numpy())
+    assert np.linalg.norm(found.signal.numpy() - exact) <= found.error * np.linalg.norm(exact)
+    shrinking = 0.7e-8 * (1 - contraction) / (1 + contraction)
+    assert found.steps <= np.arccosh(1 / shrinking) / np.arccosh(1 / contraction)
