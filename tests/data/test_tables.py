@@ -1,5 +1,7 @@
 import gzip
+import os
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -212,3 +214,11 @@ def test_a_long_row_is_refused_wherever_a_part_starts(read, monkeypatch):
 def test_values_that_look_alike_are_pointed_out(read):
     notes = read(nodes=NODES.replace("x,4,Bern", "x,4,bern.")).notes
     assert "'Bern' and 'bern.' in 'city' count as different" in notes
+
+
+def test_a_pipe_is_refused_rather_than_read_in_part(read):
+    source, sink = os.pipe()
+    with open(source, "rb"), open(sink, "wb", buffering=0) as writer:
+        writer.write(EDGES.encode())
+        with pytest.raises(ValueError, match="is a pipe.*save it to a file"):
+            read(Path(f"/dev/fd/{source}"))

@@ -17,8 +17,11 @@ _MOST_COMPRESSION = 1100
 def read_bytes(path: Path, count: int = -1) -> bytes:
     """The first `count` bytes, or all. A file past the limit is refused before it fills memory."""
     size = path.stat().st_size
-    with open(path, "rb") as file:
-        content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    with open(path, "rb", buffering=0) as file:  # a buffer would copy the whole content again
+        if not file.seekable():
+            raise ValueError(f"{path} is a pipe, which can be read only once; save it to a file.")
+        content = gzip.GzipFile(fileobj=file) if file.read(2) == b"\x1f\x8b" else file
+        file.seek(0)
         try:
             if content is not file and count < 0 and size * _MOST_COMPRESSION > most_bytes():
                 size = content.seek(most_bytes() + 1)
