@@ -220,5 +220,5 @@ def test_a_pipe_is_refused_rather_than_read_in_part(read):
     source, sink = os.pipe()
     with open(source, "rb"), open(sink, "wb", buffering=0) as writer:
         writer.write(EDGES.encode())
-        with pytest.raises(ValueError, match="is a pipe.*save it to a file"):
+        with pytest.raises(ValueError, match=r"is a pipe.*save it to a file"):
             read(Path(f"/dev/fd/{source}"))
