@@ -55,7 +55,11 @@ class BestTorch(torch.autograd.Function):
 
 
 class GraphBlas:
-    """The same joint Horner by `mxm` with an accumulator, on signals in its own full matrices."""
+    """The same joint Horner by `mxm` with an accumulator, on signals in its own full matrices.
+
+    Its matrices refer to themselves, so each is cleared after its last use: waiting for the garbage
+    collector would cost gigabytes and fresh pages in each hop. A result lasts until the next call.
+    """
 
     def __init__(self, matrix: Any, x: Tensor, state: Tensor, *plan: Any) -> None:
         import graphblas
@@ -67,15 +71,24 @@ class GraphBlas:
         feedback, feedforward, _ = plan
         # `mxm` has no factor, so a leading coefficient goes into a copy of the matrix, once.
         self.scaled = {c: self._times(self.matrix, c) for c in (-feedback[-1], feedforward[-1])}
+        self.result = self.x.dup()
 
     def __call__(self) -> Any:
+        self.result.clear()
+        self.result = self._recursion()
+        return self.result
+
+    def _recursion(self) -> Any:
         feedback, feedforward, steps = self.plan
         loop, state = [0.0, *(-c for c in feedback)], self.state
         if steps == 1:
             return self._horner([(loop, state), (feedforward, self.x)])
         forcing = self._horner([(feedforward, self.x)])
-        for _ in range(steps):
-            state = self._horner([(loop, state), ([1.0], forcing)])
+        for step in range(steps):
+            earlier, state = state, self._horner([(loop, state), ([1.0], forcing)])
+            if step:
+                earlier.clear()
+        forcing.clear()
         return state
 
     def _horner(self, terms: list[tuple[Numbers, Any]]) -> Any:
@@ -87,7 +100,10 @@ class GraphBlas:
             added = [self._times(s, c[power]) for c, s in terms if power < len(c) and c[power]]
             for other in added[1:]:
                 added[0](self.binary.plus) << other
+                other.clear()
             added[0](self.binary.plus) << self.semiring(matrix @ total)
+            if matrix is self.matrix:  # the first product reads a term, which is the caller's
+                total.clear()
             total, matrix = added[0], self.matrix
         total.wait()
         return total
