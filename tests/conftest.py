@@ -94,3 +94,20 @@ def real_data():
     if REAL_DATA is None or not (REAL_DATA / "cora").is_dir():
         pytest.skip("needs the real datasets; point DFNETS_DATA at them")
     return REAL_DATA
+
+
+@pytest.fixture
+def piped():
+    """Puts a few bytes in a pipe, and gives its path, as a shell's `<(...)` does."""
+    sources = []
+
+    def fill(content):
+        source, sink = os.pipe()
+        sources.append(source)
+        with open(sink, "wb") as writer:
+            writer.write(content)
+        return Path(f"/dev/fd/{source}")
+
+    yield fill
+    for source in sources:
+        os.close(source)

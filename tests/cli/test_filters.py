@@ -76,6 +76,12 @@ def test_files_as_people_save_them(name, content, expected):
     assert np.load("out.npy") == expected
 
 
+def test_the_graph_and_the_signal_may_come_from_pipes(expected, piped):
+    pipes = [f"--{name}={piped(Path(f'{name}.csv').read_bytes())}" for name in ("graph", "signal")]
+    assert main([*FILTER, *pipes]) == 0
+    assert np.load("out.npy") == expected
+
+
 @pytest.mark.parametrize("graph", ["sparse.npz", "listed.npz", "graph.mtx"])
 def test_binary_and_matrix_files(graph, expected):
     scipy.sparse.save_npz("sparse.npz", MATRIX.tocsr())

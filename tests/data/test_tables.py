@@ -1,5 +1,6 @@
 import gzip
 import os
+import threading
 import unicodedata
 from pathlib import Path
 
@@ -216,9 +217,25 @@ def test_values_that_look_alike_are_pointed_out(read):
     assert "'Bern' and 'bern.' in 'city' count as different" in notes
 
 
-def test_a_pipe_is_refused_rather_than_read_in_part(read):
-    source, sink = os.pipe()
-    with open(source, "rb"), open(sink, "wb", buffering=0) as writer:
-        writer.write(EDGES.encode())
-        with pytest.raises(ValueError, match=r"is a pipe.*save it to a file"):
-            read(Path(f"/dev/fd/{source}"))
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_pipes_read_as_files_do(read, piped, pack):
+    found, expected = read(piped(pack(EDGES.encode())), piped(pack(NODES.encode()))), read()
+    assert list(found.node_ids) == list(expected.node_ids)
+    for part in ("edge_index", "features", "labels"):
+        np.testing.assert_array_equal(getattr(found, part), getattr(expected, part))
+
+
+def test_a_named_pipe_gives_what_it_holds_at_each_reading(read):
+    os.mkfifo(pipe := Path("live.csv"))
+    for edges in (EDGES, "\n".join(EDGES.splitlines()[:-1])):
+        threading.Thread(target=pipe.write_text, args=[edges], daemon=True).start()
+        np.testing.assert_array_equal(read(pipe).edge_index, read(edges).edge_index)
+
+
+def test_a_pipe_is_refused_rather_than_read_in_part(read, piped, monkeypatch):
+    with pytest.raises(ValueError, match=r"is a pipe.*save it to a file"):
+        read(piped(b"PAR1"))
+    for module in ("pipes", "text"):
+        monkeypatch.setattr(f"dfnets.data._readers.{module}.most_bytes", lambda: 10)
+    with pytest.raises(ValueError, match="expands to more than"):
+        read(piped(EDGES.encode()))

@@ -27,6 +27,7 @@ from dfnets.data._readers.labels import (
 from dfnets.data._readers.layout import name_key
 from dfnets.data._readers.leaks import gives_away
 from dfnets.data._readers.matrices import first_of, stored_features
+from dfnets.data._readers.pipes import keeping_pipes
 from dfnets.data._readers.table import Dialect, Table, as_numpy
 from dfnets.data._schema import Part, Schema
 from dfnets.data._splits import complete_split, has_split, read_split, split_from_arrays
@@ -35,6 +36,7 @@ _CHOICES = ("feature_columns", "ignore_columns", "categorical_columns")
 _SPLIT_NAMES = {"split", "set", "subset", "partition", "mask", "fold"}
 
 
+@keeping_pipes()
 def read_dataset(settings: Mapping[str, Any], schema: Schema | None, labels: str) -> NodeDataset:
     """`settings` are the arguments of `Files`. `labels` is "required", "optional" or "unread"."""
     if schema is not None and schema["encoding"] is None:

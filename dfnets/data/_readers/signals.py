@@ -27,6 +27,7 @@ from dfnets.data._readers.layout import NUMBER
 from dfnets.data._readers.matrices import read_npy
 from dfnets.data._readers.nodes import matrix_ids
 from dfnets.data._readers.numbers import has_units, is_gap, read_amounts, read_numbers
+from dfnets.data._readers.pipes import keeping_pipes
 from dfnets.data._readers.table import Dialect, Table, as_numpy, as_text
 from dfnets.data._writing import write_table
 
@@ -45,6 +46,7 @@ class Signal(NamedTuple):
     ids: Any = None
 
 
+@keeping_pipes()
 def read_signal_on_graph(
     signal_path: Path, graph_path: Path, settings: Mapping[str, Any], notes: list[str]
 ) -> tuple[Signal, GraphFile]:

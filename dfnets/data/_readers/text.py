@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from dfnets.data._readers.limits import most_bytes, too_large
+from dfnets.data._readers.pipes import open_from_start
 
 PART_BYTES = 2**23  # a part's memory is reused, which spares a long file its page faults
 _MOST_COMPRESSION = 1100
@@ -16,11 +18,9 @@ _MOST_COMPRESSION = 1100
 
 def read_bytes(path: Path, count: int = -1) -> bytes:
     """The first `count` bytes, or all. A file past the limit is refused before it fills memory."""
-    size = path.stat().st_size
-    with open(path, "rb", buffering=0) as file:  # a buffer would copy the whole content again
-        if not file.seekable():
-            raise ValueError(f"{path} is a pipe, which can be read only once; save it to a file.")
+    with open_from_start(path) as file:
         content = gzip.GzipFile(fileobj=file) if file.read(2) == b"\x1f\x8b" else file
+        size = file.seek(0, os.SEEK_END)
         file.seek(0)
         try:
             if content is not file and count < 0 and size * _MOST_COMPRESSION > most_bytes():
