@@ -3,36 +3,86 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from dfnets._files import atomic_write
 
 # Text that already starts with apostrophes gets one more, so that the marking can be undone.
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)'*\s*[=+\-@\t\r]", re.ASCII)
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 2**20, 2**14, 2**15 - 1
 
 
 def as_plain_text(text: str) -> str:
-    """With a leading apostrophe if a spreadsheet would run it as a formula."""
+    """Returns the text with a leading apostrophe if a spreadsheet would run it as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def write_table(
     path: str | os.PathLike[str], frame: Any, *, header: bool = True, verbatim: bool = False
-) -> None:
-    """A pandas frame as Parquet, TSV or CSV, by the suffix. `.gz` compresses the last two."""
-    name = Path(path).name.lower()
+) -> int:
+    """Writes a pandas frame as Parquet, a workbook, TSV or CSV, by the suffix.
+
+    `.gz` compresses the last two. In those, text that a spreadsheet would run as a formula gets a
+    leading apostrophe, unless `verbatim`. Parquet and workbooks store text as it is.
+
+    Returns:
+        The number of cells that got an apostrophe, those of the header included.
+    """
+    name, changed = Path(path).name.lower(), 0
+
+    def guarded(cell: Any) -> Any:
+        nonlocal changed
+        safe = as_plain_text(cell) if isinstance(cell, str) else cell
+        changed += safe is not cell
+        return safe
+
     with atomic_write(path) as file:
         if name.endswith((".parquet", ".pq")):
             frame.rename(columns=str).to_parquet(file, index=False)
-            return
-        if not verbatim:
-            frame = frame.apply(lambda c: c.map(as_plain_text) if c.dtype.kind == "O" else c)
-            frame = frame.rename(columns=lambda column: as_plain_text(str(column)))
-        frame.to_csv(
-            file,
-            sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ",",
-            index=False,
-            header=header,
-            lineterminator="\n",
-            compression="gzip" if name.endswith(".gz") else None,
+        elif name.endswith(".xlsx"):
+            _write_workbook(path, file, frame, header)
+        else:
+            if not verbatim:
+                frame = frame.apply(lambda c: c.map(guarded) if c.dtype.kind == "O" else c)
+                frame = frame.rename(columns=guarded) if header else frame
+            frame.to_csv(
+                file,
+                sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ",",
+                index=False,
+                header=header,
+                lineterminator="\n",
+                compression="gzip" if name.endswith(".gz") else None,
+            )
+    return changed
+
+
+def _write_workbook(path: str | os.PathLike[str], file: BinaryIO, frame: Any, header: bool) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    remedy = "write a .csv or a .parquet instead."
+    if len(frame) + header > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
+        raise ValueError(
+            f"{path}: a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns, but the "
+            f"table has {len(frame) + header:,} and {frame.shape[1]:,}; {remedy}"
         )
+    names = [str(name) for name in frame.columns]
+    for cells in (names, *(column for _, column in frame.items() if column.dtype.kind == "O")):
+        for text in (cell for cell in cells if isinstance(cell, str)):
+            if len(text) > _CELL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
+                raise ValueError(f"{path}: a workbook cannot hold the text {text[:40]!r}; {remedy}")
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def stored(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value if value == value else None  # NaN is an empty cell
+        cell = WriteOnlyCell(sheet, value)
+        cell.data_type = "s"  # openpyxl takes "=A1" for a formula, and "#N/A" for an error
+        return cell
+
+    if header:
+        sheet.append([stored(name) for name in names])
+    for row in frame.itertuples(index=False, name=None):
+        sheet.append([stored(value) for value in row])
+    book.save(file)
