@@ -15,12 +15,10 @@ from pytorch_lightning import LightningDataModule, Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
-from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets._checks import positive
-from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets.cli._arguments import (
     configs_in,
@@ -31,7 +29,6 @@ from dfnets.cli._arguments import (
     value_of,
     with_run_files,
 )
-from dfnets.cli._assessment import assess, monitor_for
 from dfnets.cli._folders import claim_folder, find_checkpoint
 from dfnets.cli._model_options import (
     LINKED,
@@ -44,7 +41,6 @@ from dfnets.cli._model_options import (
 )
 from dfnets.cli._ranks import launcher_options, strategy_options, watching_ranks
 from dfnets.cli._repeats import repeat, repeats_in
-from dfnets.cli._report import describe_scores, run_metrics, summary
 from dfnets.data import GraphDataModule, Purpose
 from dfnets.training import (
     SECTION,
@@ -56,7 +52,10 @@ from dfnets.training import (
     SafeCheckpointIO,
     check_memory,
     data_record_in,
+    fit_and_report,
+    monitor_for,
     read_checkpoint,
+    score_and_report,
 )
 
 _CONFIG_VERSION = 1
@@ -248,39 +247,22 @@ class Training(LightningCLI):
         resumed = self.settings.ckpt_path
         self.recorder.folder = claim_folder(folder, resumed, self.saved_config(), self._cleanups)
 
-    def _show(self, text: str) -> None:
-        if self.trainer.is_global_zero:
-            print(text)
-
     def fit(self, model: BaseTask, datamodule: LightningDataModule, ckpt_path: Any) -> None:
-        self.recorder.keep_random_state()
-        self.trainer.fit(model, datamodule=datamodule, ckpt_path=ckpt_path)
-        model.load_state_dict(self.recorder.best_weights)
-        self.metrics = run_metrics(
-            self.recorder, model, self.trainer, self.settings.seed_everything
+        self.metrics = fit_and_report(
+            self.trainer,
+            model,
+            datamodule,
+            self.recorder,
+            ckpt_path=ckpt_path,
+            seed=self.settings.seed_everything,
+            tests=self.settings.test_after_fit,
+            compares=self.settings.compare,
         )
-        assessed, findings = assess(model, datamodule, self.recorder, self.settings.compare)
-        self.metrics |= assessed
-        if self.settings.test_after_fit and _can_test(model, datamodule):
-            self.metrics |= self.trainer.test(model, datamodule=datamodule, verbose=False)[0]
-        folder = self.recorder.folder
-        if self.trainer.is_global_zero:
-            write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2) + "\n")
-        self._show(summary(self.metrics, folder, model, findings))
 
-    def validate(self, **arguments: Any) -> None:
-        self.metrics = dict(self.trainer.validate(**arguments, verbose=False)[0])
-        self._show(describe_scores(self.metrics))
+    def validate(self, model: BaseTask, datamodule: LightningDataModule, ckpt_path: Any) -> None:
+        self.metrics = score_and_report(self.command, self.trainer, model, datamodule, ckpt_path)
 
-    def test(self, **arguments: Any) -> None:
-        self.metrics = dict(self.trainer.test(**arguments, verbose=False)[0])
-        self._show(describe_scores(self.metrics))
-
-
-def _can_test(model: BaseTask, data: LightningDataModule) -> bool:
-    if isinstance(data, GraphDataModule) and not len(data.dataset.split.test):
-        return False
-    return is_overridden("test_step", model) and is_overridden("test_dataloader", data)
+    test = validate
 
 
 def _listed(given: Any) -> list[Any]:

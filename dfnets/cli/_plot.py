@@ -5,10 +5,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from dfnets.cli import _pictures
+from dfnets import _plots
 from dfnets.cli._arguments import separate, with_run_files
 from dfnets.cli._data_options import data_parser, parse_with_data
-from dfnets.cli._figures import save_figure
 from dfnets.cli._model_options import restore_task
 from dfnets.data import GraphDataModule
 from dfnets.filters import spectral_density
@@ -30,7 +29,7 @@ def run(command: str, arguments: list[str]) -> None:
     arguments = with_run_files(checkpoint, path, separate(arguments))
     with open(folder / "metrics.csv", newline="") as file:
         history = list(csv.DictReader(file))
-    figures = {"curves": _pictures.learning_curves(history, checkpoint.get("epoch", 0) + 1)}
+    figures = {"curves": _plots.learning_curves(history, checkpoint.get("epoch", 0) + 1)}
     if data_record_in(checkpoint).schema is None and "task" in parts_in(checkpoint):
         parser.add_argument("--config", type=str)  # a task with data of its own has only curves
         options = parser.parse_args(arguments)
@@ -42,7 +41,7 @@ def run(command: str, arguments: list[str]) -> None:
     output = Path(options.output or folder / "plots")
     output.mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
-        save_figure(figure, output / f"{name}.png")
+        _plots.save_figure(figure, output / f"{name}.png")
         print(f"Wrote {output / name}.png")
 
 
@@ -51,10 +50,10 @@ def _of_nodes(model: NodePredictor, data: GraphDataModule) -> dict[str, Figure]:
     predictions = model.predict(data, embeddings=embeds)
     if layers := [m for m in model.modules() if isinstance(m, FeedbackConv | PrefilteredNet)]:
         density = spectral_density(data.prepared_graph().operator())
-        figures["responses"] = _pictures.responses(layers, *density)
+        figures["responses"] = _plots.responses(layers, *density)
     # On the validation nodes, so that looking at a picture spends no test label.
     name = "errors" if dataset.task == "regression" else "confusion"
-    figures[name] = _pictures.against_labels(predictions, dataset.labels, dataset.split.val)
+    figures[name] = _plots.against_labels(predictions, dataset.labels, dataset.split.val)
     if embeds:
-        figures["embeddings"] = _pictures.embeddings(predictions)
+        figures["embeddings"] = _plots.embeddings(predictions)
     return figures

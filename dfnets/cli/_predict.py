@@ -6,11 +6,16 @@ import torch
 
 from dfnets._checks import fraction
 from dfnets.cli._arguments import separate, value_of, with_run_files
-from dfnets.cli._assessment import describe_explanation, describe_threshold
 from dfnets.cli._data_options import data_parser, parse_with_data
 from dfnets.cli._folders import require_other_file
 from dfnets.cli._model_options import restore_task
-from dfnets.training import NodePredictor, data_record_in, read_checkpoint
+from dfnets.training import (
+    NodePredictor,
+    data_record_in,
+    describe_explanation,
+    describe_threshold,
+    read_checkpoint,
+)
 
 
 def run(command: str, arguments: list[str]) -> None:

@@ -18,6 +18,13 @@ from dfnets.training._predictions import Predictions
 from dfnets.training._progress import EpochProgress
 from dfnets.training._recorder import RunRecorder
 from dfnets.training._regularisers import apply_unit_norm
+from dfnets.training._report import (
+    describe_explanation,
+    describe_threshold,
+    fit_and_report,
+    monitor_for,
+    score_and_report,
+)
 from dfnets.training._task import BaseTask
 
 __all__ = [

@@ -1,22 +1,42 @@
-"""The pictures of one run."""
+"""Draws a run's pictures. Only the commands that draw import this, as matplotlib loads slowly."""
 
 import math
 import warnings
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
-from sklearn.metrics import confusion_matrix
 
-from dfnets.cli._figures import project_to_plane
-from dfnets.data import printable
+from dfnets._files import atomic_write
+from dfnets._text import shortened
 from dfnets.filters import LearnableFilter
 from dfnets.nn import FeedbackConv, PrefilteredNet
-from dfnets.training import Predictions
+
+if TYPE_CHECKING:
+    from dfnets.training import Predictions
 
 _MOST_NAMED = 20
 _MOST_CHANNELS = 64
+_MOST_EMBEDDED = 3000  # t-SNE is slow, and more points only hide one another
+
+
+def project_to_plane(embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the nodes, and their t-SNE."""
+    from sklearn.manifold import TSNE
+
+    shown = np.random.default_rng(0).permutation(len(embeddings))[:_MOST_EMBEDDED]
+    rows = embeddings[shown]
+    start = "pca" if rows.shape[1] > 1 and rows.std(0).any() else "random"
+    return shown, TSNE(
+        perplexity=min(30, len(shown) / 4), init=start, random_state=0
+    ).fit_transform(rows)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix.lstrip(".") or "png", dpi=100)
 
 
 def learning_curves(history: list[dict[str, str]], best_epoch: int) -> Figure:
@@ -69,7 +89,7 @@ def responses(
     return figure
 
 
-def against_labels(predictions: Predictions, labels: np.ndarray, nodes: np.ndarray) -> Figure:
+def against_labels(predictions: "Predictions", labels: np.ndarray, nodes: np.ndarray) -> Figure:
     """A confusion matrix; one for each label; or each predicted target against the true one."""
     true, predicted, names = (
         labels[nodes],
@@ -93,7 +113,7 @@ def against_labels(predictions: Predictions, labels: np.ndarray, nodes: np.ndarr
     return figure
 
 
-def embeddings(predictions: Predictions) -> Figure:
+def embeddings(predictions: "Predictions") -> Figure:
     assert predictions.embeddings is not None
     shown, points = project_to_plane(predictions.embeddings)
     figure, [axes] = _panels(1, 6, 0.75)
@@ -122,7 +142,8 @@ def embeddings(predictions: Predictions) -> Figure:
 
 
 def _draw_confusion(axes: Any, true: np.ndarray, predicted: np.ndarray, names: list[str]) -> None:
-    counts = confusion_matrix(true, predicted, labels=np.arange(len(names)))
+    counts = np.zeros((len(names), len(names)), int)
+    np.add.at(counts, (true.astype(int), predicted.astype(int)), 1)
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     axes.set(xlabel="predicted", ylabel="true")
@@ -144,7 +165,7 @@ def _panels(count: int, width: float, aspect: float = 0.8) -> tuple[Figure, list
 def _shown(names: list[str]) -> list[str]:
     """Matplotlib would read the text between two dollar signs as mathematics."""
     font = get_font(findfont(FontProperties()))
-    shown = [printable(name[:24]) for name in names]
+    shown = shortened(names, 24)
     undrawn = [
         n for n, name in enumerate(shown) if not all(font.get_char_index(ord(c)) for c in name)
     ]
