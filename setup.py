@@ -1,4 +1,4 @@
-"""Builds the native modules with ninja. Metadata is in pyproject.toml."""
+"""Builds the native modules with ninja, and ccache if it is there. Metadata is in pyproject.toml."""
 
 import os
 import platform
@@ -50,7 +50,8 @@ def cpu_commands() -> tuple[dict[str, tuple[Path, list[str]]], list[str]]:
         common += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"]
     flags = [*common, "-std=c++17", "-fPIC", "-fvisibility=hidden", f"-I{CSRC}", "-Wall", "-Wextra"]
     flags += ["-Werror"] if enabled("DFNETS_WERROR") else []
-    optimised = [*flags, "-O1" if sanitize else "-O3", "-ffp-contract=fast", "-fno-math-errno"]
+    # With the sanitizers, optimising makes a build several times as long.
+    optimised = [*flags, "-O0" if sanitize else "-O3", "-ffp-contract=fast", "-fno-math-errno"]
 
     objects = {"module": (CSRC / "cpu/module.cpp", [*flags, "-O1", *binding_includes()])}
     for name, (size, extra) in INSTRUCTION_SETS.items():
@@ -107,7 +108,9 @@ class NinjaBuild(build_ext):
         folder.mkdir(parents=True, exist_ok=True)
         with open(folder / "build.ninja", "w") as file:
             writer = ninja.Writer(file, width=10_000)
-            compiling = "$run -MMD -MF $out.d -c $in -o $out"
+            compiling = (
+                f"{'ccache ' if shutil.which('ccache') else ''}$run -MMD -MF $out.d -c $in -o $out"
+            )
             writer.rule("compile", compiling, depfile="$out.d", description="compiling $out")
             writer.rule("link", "$run $in -o $out", description="linking")
             for name, (source, command) in objects.items():
@@ -116,7 +119,9 @@ class NinjaBuild(build_ext):
             inputs, run = [f"{name}.o" for name in objects], ninja.escape(shlex.join(link))
             writer.build("module", "link", inputs, variables={"run": run})
         program = shutil.which("ninja", path=ninja.BIN_DIR) or "ninja"
-        if subprocess.run([program, "-C", str(folder)]).returncode:
+        # So that ccache serves every checkout and every unpacked sdist of the same sources.
+        environment = {"CCACHE_BASEDIR": str(CSRC.parent), **os.environ}
+        if subprocess.run([program, "-C", str(folder)], env=environment).returncode:
             raise CompileError(f"{ext.name} did not build; the compiler's messages are above.")
         target = Path(self.get_ext_fullpath(ext.name))
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -46,8 +46,9 @@ def check_all_widths():
 def test_neon(tmp_path):
     if not shutil.which("qemu-aarch64"):
         pytest.skip("needs qemu-aarch64")
-    flags = ["-O3", "-static", '-DRUN_SET="neon"']
-    program = build(tmp_path, "aarch64-linux-gnu-g++", flags, units(portable=16, neon=16))
+    # On ARM the portable kernels are the same code, so they are compiled once.
+    flags = ["-O3", "-static", '-DRUN_SET="neon"', "-Dkernels_portable=kernels_neon"]
+    program = build(tmp_path, "aarch64-linux-gnu-g++", flags, units(neon=16))
     with running(["qemu-aarch64", program]):
         check_all_widths()
 
@@ -55,7 +56,7 @@ def test_neon(tmp_path):
 def test_64_byte_vectors(tmp_path):
     others = ["avx2", "avx512"] if platform.machine() == "x86_64" else ["neon"]
     # Under ASan the kernels use no assembly, so any machine can run any vector size.
-    flags = ["-fsanitize=address", "-Wno-psabi", '-DRUN_SET="portable"']
+    flags = ["-O0", "-fsanitize=address", "-Wno-psabi", '-DRUN_SET="portable"']
     flags += [f"-Dkernels_{name}=kernels_portable" for name in others]
     with running([build(tmp_path, "g++", flags, units(portable=64))]):
         check_all_widths()
