@@ -1,8 +1,12 @@
 """The commands on a second device."""
 
+import json
+import re
+
 import pandas as pd
 import pytest
 import torch
+import yaml
 
 from dfnets.cli import main
 from dfnets.cli._arguments import shipped_configs
@@ -10,17 +14,27 @@ from dfnets.nn import PrefilteredNet
 from dfnets.training import read_checkpoint
 from tests.data.people import write_people
 
-CONFIGS = sorted(shipped_configs().rglob("*.yaml"))
+
+def structure(config):
+    """What decides the code that a config runs: its model's settings, but for their sizes."""
+    model = yaml.safe_load(config.read_bytes())["model"]
+    return re.sub(r"[\d.e-]*[1-9][\d.e-]*", "", json.dumps(model, sort_keys=True))
 
 
-@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
+CONFIGS = {structure(path): path for path in sorted(shipped_configs().rglob("*.yaml"))}
+
+
+@pytest.mark.parametrize("config", CONFIGS.values(), ids=lambda path: path.stem)
 @pytest.mark.usefixtures("tiny_data")
-def test_every_shipped_config_trains(config, fit, second_device):
+def test_every_kind_of_shipped_model_scores_as_on_the_cpu(config, fit, second_device, capsys):
     options = write_people() if config.stem in ("files", "minibatch") else []
     options += ["--data.nodes=300", "--data.edges=900"] if config.stem == "power_law" else []
     metrics = fit("run", *options, second_device.fit_option, config=config, epochs=1)
     assert (metrics["device"], metrics["backend"]) == (second_device.device.type, "native")
-    assert 0 <= metrics["test_accuracy"] <= 1
+    capsys.readouterr()
+    assert main(["test", "--ckpt_path=run/best.ckpt"]) == 0
+    on_cpu = float(re.search(r"\bloss ([^,\s]+)", capsys.readouterr().out)[1])
+    assert metrics["test_loss"] == pytest.approx(on_cpu, rel=2e-3)  # four digits are printed
 
 
 @pytest.mark.parametrize(
