@@ -10,13 +10,19 @@ NATIVE := $(shell find csrc tests/native benchmarks \( -name '*.h' -o -name '*.c
 GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -Ex '7\.5|([89]|[0-9]{2})\.[0-9]')
 export DFNETS_CUDA_ARCHS ?= $(or $(and $(shell command -v nvcc),$(GPUS)),off)
 
-.PHONY: demo test earlier-pyg lint docs sanitize packages build
+.PHONY: demo test native earlier-pyg lint docs sanitize packages build
 
 demo: build
 	$(BIN)/python -m dfnets fit --config configs/demo.yaml
 
 test: build $(VENV)/developing
-	PATH="$(BIN):$$PATH" $(PYTEST) $(PYTEST_FLAGS)
+	PATH="$(BIN):$$PATH" $(PYTEST) --ignore tests/native $(PYTEST_FLAGS)
+
+# The code for hardware that need not be here: the CUDA sources on host threads, other instruction
+# sets, and the whole product on a simulated second device. Most of the time goes into compiling.
+native: build $(VENV)/developing
+	$(PYTEST) $(PYTEST_FLAGS) tests/native
+	$(PYTEST) $(PYTEST_FLAGS) --simulate-device tests/*/test_on_device.py
 
 # `accelerate` runs PyG's own code, so it is also tested on the release before the current one.
 earlier-pyg: build $(VENV)/developing

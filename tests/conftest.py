@@ -32,7 +32,7 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Without a second device, tests/test_simulated_device.py runs these with a simulated one."""
+    """Without a second device, `make native` runs these with a simulated one."""
     has_one = HAS_GPU or config.getoption("--simulate-device")
     return (collection_path.name == "test_on_device.py" and not has_one) or None
 
