@@ -18,6 +18,10 @@ class Split(NamedTuple):
     test: np.ndarray
 
 
+class DrawnSplit(Split):
+    """Marks a split that was drawn at random, and so says nothing of what the user wants."""
+
+
 @dataclasses.dataclass
 class NodeDataset:
     """Holds a graph with its features, labels and split, as a `GraphDataModule` reads it.
@@ -36,6 +40,8 @@ class NodeDataset:
         encoding: How the features were made, as plain data for a checkpoint to carry.
         notes: What the reader used, ignored and assumed.
         directed: Whether an edge leads from its first node to its second, and not back.
+        unseen: The labelled nodes that a trained model never saw, and that `validate` and `test`
+            score apart from `split`. `as_trained` sets this.
     """
 
     edge_index: np.ndarray
@@ -50,6 +56,7 @@ class NodeDataset:
     encoding: list[dict[str, Any]] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
     directed: bool = False
+    unseen: Split | None = None
 
     @property
     def num_nodes(self) -> int:

@@ -50,7 +50,7 @@ class GraphBatch:
 
 
 class Once:
-    """A loader of one batch, without the start-up that a DataLoader has in every epoch."""
+    """Serves one batch, without the start-up that a DataLoader has in every epoch."""
 
     def __init__(self, batch: Any) -> None:
         self.batch = batch
@@ -102,9 +102,11 @@ class GraphDataModule(LightningDataModule):
         """This is what `read` gave, with the chosen split. It is read once."""
         dataset = dataclasses.replace(self.read())
         if self._split_file is not None and self._label_need != "unread":
-            dataset.split = read_split(self._split_file, dataset.num_nodes)
+            which = self.hparams.get("split_seed", 0)
+            dataset.split = read_split(self._split_file, dataset.num_nodes, which)
         if self._label_need == "required":
-            check_split(self._split_file or "the split", dataset.split, dataset.labelled)
+            origin, trains = self._split_file or "the split", self._trained_schema is None
+            check_split(origin, dataset.split, dataset.labelled, trains=trains)
         if self._normalize:
             dataset.features = normalize_rows(dataset.features)
         return dataset
@@ -142,7 +144,9 @@ class GraphDataModule(LightningDataModule):
     def data_record(self) -> DataRecord:
         """Returns what a checkpoint keeps: the source, schema, split and fingerprint."""
         graph = self.prepared_graph()
-        return DataRecord(source_of(self), graph.schema(), inputs_of(graph))
+        return DataRecord(
+            source_of(self), graph.schema(), inputs_of(self.dataset, graph.fingerprint())
+        )
 
     def as_trained(self, record: DataRecord, purpose: Purpose) -> Self:
         """Returns a copy as a trained model must see it, with its encoding and its split.
@@ -153,7 +157,7 @@ class GraphDataModule(LightningDataModule):
         asked = purpose, record.schema, record.inputs and record.inputs["digests"]
         if asked == self._adapted_to:  # so that nothing is said twice
             return self
-        twin = self._read_as(record.schema, _LABEL_NEEDS[purpose])
+        twin = self._read_as(record, _LABEL_NEEDS[purpose])
         twin._adapted_to = asked
         if record.schema and record.schema["encoding"] and twin.dataset.encoding is None:
             raise ValueError(
@@ -161,18 +165,27 @@ class GraphDataModule(LightningDataModule):
                 "use Files or Arrays."
             )
         if purpose == "predict":
-            warn_of_what_is_lacking(twin.prepared_graph(), record)
+            warn_of_what_is_lacking(twin.dataset, twin.prepared_graph().fingerprint(), record)
         elif purpose != "inspect" and record != DataRecord():
             source = source_of(self)
             options = " and ".join(f"--data.{name}" for name in paths_in(source["arguments"]))
-            split = kept_split(
-                twin.prepared_graph(),
+            split, unseen = kept_split(
+                twin.dataset,
+                twin.prepared_graph().fingerprint(),
                 record.inputs,
                 resumes=purpose == "resume",
                 is_same_source=bool(options) and source == record.source,
                 remedy=f"point {options} at the run's files" if options else "use the run's data",
             )
-            twin.dataset = dataclasses.replace(twin.dataset, split=split)
+            twin.dataset = dataclasses.replace(twin.dataset, split=split, unseen=unseen)
+        return twin
+
+    def new_nodes(self) -> Self | None:
+        """Returns a copy whose split is the labelled nodes that `as_trained` found to be new."""
+        if self.dataset.unseen is None:
+            return None
+        twin = copy.copy(self)
+        twin.dataset = dataclasses.replace(self.dataset, split=self.dataset.unseen, unseen=None)
         return twin
 
     def centred_for(self, lambda_max: float) -> Self:
@@ -208,18 +221,23 @@ class GraphDataModule(LightningDataModule):
         device = "cpu" if self.trainer is None else self.trainer.strategy.root_device
         return whole_graph_loader(self, split, device)
 
-    def _read_as(self, schema: Schema | None, label_need: str) -> Self:
-        """A copy, which reads the data anew only if it has not been read that way."""
-        twin = copy.copy(self)
-        if "dataset" in vars(self) and (
+    def _read_as(self, record: DataRecord, label_need: str) -> Self:
+        """Returns a copy with a run's settings. It reads the data anew only if that is needed."""
+        twin, schema, source = copy.copy(self), record.schema, record.source or {"name": "."}
+        # A user's own class may mean something else by these names.
+        settings = {} if "." in source["name"] else source["arguments"]
+        if schema is not None and schema["encoding"] is not None:
+            settings = {"self_loops": schema["self_loops"]}
+        twin._self_loops = settings.get("self_loops", self._self_loops)
+        twin._normalize = settings.get("normalize_features", self._normalize)
+        is_read = "dataset" in vars(self) and twin._normalize == self._normalize
+        if is_read and (
             self.dataset.encoding is None
             or schema in (None, self._trained_schema, self.prepared_graph().schema())
         ):
             return twin
         vars(twin).pop("dataset", None)
         twin._prepared_parts, twin._trained_schema, twin._label_need = {}, schema, label_need
-        if schema is not None and schema["encoding"] is not None:
-            twin._self_loops = schema["self_loops"]
         return twin
 
 
@@ -240,5 +258,5 @@ def source_of(data: LightningDataModule) -> dict[str, Any]:
 
 
 def paths_in(arguments: dict[str, Any]) -> dict[str, str]:
-    """Those of a DataModule's arguments that name files or folders."""
+    """Returns those of a DataModule's arguments that name files or folders."""
     return {k: v for k, v in arguments.items() if k in _PATH_OPTIONS and isinstance(v, str)}

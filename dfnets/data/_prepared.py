@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dfnets.data._cache import cached_operator, content_key, is_worth_caching
 from dfnets.data._dataset import NodeDataset
-from dfnets.data._fingerprint import Fingerprint, fingerprint_of
+from dfnets.data._record import Fingerprint, fingerprint_of
 from dfnets.data._schema import Schema, column_names, schema_of
 from dfnets.graph import ALONG_AND_AGAINST, GraphOperator, distinct_edges, laplacian, read_edges
 from dfnets.ops import SparseFeatures

@@ -1,21 +1,47 @@
-"""What a run remembers of its data, and what that means for the data that it meets later."""
+"""What a run remembers of its data, and what that means for the data that it meets later.
 
+Checkpoints hold the fingerprint's digests, so a change to those needs a new checkpoint format.
+"""
+
+import hashlib
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 
-from dfnets.data._dataset import Split
-from dfnets.data._prepared import PreparedGraph
+from dfnets.data._dataset import DrawnSplit, NodeDataset, Split
 from dfnets.data._schema import Part, Schema, column_names
+from dfnets.graph import read_edges
 
 _COMPARED = ("nodes", "edges", "features", "labels")
 _FEWEST_EXPECTED = 10  # fewer values than this may be missing by chance
+_VALUES_AT_ONCE = 2**20
+
+
+class Fingerprint(NamedTuple):
+    """Tells one dataset from another, whatever the order of its rows.
+
+    Attributes:
+        keys: A 64-bit number for each node: its id if that is a number, or else a hash of the id.
+        digests: One each for "nodes", "edges", "features" and "labels", which follow the ids, and
+            one for "values", which stays the same when the nodes are renamed.
+        filled: For each feature column, the share of the nodes in which it is not 0.
+        linked: The share of the nodes that have an edge.
+    """
+
+    keys: np.ndarray
+    digests: dict[str, str]
+    filled: np.ndarray
+    linked: float
 
 
 class Inputs(TypedDict):
+    """Holds a run's split, and the parts of its data's `Fingerprint` that are kept."""
+
     split: list[Tensor]  # the fingerprint's keys of the train, val and test nodes
     numbered: bool  # the nodes are known only by their places
     digests: dict[str, str]
@@ -38,17 +64,16 @@ class DataRecord(NamedTuple):
     inputs: Inputs | None = None
 
 
-def inputs_of(graph: PreparedGraph) -> Inputs:
-    found = graph.fingerprint()
+def inputs_of(data: NodeDataset, found: Fingerprint) -> Inputs:
     is_numbered = _is_numbered(found.keys)
     keys = found.keys.astype(np.int32) if is_numbered else found.keys
     return Inputs(
-        split=[torch.tensor(keys[np.asarray(nodes, np.int64)]) for nodes in graph.dataset.split],
+        split=[torch.tensor(keys[np.sort(nodes).astype(np.int64)]) for nodes in data.split],
         numbered=is_numbered,
         digests=found.digests,
         filled=torch.tensor(found.filled, dtype=torch.float32),
         linked=found.linked,
-        weighted=graph.dataset.edge_weight is not None,
+        weighted=data.edge_weight is not None,
     )
 
 
@@ -65,62 +90,97 @@ def are_inputs(stored: Any) -> bool:
 
 
 def kept_split(
-    graph: PreparedGraph, inputs: Inputs | None, *, resumes: bool, is_same_source: bool, remedy: str
-) -> Split:
-    """The nodes to go on training or to score on. None that the run trained on is ever scored."""
-    own = graph.dataset.split
+    data: NodeDataset,
+    now: Fingerprint,
+    inputs: Inputs | None,
+    *,
+    resumes: bool,
+    is_same_source: bool,
+    remedy: str,
+) -> tuple[Split, Split | None]:
+    """Finds a run's split in `data`, and any labelled nodes to score that the run never saw.
+
+    No node that the run trained on is among those to validate or test on.
+    """
+    own = data.split
     if inputs is None:
         _warn(
             "this checkpoint is of a format that kept no split, so it cannot tell whether the data "
             "changed since training. If rows were reordered or edited, a drawn split is now "
             "another one, and scores may count training nodes."
         )
-        return own
-    now = graph.fingerprint()
+        return own, None
     changed = [name for name in _COMPARED if now.digests[name] != inputs["digests"][name]]
-    change = f"the {' and '.join(changed)} are not those that the run was trained on"
+    said = [f"the {' and '.join(changed)} are not those that the run was trained on"]
+    said = said if changed else []
     if changed and resumes:
-        raise ValueError(f"{change}, so it cannot resume; {remedy}, or start a new run.")
-    if "labels" in changed and len(changed) > 1:  # then an id may no longer mean the same node
+        raise ValueError(f"{said[0]}, so it cannot resume; {remedy}, or start a new run.")
+    is_unsure = False  # whether a node's number still means the same node
+    if "labels" in changed and len(changed) > 1:
         has_no_ids = inputs["numbered"] and _is_numbered(now.keys)
-        if now.digests["values"] == inputs["digests"]["values"] or (has_no_ids and is_same_source):
+        is_unsure = has_no_ids and not _begins_as_in_training(data, now, inputs)
+        if now.digests["values"] == inputs["digests"]["values"] or (is_unsure and is_same_source):
             raise ValueError(
-                f"{change}: the nodes seem to be renamed or, lacking ids, reordered, so the run's "
+                f"{said[0]}: the nodes seem to be renamed or, lacking ids, reordered, so the run's "
                 f"split cannot be found among them; {remedy}."
             )
-        if has_no_ids:
-            _warn(f"{change}; this is taken for another graph, and is scored on its own split.")
-            return own
-    labelled = graph.dataset.labelled
-    run = Split(*(np.flatnonzero(np.isin(now.keys, k.numpy()) & labelled) for k in inputs["split"]))
+    in_run = [np.isin(now.keys, keys.cpu().numpy()) for keys in inputs["split"]]
+    run = Split(*(np.flatnonzero(part & data.labelled) for part in in_run))
     is_same = all(np.array_equal(a, np.sort(b)) for a, b in zip(run, own, strict=True))
-    is_unseen = not (
-        np.isin(own.val, run.train).any() or np.isin(own.test, np.r_[run.train, run.val]).any()
-    )
-    said = [change] if changed else []
-    if not is_same and is_unseen and not resumes:
-        _warn(
-            "; ".join([*said, "the data's own split is used: it scores no node that the run saw."])
-        )
-        return own
+    is_sound = not (in_run[0][own.val].any() or (in_run[0] | in_run[1])[own.test].any())
+    is_given = not isinstance(own, DrawnSplit)
+    if not any(map(len, run)) or (is_unsure and is_given and not is_sound):
+        _warn(f"{said[0]}; this is taken for another graph, and is scored on its own split.")
+        return own, None
+    if is_unsure:
+        said.append("it may be another graph, but its nodes have no ids and are matched by number")
+    unseen = None
+    if {"nodes", "labels"} & set(changed):
+        unseen = _unseen(own, data.labelled & ~np.any(in_run, 0), is_given)
+    elif not is_same and is_sound and not resumes:
+        _warn("; ".join([*said, "the data's own split is used: it scores no node the run saw."]))
+        return own, None
     if said or not is_same:
-        counts = f"{len(run.val):,} val and {len(run.test):,} test nodes"
-        cause = said[0] if said else "the data has another split"
-        _warn(f"{cause}; the run's is used, with {counts}.")
-    return own if is_same else run
+        used = f"the run's is used, with {len(run.val):,} val and {len(run.test):,} test nodes"
+        if unseen is not None:
+            used += f", and {sum(map(len, unseen)):,} new labelled nodes are scored apart"
+        _warn(f"{'; '.join(said) or 'the data has another split'}; {used}.")
+    return own if is_same else run, unseen
 
 
-def warn_of_what_is_lacking(graph: PreparedGraph, record: DataRecord) -> None:
+def _unseen(own: Split, is_new: np.ndarray, is_given: bool) -> Split | None:
+    """All new nodes are test nodes, unless the user's split has a word for some of them."""
+    _, val, test = parts = [nodes[is_new[nodes]] for nodes in own]
+    if not (is_given and any(map(len, parts))):
+        val, test = val[:0], np.flatnonzero(is_new)
+    return Split(val[:0], val, test) if len(val) or len(test) else None
+
+
+def _begins_as_in_training(data: NodeDataset, now: Fingerprint, inputs: Inputs) -> bool:
+    """Says whether the first rows of numbered nodes have the run's labels, or its features."""
+    marks, digests = _marks(now.keys), inputs["digests"]
+    [ends] = np.nonzero(marks.cumsum() == np.uint64(int(digests["nodes"], 16)))
+    if not len(ends):
+        return False
+    rows = slice(ends[0] + 1)
+    features = data.features.tocsr() if scipy.sparse.issparse(data.features) else data.features
+    return any(
+        _digest(_sum_rows(matrix[rows], marks[rows])[0]) == digests[name]
+        for name, matrix in (("labels", _label_rows(data)), ("features", features))
+    )
+
+
+def warn_of_what_is_lacking(data: NodeDataset, now: Fingerprint, record: DataRecord) -> None:
     """Names whatever training had and this graph has much less of, since predictions rest on it."""
-    now, then, count = graph.fingerprint(), record.inputs, graph.dataset.num_nodes
+    then, count = record.inputs, data.num_nodes
     lacking = []
-    if then is not None and then["weighted"] and graph.dataset.edge_weight is None:
+    if then is not None and then["weighted"] and data.edge_weight is None:
         lacking.append("edge weights")
     if then is not None and now.linked < then["linked"] / 2:
         lacking.append(
             f"edges at most nodes ({now.linked:.0%} have one, against {then['linked']:.0%})"
         )
-    filled, first = None if then is None else then["filled"].numpy(), 0
+    filled, first = None if then is None else then["filled"].cpu().numpy(), 0
     if filled is not None and len(filled) != len(now.filled):
         return  # the task refuses another width
     whole: Part = {"kind": "matrix", "width": len(now.filled)}
@@ -142,7 +202,7 @@ def warn_of_what_is_lacking(graph: PreparedGraph, record: DataRecord) -> None:
 
 
 def _columns_of(part: Part) -> tuple[str, int, int]:
-    """A part's name, how many of its columns hold values, and how many it has."""
+    """Returns a part's name, how many of its columns hold values, and how many it has."""
     width, has_extra = len(column_names(part)), part.get("marks_gaps", part["kind"] == "neighbours")
     unnamed = "the feature matrix" if part["kind"] == "matrix" else "the neighbours that it knows"
     return f"the column {part['name']!r}" if "name" in part else unnamed, width - has_extra, width
@@ -154,3 +214,85 @@ def _is_numbered(keys: np.ndarray) -> bool:
 
 def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=1)
+
+
+def fingerprint_of(data: NodeDataset) -> Fingerprint:
+    """Each digest is a sum of hashes, one for each node or edge, so their order does not matter."""
+    keys = np.arange(data.num_nodes)
+    if data.node_ids is not None:
+        keys = np.fromiter(map(_key, data.node_ids), np.int64, data.num_nodes)
+    marks = _marks(keys)
+    features, feature_values, filled = _sum_rows(data.features, marks)
+    labels, label_values, _ = _sum_rows(_label_rows(data), marks)
+    edges, linked = _sum_edges(data, marks)
+    sums = {"nodes": int(marks.sum()), "edges": edges, "features": features, "labels": labels}
+    sums["values"] = feature_values + label_values + len(keys)
+    digests = {name: _digest(total) for name, total in sums.items()}
+    return Fingerprint(keys, digests, filled / len(keys), linked)
+
+
+def _marks(keys: np.ndarray) -> np.ndarray:
+    return _mixed(keys.view(np.uint64) + np.uint64(1))
+
+
+def _label_rows(data: NodeDataset) -> np.ndarray:
+    return np.nan_to_num(data.labels, nan=-1).reshape(data.num_nodes, -1)
+
+
+def _digest(total: int) -> str:
+    return f"{total % 2**64:016x}"
+
+
+def _key(node_id: Any) -> int:
+    text = str(node_id)
+    if text.isdecimal() and len(text) < 19 and str(number := int(text)) == text:
+        return number
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
+
+
+def _mixed(words: np.ndarray) -> np.ndarray:
+    """Spreads every bit over the whole word. This is SplitMix64's finaliser, which keeps 0."""
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
+
+
+def _words(values: Any) -> np.ndarray:
+    single = np.asarray(values, np.float32) + np.float32(0)  # -0 becomes 0
+    return _mixed(single.view(np.uint32).astype(np.uint64))
+
+
+def _parts(count: int, values: int) -> Iterator[slice]:
+    step = max(1, _VALUES_AT_ONCE * count // max(values, 1))
+    return (slice(first, first + step) for first in range(0, count, step))
+
+
+def _sum_rows(matrix: Any, marks: np.ndarray) -> tuple[int, int, np.ndarray]:
+    """Returns a digest by node and column, one of the bare values, and each column's non-zeros."""
+    is_sparse, width = scipy.sparse.issparse(matrix), matrix.shape[1]
+    matrix = scipy.sparse.csr_array(matrix) if is_sparse else np.asarray(matrix)
+    factors = _mixed(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
+    by_node, by_value, filled = 0, 0, np.zeros(width)
+    for rows in _parts(len(marks), matrix.size):
+        words = matrix[rows]
+        if is_sparse:
+            words = type(words)((_words(words.data), words.indices, words.indptr), words.shape)
+        else:
+            words = _words(words)
+        by_node += int(_mixed(words @ factors + marks[rows]).sum())
+        by_value += int(words.sum())
+        filled += (words != 0).sum(0)
+    return by_node, by_value, filled
+
+
+def _sum_edges(data: NodeDataset, marks: np.ndarray) -> tuple[int, float]:
+    edges = read_edges(data.edge_index, data.edge_weight, data.num_nodes)
+    total, linked = 0, np.zeros(len(marks), bool)
+    for part in _parts(len(edges.sources), len(edges.sources)):
+        sources, targets = edges.sources[part], edges.targets[part]
+        weights = _words([1] if edges.weights is None else edges.weights[part].numpy())
+        starts = _mixed(marks[sources]) if data.directed else marks[sources]
+        total += int(_mixed(starts + marks[targets] + weights).sum())
+        linked[sources] = linked[targets] = True
+    return total, float(linked.mean())

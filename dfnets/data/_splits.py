@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from dfnets._checks import non_negative
-from dfnets.data._dataset import Split, is_labelled
+from dfnets.data._dataset import DrawnSplit, Split, is_labelled
 from dfnets.data._npz import read_npz
 
 
-def read_split(path: str | os.PathLike[str], num_nodes: int) -> Split:
-    """An `.npz` with `train_idx`, `val_idx` and `test_idx`, or with `train_mask` and so on."""
-    return split_from_arrays(str(path), read_npz(path), num_nodes)
+def read_split(path: str | os.PathLike[str], num_nodes: int, which: int = 0) -> Split:
+    """Reads an `.npz` with `train_idx`, `val_idx` and `test_idx`, or `train_mask` and so on."""
+    return split_from_arrays(str(path), read_npz(path), num_nodes, which)
 
 
 def has_split(arrays: dict[str, np.ndarray]) -> bool:
@@ -28,7 +28,10 @@ def split_from_arrays(
     *,
     whole: bool = True,
 ) -> Split:
-    """`which` picks one of several masks. Unless `whole`, a part that is missing is empty."""
+    """Finds a split in named arrays.
+
+    `which` picks one of several masks. Unless `whole`, a part that is missing is empty.
+    """
     parts = []
     for part in Split._fields:
         indices, mask = arrays.get(f"{part}_idx"), arrays.get(f"{part}_mask")
@@ -70,7 +73,7 @@ def check_shares(shares: Sequence[float]) -> list[float]:
 def draw_stratified(
     nodes: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: int
 ) -> Split:
-    """Each stratum gives its first node to train, its second to val and its third to test."""
+    """Splits each stratum by the shares. A tiny one serves train first, then val, then test."""
     shuffled = np.random.default_rng(seed).permutation(nodes)
     strata = _strata(labels[shuffled])
     strata = strata.astype(np.min_scalar_type(strata.max(initial=0)))  # small types sort faster
@@ -86,7 +89,7 @@ def draw_stratified(
 
 
 def _strata(labels: np.ndarray) -> np.ndarray:
-    """The class; a node's rarest label; or the decile of its first target."""
+    """Returns each node's class, its rarest label, or the decile of its first target."""
     if labels.ndim == 1:
         return labels
     if np.isin(labels, (0, 1)).all():
@@ -102,7 +105,7 @@ def complete_split(
     labelled = is_labelled(labels)
     if given is None:
         notes.append(f"the split is stratified, drawn from seed {seed}")
-        return draw_stratified(np.flatnonzero(labelled), labels, shares, seed)
+        return DrawnSplit(*draw_stratified(np.flatnonzero(labelled), labels, shares, seed))
     if not all(((nodes >= 0) & (nodes < len(labels))).all() for nodes in given):
         return given  # for check_split to refuse
     split = Split(*(nodes[labelled[nodes]] for nodes in given))
@@ -117,7 +120,7 @@ def complete_split(
 
 
 def draw_evenly(nodes: np.ndarray, labels: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """`count` of `nodes` at random, with the classes taking turns."""
+    """Draws `count` of `nodes` at random, with the classes taking turns."""
     shuffled = np.random.default_rng(seed).permutation(nodes)
     turns = np.empty(len(nodes), np.int64)
     for label in np.unique(labels[nodes]):
@@ -126,11 +129,11 @@ def draw_evenly(nodes: np.ndarray, labels: np.ndarray, count: int, seed: int) ->
     return np.sort(shuffled[np.argsort(turns, kind="stable")[:count]])
 
 
-def check_split(origin: str, split: Split, labelled: np.ndarray) -> None:
-    """`labelled` has a boolean for each node. `origin` is named in the errors."""
+def check_split(origin: str, split: Split, labelled: np.ndarray, *, trains: bool = True) -> None:
+    """Refuses a split whose parts overlap or lack labels, or are empty if it `trains` a model."""
     parts = split._asdict()
     for name, nodes in parts.items():
-        if len(nodes) == 0 and name != "test":
+        if len(nodes) == 0 and name != "test" and trains:
             raise ValueError(f"{origin} has no {name} node; give it at least one labelled node.")
         outside = nodes[(nodes < 0) | (nodes >= len(labelled))]
         if len(outside):
