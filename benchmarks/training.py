@@ -29,8 +29,7 @@ from benchmarks.common import (
 )
 from dfnets.data import Planetoid
 from dfnets.nn import DFNet
-from dfnets.training import NodePredictor, RunRecorder
-from dfnets.training._progress import EpochProgress
+from dfnets.training import EpochProgress, NodePredictor, RunRecorder
 
 STEPS, CONTRACTION, DROPOUT = 10, 0.9, 0.5
 MOST_DENSE_CELLS = 2**28

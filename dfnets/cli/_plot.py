@@ -12,7 +12,13 @@ from dfnets.cli._model_options import restore_task
 from dfnets.data import GraphDataModule
 from dfnets.filters import spectral_density
 from dfnets.nn import FeedbackConv, PrefilteredNet
-from dfnets.training import NodePredictor, data_record_in, parts_in, read_checkpoint
+from dfnets.training import (
+    NodePredictor,
+    data_record_in,
+    parts_in,
+    precision_of_run,
+    read_checkpoint,
+)
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -37,7 +43,8 @@ def run(command: str, arguments: list[str]) -> None:
         model, arguments = restore_task(checkpoint, arguments)
         options, data = parse_with_data(parser, arguments, checkpoint)
         if isinstance(model, NodePredictor):
-            figures |= _of_nodes(model, data.as_trained(data_record_in(checkpoint), "score"))
+            with precision_of_run(model, checkpoint):
+                figures |= _of_nodes(model, data.as_trained(data_record_in(checkpoint), "score"))
     output = Path(options.output or folder / "plots")
     output.mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():

@@ -9,12 +9,15 @@ from dfnets.cli._arguments import separate, value_of, with_run_files
 from dfnets.cli._data_options import data_parser, parse_with_data
 from dfnets.cli._folders import require_other_file
 from dfnets.cli._model_options import restore_task
+from dfnets.data import GraphDataModule
 from dfnets.training import (
     NodePredictor,
+    Predictions,
     data_record_in,
-    describe_explanation,
     describe_threshold,
+    precision_of_run,
     read_checkpoint,
+    save_table,
 )
 
 
@@ -22,7 +25,7 @@ def run(command: str, arguments: list[str]) -> None:
     parser, arguments = data_parser(command), separate(arguments)
     add = parser.add_argument
     add("--ckpt_path", type=str, required=True, help="a run's best.ckpt")
-    add("--output", type=str, default="predictions.csv", help="a .csv, .tsv or .parquet")
+    add("--output", type=str, default="predictions.csv", help="a .csv, .tsv, .parquet or .xlsx")
     for name, meaning in {
         "embeddings": "adds the last hidden layer",
         "labels": "adds each node's split and true label",
@@ -38,8 +41,6 @@ def run(command: str, arguments: list[str]) -> None:
         return
     checkpoint = read_checkpoint(path)
     model, arguments = restore_task(checkpoint, with_run_files(checkpoint, path, arguments))
-    if not isinstance(model, NodePredictor):
-        raise ValueError(f"predict is for nodes; for {type(model).__name__}, use Trainer.predict.")
     options, data = parse_with_data(parser, arguments, checkpoint)
     output = Path(options.output)
     require_other_file(
@@ -47,23 +48,34 @@ def run(command: str, arguments: list[str]) -> None:
     )
     if options.device.startswith("cuda") and not torch.cuda.is_available():
         raise ValueError("--device is cuda, but torch finds no GPU; omit it.")
-
-    if options.threshold is not None:
+    if not isinstance(model, NodePredictor):
+        for name in ("embeddings", "labels", "explain", "threshold"):
+            if options[name] is not None and options[name] is not False:
+                raise ValueError(f"--{name} is for a NodePredictor, which this is not; omit it.")
+    elif options.threshold is not None:
         _set_threshold(model, options.threshold)
 
-    record = data_record_in(checkpoint)
-    labelled = data.as_trained(record, "score") if options.labels else None
-    data = (labelled or data).as_trained(record, "predict")
-    print(data.describe(), flush=True)
-    predictions = model.to(options.device).predict(data, embeddings=options.embeddings)
+    record, labelled = data_record_in(checkpoint), None
+    if isinstance(data, GraphDataModule):
+        labelled = data.as_trained(record, "score") if options.labels else None
+        data = (labelled or data).as_trained(record, "predict")
+        print(data.describe(), flush=True)
+    with precision_of_run(model.to(options.device), checkpoint):
+        found = model.predict(data, **{"embeddings": True} if options.embeddings else {})
     if labelled is not None:
-        predictions = predictions.with_labels(labelled.dataset)
+        found = found.with_labels(labelled.dataset)
     if line := describe_threshold(model):
         print(line)
-    if options.explain is not None:
-        print(describe_explanation(model.explain(data, options.explain)))
-    predictions.save(output, verbatim=options.verbatim)
-    print(f"Wrote {len(predictions.ids):,} predictions to {output}")
+    if options.explain is not None and isinstance(model, NodePredictor):
+        print(model.explain(data, options.explain).describe())
+    table = found.to_frame() if isinstance(found, Predictions) else found
+    guarded = save_table(output, table, verbatim=options.verbatim)
+    print(f"Wrote {len(table):,} predictions to {output}")
+    if guarded:
+        print(
+            f"{guarded:,} cells got a leading apostrophe, since a spreadsheet would run them as "
+            "formulas. To get them as they are, add --verbatim, or write .parquet or .xlsx."
+        )
 
 
 def _set_threshold(model: NodePredictor, threshold: float) -> None:

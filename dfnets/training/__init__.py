@@ -1,6 +1,6 @@
 """Tasks, and what records a run."""
 
-from dfnets.training._calibration import Calibration, rare_class
+from dfnets.training._calibration import Calibration
 from dfnets.training._checkpoints import (
     SECTION,
     SafeCheckpointIO,
@@ -8,24 +8,19 @@ from dfnets.training._checkpoints import (
     parts_in,
     read_checkpoint,
 )
-from dfnets.training._comparison import Comparison, compare
-from dfnets.training._explanation import Explanation
 from dfnets.training._memory import check_memory
-from dfnets.training._module import FilterSettings, NodePredictor
+from dfnets.training._networks import LAYERS, FilterSettings, NetworkSettings, apply_unit_norm
+from dfnets.training._node import NodePredictor
 from dfnets.training._objectives import ClassWeights
-from dfnets.training._plateau import ReduceLROnPlateau
-from dfnets.training._predictions import Predictions
-from dfnets.training._progress import EpochProgress
-from dfnets.training._recorder import RunRecorder
-from dfnets.training._regularisers import apply_unit_norm
+from dfnets.training._predictions import Explanation, Predictions, save_table
+from dfnets.training._recorder import EpochProgress, RunRecorder
 from dfnets.training._report import (
-    describe_explanation,
     describe_threshold,
     fit_and_report,
     monitor_for,
     score_and_report,
 )
-from dfnets.training._task import BaseTask
+from dfnets.training._task import BaseTask, ReduceLROnPlateau, precision_of_run
 
 __all__ = [
     "BaseTask",
@@ -33,6 +28,7 @@ __all__ = [
     "ClassWeights",
     "Explanation",
     "FilterSettings",
+    "NetworkSettings",
     "NodePredictor",
     "Predictions",
     "ReduceLROnPlateau",

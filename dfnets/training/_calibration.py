@@ -1,4 +1,4 @@
-"""Makes probabilities mean what they say, from the outputs for the validation nodes."""
+"""The one rule that turns outputs into predictions, and its fit to the validation nodes."""
 
 from typing import Any, NamedTuple
 
@@ -7,12 +7,13 @@ import scipy.optimize
 import scipy.special
 import torch
 from torch import Tensor
-from torchmetrics.functional import classification
 
 from dfnets.data import Task
+from dfnets.training._metrics import best_threshold
 
 _IMBALANCED_BELOW = 0.3
 _FEWEST_RARE = 3
+_MOST_FITTED_CELLS = 2**20  # ample for two numbers
 
 
 class Calibration(NamedTuple):
@@ -32,16 +33,33 @@ class Calibration(NamedTuple):
 
     def logits(self, outputs: Tensor) -> Tensor:
         """Returns the calibrated logits, for outputs `[N, K]`."""
-        scaled = outputs * self.scale
+        scaled = outputs.to(torch.promote_types(outputs.dtype, torch.float32)) * self.scale
         if self.rare_class is not None:
             scaled[:, self.rare_class] += self.shift
         return scaled
 
+    def decide(self, task: Task, logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Returns the predictions and any probabilities, for calibrated logits or values."""
+        if task == "regression":
+            return logits, None
+        if task == "multilabel":
+            return logits > 0, logits.sigmoid()
+        chances = logits.softmax(1)
+        return logits.argmax(1) if self.threshold is None else self.at_threshold(chances), chances
+
     def at_threshold(self, probabilities: Tensor) -> Tensor:
         """Returns the class of each node, from probabilities `[N, 2]`."""
         assert self.threshold is not None
-        is_rare = probabilities[:, self.rare_class] >= self.threshold
+        is_rare = probabilities[:, self.rare_class].double() >= self.threshold
         return (is_rare == bool(self.rare_class)).long()
+
+    def with_threshold(self, outputs: Tensor, labels: Tensor) -> "Calibration":
+        """Returns a copy with the threshold of the best F1, if one of two classes is rare."""
+        if (rare := rare_class(labels, outputs.shape[1])) is None:
+            return self
+        found = self._replace(rare_class=rare)
+        chances = found.logits(outputs).softmax(1)[:, rare]
+        return found._replace(threshold=best_threshold(chances, labels == rare))
 
 
 def is_calibration(stored: Any) -> bool:
@@ -52,26 +70,26 @@ def is_calibration(stored: Any) -> bool:
     return rare in (None, 0, 1) and all(isinstance(n, float) and np.isfinite(n) for n in numbers)
 
 
-def rare_class(labels: np.ndarray, classes: int) -> int | None:
-    """The rarer one, if there are two imbalanced classes and enough of it to measure."""
-    counts = np.bincount(labels, minlength=classes)
-    is_rare = len(counts) == 2 and _FEWEST_RARE <= counts.min() < _IMBALANCED_BELOW * len(labels)
-    return int(counts.argmin()) if is_rare else None
+def rare_class(labels: Tensor, classes: int) -> int | None:
+    """Returns the rarer of two imbalanced classes, if there is enough of it to measure."""
+    if classes != 2 or labels.ndim != 1:
+        return None
+    ones = int(labels.sum())
+    fewer = min(ones, len(labels) - ones)
+    return int(fewer == ones) if _FEWEST_RARE <= fewer < _IMBALANCED_BELOW * len(labels) else None
 
 
 def fit_calibration(task: Task, outputs: Tensor, labels: Tensor) -> Calibration:
-    """Temperature scaling (Guo et al. 2017), or for a rare class Platt's and a threshold."""
-    logits, truths = outputs.double().cpu().numpy(), labels.cpu().numpy()
-    if task == "regression" or not np.isfinite(logits).all():
+    """Fits a temperature (Guo et al. 2017), or for a rare class Platt's scaling and a threshold."""
+    if task == "regression" or not outputs.isfinite().all():
         return Calibration()
+    rare = rare_class(labels, outputs.shape[1])
+    sample = np.random.default_rng(0).permutation(len(labels))
+    sample = np.sort(sample[: 1 + _MOST_FITTED_CELLS // outputs.shape[1]])
+    logits, truths = outputs.cpu()[sample].double().numpy(), labels.cpu()[sample].numpy()
     if task == "multilabel":  # each pair of a node and a label is a choice between two classes
-        logits = np.stack([0 * logits.ravel(), logits.ravel()], 1)
-        return Calibration(_fit(logits, truths.ravel().astype(int), None)[0])
-    if (rare := rare_class(truths, logits.shape[1])) is None:
-        return Calibration(_fit(logits, truths, None)[0])
-    found = Calibration(*_fit(logits, truths, rare), rare)
-    chances = found.logits(torch.from_numpy(logits)).softmax(1)[:, rare].numpy()
-    return found._replace(threshold=_best_threshold(chances, truths == rare))
+        logits, truths = np.stack([0 * logits.ravel(), logits.ravel()], 1), truths.ravel()
+    return Calibration(*_fit(logits, truths, rare)).with_threshold(outputs, labels)
 
 
 def _fit(logits: np.ndarray, truths: np.ndarray, shifted: int | None) -> tuple[float, float]:
@@ -89,32 +107,3 @@ def _fit(logits: np.ndarray, truths: np.ndarray, shifted: int | None) -> tuple[f
     bounds = (0.02, 50.0), (-50.0, 50.0)
     scale, shift = scipy.optimize.minimize(loss_and_gradient, [1, 0], jac=True, bounds=bounds).x
     return float(scale), float(shift)
-
-
-def _best_threshold(chances: np.ndarray, is_rare: np.ndarray) -> float:
-    """The one with the highest F1, midway to the next lower probability."""
-    order = np.argsort(-chances, kind="stable")
-    ranked, hits = np.r_[chances[order], 0.0], is_rare[order].cumsum()
-    f1 = 2 * hits / (np.arange(1, len(order) + 1) + is_rare.sum())
-    best = np.where(ranked[:-1] > ranked[1:], f1, -1).argmax()
-    return float(ranked[best] + ranked[best + 1]) / 2
-
-
-def calibrated_scores(
-    calibration: Calibration, outputs: Tensor, labels: Tensor
-) -> dict[str, Tensor]:
-    """The expected calibration error, and how the rare class fares at the threshold."""
-    chances = calibration.logits(outputs.double()).softmax(1)
-    error = classification.multiclass_calibration_error(
-        chances, labels, chances.shape[1], n_bins=15, validate_args=False
-    )
-    found = {"calibration_error": error}
-    if calibration.threshold is not None:
-        rare = int(calibration.rare_class or 0)
-        said, is_rare = calibration.at_threshold(chances) == rare, labels == rare
-        hits = (said & is_rare).sum()
-        found |= {
-            "precision": hits / said.sum().clamp_min(1),
-            "recall": hits / is_rare.sum().clamp_min(1),
-        }
-    return found

@@ -21,11 +21,13 @@ FORMAT_VERSION = 4
 SECTION = "dfnets"
 
 
-def read_checkpoint(path: str | os.PathLike[str] | IO[bytes]) -> dict[str, Any]:
-    """Loads a checkpoint onto the CPU, if it is whole. Nothing in it is run or imported."""
+def read_checkpoint(
+    path: str | os.PathLike[str] | IO[bytes], map_location: Any = "cpu"
+) -> dict[str, Any]:
+    """Loads a checkpoint, by default onto the CPU, if it is whole. Nothing in it is run."""
     try:
         spoiled = _first_spoiled_part(path)
-        checkpoint = None if spoiled else torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = None if spoiled else torch.load(path, map_location, weights_only=True)
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         raise
     except pickle.UnpicklingError:
@@ -65,17 +67,17 @@ def data_record_in(checkpoint: Mapping[str, Any]) -> DataRecord:
 
 
 def parts_in(checkpoint: Mapping[str, Any]) -> dict[str, str]:
-    """The user's own "task", "network", "optimizer" and "lr_scheduler" of a run, as text."""
+    """Returns a run's own "task", "network", "optimizer" and "lr_scheduler", as text."""
     return dict(checkpoint.get(SECTION, {}).get("parts") or {})
 
 
 def uncompiled(name: str) -> str:
-    """A weight's name without the wrappers that `torch.compile` puts around modules."""
+    """Returns a weight's name without the wrappers that `torch.compile` puts around modules."""
     return name.replace("_orig_mod.", "")
 
 
 def _first_spoiled_part(source: str | os.PathLike[str] | IO[bytes]) -> str | None:
-    """torch writes a checksum for each part of its archive, but reads none."""
+    """Checks the checksums that torch writes for the parts of its archive, but never reads."""
     with zipfile.ZipFile(source) as archive:
         spoiled = archive.testzip()
     if not isinstance(source, str | os.PathLike):
@@ -84,6 +86,8 @@ def _first_spoiled_part(source: str | os.PathLike[str] | IO[bytes]) -> str | Non
 
 
 class SafeCheckpointIO(CheckpointIO):
+    """Makes a `Trainer` write and read checkpoints as this module does."""
+
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         write_checkpoint(checkpoint, path)
 

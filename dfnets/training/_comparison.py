@@ -1,132 +1,175 @@
-"""Sets a model's validation score beside those of models that ignore the graph."""
+"""Answers "Did the graph help?" on the validation nodes, against models that ignore the edges."""
 
+import dataclasses
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+import scipy.special
+import torch
+from torch import Tensor
 
-from dfnets.data import NodeDataset, column_names
+from dfnets.data import GraphDataModule, NodeDataset, column_names
 from dfnets.training._calibration import rare_class
+from dfnets.training._metrics import score
 
-_MOST_NODES = 20_000  # of each split; it is meant to be quick
-_MOST_BOOSTED_COLUMNS = 100
-_FEWEST_BOOSTED_NODES = 200
-_MOST_CLASSES_BOOSTED = 10
+# Past these sizes a quick model would cost more than the run, so it is left out.
+_MOST_NODES = 20_000
+_MOST_LINEAR_OUTPUTS, _MOST_LINEAR_WEIGHTS = 50, 2**18
+_MOST_BOOSTED_CLASSES, _MOST_BOOSTED_COLUMNS, _FEWEST_BOOSTED_NODES = 10, 100, 200
 _GROUPS = 20
+_CONFIDENCE = 0.99  # above 0.95, since the test cannot see what another seed would change
 
-Score = Callable[[np.ndarray, np.ndarray], float]
+SAME_MODEL = "the same model without edges"
+Decisions = tuple[Tensor, Tensor | None]
+"""These are the predictions for the sorted validation nodes, and any probabilities."""
 
 
 class Comparison(NamedTuple):
-    """Scores on the validation nodes.
+    """Holds scores on the validation nodes, and what follows from them.
 
     Attributes:
         metric: "accuracy", "roc_auc" or "rmse".
-        model: The trained model's.
-        constant: That of always giving the commonest class, or the mean.
-        without_graph: That of the better quick model on the features, or None if there are none.
-        rival: The name of that model.
-        margin: Two standard errors of the model's lead over it, or else over the constant.
+        model: The trained model's score.
+        constant: The score of always giving the commonest class, or the mean.
+        rivals: The scores of the other models by their names, the best first.
+        helped: True if the model beats each of them by more than chance, False if one beats it so,
+            and otherwise None.
     """
 
     metric: str
     model: float
     constant: float
-    without_graph: float | None
-    rival: str | None
-    margin: float
-
-    @property
-    def lead(self) -> float:
-        """How much better the model is than the best that ignores the graph."""
-        sign = -1 if self.metric == "rmse" else 1
-        rivals = [self.constant, *([] if self.without_graph is None else [self.without_graph])]
-        return sign * self.model - max(sign * score for score in rivals)
+    rivals: dict[str, float]
+    helped: bool | None
 
 
-def compare(data: NodeDataset, outputs: np.ndarray) -> Comparison:
-    """`outputs` are the logits, or the values in their units, of the sorted validation nodes."""
-    random = np.random.default_rng(0)
-    train = np.sort(random.permutation(data.split.train)[:_MOST_NODES])
-    places = random.permutation(len(outputs))[:_MOST_NODES]
-    val = np.sort(data.split.val)[places]
-    targets, truths = data.labels[train], data.labels[val]
+class WithoutEdges(GraphDataModule):
+    """Serves another module's nodes with no edge, and with no feature that was made from edges."""
+
+    def __init__(self, data: GraphDataModule) -> None:
+        graph = data.prepared_graph()
+        super().__init__(self_loops=graph.self_loops, lambda_max=graph.lambda_max)
+        self._whole = graph.dataset
+
+    def read(self) -> NodeDataset:
+        features, own = self._whole.features, own_columns(self._whole)
+        if own < features.shape[1]:  # cleared and not dropped, so that the model stays the same
+            is_own = (np.arange(features.shape[1]) < own).astype(np.float32)
+            features = features @ scipy.sparse.diags_array(is_own, format="csr")
+        return dataclasses.replace(
+            self._whole, features=features, edge_index=np.empty((2, 0), np.int64), edge_weight=None
+        )
+
+
+def own_columns(data: NodeDataset) -> int:
+    """Counts the feature columns that describe a node itself. Those of its neighbours come last."""
+    made = [part for part in data.encoding or [] if part["kind"] == "neighbours"]
+    return data.features.shape[1] - sum(len(column_names(part)) for part in made)
+
+
+def compare(
+    data: NodeDataset, model: Decisions, without_edges: Decisions | None, epochs: int
+) -> Comparison:
+    """Sets a model that trained for `epochs` beside its twin, the quick models and a constant."""
+    train = np.sort(np.random.default_rng(0).permutation(data.split.train)[:_MOST_NODES])
+    val = np.sort(data.split.val)
+    labels = torch.tensor(data.labels[val])
+    labels = labels.long() if data.task == "multiclass" else labels.float()
+    rare = rare_class(labels, data.num_classes) if data.task == "multiclass" else None
+    metric = "accuracy" if data.task == "multiclass" and rare is None else "roc_auc"
+    metric, sign = ("rmse", -1) if data.task == "regression" else (metric, 1)
+
+    def scores(decisions: Decisions, groups: list[Any]) -> np.ndarray:
+        predicted, chances = (part if part is None else part.cpu() for part in decisions)
+        assert predicted is not None
+        found = (
+            score(data.task, predicted[g], None if chances is None else chances[g], labels[g], rare)
+            for g in groups
+        )
+        return np.array([float(each.get(metric, np.nan)) for each in found])
+
+    rivals = {} if without_edges is None else {SAME_MODEL: without_edges}
+    rivals |= _quick_models(data, train, val, epochs)
+    # The first group is all nodes. The others give the spread of a lead.
+    groups = [slice(None), *_dealt_into_groups(labels, rare)]
+    own, constant = scores(model, groups), scores(_constant(data, train, len(val)), groups)
+    others = {name: scores(decisions, groups) for name, decisions in rivals.items()}
+    leads = [sign * (own - other) for other in (constant, *others.values())]
+    helped = True if all(map(_is_clear, leads)) else None
+    helped = False if any(_is_clear(-lead) for lead in leads) else helped
+    ranked = sorted(others, key=lambda name: -sign * others[name][0])
+    return Comparison(metric, own[0], constant[0], {n: others[n][0] for n in ranked}, helped)
+
+
+def _dealt_into_groups(labels: Tensor, rare: int | None) -> list[Tensor]:
+    """Deals the nodes out at random, and each class evenly."""
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+    if labels.ndim == 1:
+        order = order[labels[order].argsort(stable=True)]
+    count = min(_GROUPS, len(labels) if rare is None else int((labels == rare).sum()))
+    return [order[first::count] for first in range(count)]
+
+
+def _is_clear(leads: np.ndarray) -> bool:
+    """Says whether the lead on all nodes is positive, and a t-test on the groups' leads agrees."""
+    in_groups = leads[1:][~np.isnan(leads[1:])]
+    if len(in_groups) < 3:
+        return False
+    error = in_groups.std(ddof=1) / np.sqrt(len(in_groups))
+    margin = scipy.special.stdtrit(len(in_groups) - 1, _CONFIDENCE) * error
+    return bool(leads[0] > 0 and in_groups.mean() > margin)
+
+
+def _decisions(data: NodeDataset, outputs: Tensor) -> Decisions:
+    """`outputs` has a column of probabilities, or of values, for each class or target."""
+    if data.task == "regression":
+        return outputs, None
+    return outputs.argmax(1) if data.task == "multiclass" else outputs > 0.5, outputs
+
+
+def _constant(data: NodeDataset, train: np.ndarray, count: int) -> Decisions:
+    targets = data.labels[train]
     if data.task == "multiclass":
         mean = np.bincount(targets, minlength=data.num_classes) / len(train)
     else:
-        mean = targets.mean(0)
-    metric, score = _metric(data.task, data.num_classes, truths)
-    constant = np.broadcast_to(mean, (len(val), len(mean)))
-    rivals = _quick_models(data, train, val)
-    sign = -1 if metric == "rmse" else 1
-    scores = {name: score(found, truths) for name, found in rivals.items()}
-    best = max(scores, key=lambda name: sign * scores[name], default=None)
-    own, plain = outputs[places], score(constant, truths)
-    other = rivals[best] if best and sign * scores[best] > sign * plain else constant
-    # A jackknife over groups of nodes, which suits any metric.
-    groups = np.arange(len(val)) % _GROUPS
-    kept = [groups != group for group in np.unique(groups)] if len(val) > 1 else []
-    leads = [score(own[k], truths[k]) - score(other[k], truths[k]) for k in kept]
-    margin = 2 * float(np.sqrt((len(leads) - 1) * np.var(leads))) if leads else 1.0
-    return Comparison(metric, score(own, truths), plain, scores.get(best or ""), best, margin)
+        mean = targets.mean(0, np.float64)
+    return _decisions(data, torch.from_numpy(mean).expand(count, -1))
 
 
-def _metric(task: str, classes: int, truths: np.ndarray) -> tuple[str, Score]:
-    if task == "regression":
-        return "rmse", lambda found, true: float(np.sqrt(np.mean((found - true) ** 2.0)))
-    if task == "multilabel":
-        return "roc_auc", lambda found, true: _roc_auc(found.ravel(), true.ravel() > 0)
-    if rare_class(truths, classes) is not None:
-        return "roc_auc", lambda found, true: _roc_auc(found[:, 1] - found[:, 0], true > 0)
-    return "accuracy", lambda found, true: float(np.mean(found.argmax(1) == true))
-
-
-def _roc_auc(scores: np.ndarray, truths: np.ndarray) -> float:
-    from sklearn.metrics import roc_auc_score
-
-    return float(roc_auc_score(truths, scores)) if 0 < truths.mean() < 1 else 0.5
-
-
-def _quick_models(data: NodeDataset, train: np.ndarray, val: np.ndarray) -> dict[str, np.ndarray]:
+def _quick_models(
+    data: NodeDataset, train: np.ndarray, val: np.ndarray, epochs: int
+) -> dict[str, Decisions]:
     from sklearn import ensemble, linear_model
 
-    parts = data.encoding or []
-    width = sum(len(column_names(part)) for part in parts if part["kind"] != "neighbours")
-    if parts and not width:
-        return {}
-    columns = slice(width or None)  # the neighbours' columns come last
-    features = data.features.tocsr() if scipy.sparse.issparse(data.features) else data.features
-    known, asked, targets = (
-        features[train][:, columns],
-        features[val][:, columns],
-        data.labels[train],
-    )
-    is_classes = data.task == "multiclass"
-    if is_classes and len(np.unique(targets)) < 2:
-        return {}
-    models: dict[str, Any] = (
-        {"logistic regression": linear_model.LogisticRegression(max_iter=100)}
-        if is_classes
-        else {"ridge regression": linear_model.Ridge()}
-    )
-    is_small = data.num_classes <= (_MOST_CLASSES_BOOSTED if is_classes else 1)
-    if is_small and known.shape[1] <= _MOST_BOOSTED_COLUMNS and len(train) >= _FEWEST_BOOSTED_NODES:
-        known, asked = (m.toarray() if scipy.sparse.issparse(m) else m for m in (known, asked))
-        kind = (
-            ensemble.HistGradientBoostingClassifier
-            if is_classes
-            else ensemble.HistGradientBoostingRegressor
+    width, outputs, is_classes = own_columns(data), data.num_classes, data.task == "multiclass"
+    targets, rounds, models = data.labels[train], min(max(epochs, 30), 100), dict[str, Any]()
+    if outputs <= _MOST_LINEAR_OUTPUTS and width * outputs <= _MOST_LINEAR_WEIGHTS:
+        if is_classes:
+            models["logistic regression"] = linear_model.LogisticRegression(max_iter=rounds)
+        else:
+            models["ridge regression"] = linear_model.Ridge(solver="lsqr", max_iter=rounds)
+    is_small = outputs <= (_MOST_BOOSTED_CLASSES if is_classes else 1)
+    if is_small and width <= _MOST_BOOSTED_COLUMNS and len(train) >= _FEWEST_BOOSTED_NODES:
+        kind = "HistGradientBoosting" + ("Classifier" if is_classes else "Regressor")
+        models["boosted trees"] = getattr(ensemble, kind)(
+            max_iter=min(rounds, 50), early_stopping=False, random_state=0
         )
-        models["boosted trees"] = kind(max_iter=50, early_stopping=False, random_state=0)
+    if not (width and models) or (is_classes and len(np.unique(targets)) < 2):
+        return {}
+    features = data.features.tocsr() if scipy.sparse.issparse(data.features) else data.features
+    known, asked = features[train][:, :width], features[val][:, :width]
+    if "boosted trees" in models and scipy.sparse.issparse(known):
+        known, asked = known.toarray(), asked.toarray()
     found = {}
     with warnings.catch_warnings(action="ignore"):  # that it stopped early, as it is meant to
         for name, model in models.items():
             model.fit(known, targets)
-            found[name] = np.zeros((len(val), data.num_classes))
+            said = np.zeros((len(val), outputs))
             if is_classes:
-                found[name][:, model.classes_] = model.predict_proba(asked)
+                said[:, model.classes_] = model.predict_proba(asked)
             else:
-                found[name][:] = model.predict(asked).reshape(len(val), -1)
+                said[:] = model.predict(asked).reshape(len(val), -1)
+            found[f"{name} on the features"] = _decisions(data, torch.from_numpy(said))
     return found

@@ -19,8 +19,8 @@ from dfnets.data import GraphBatch, GraphDataModule
 from dfnets.graph import laplacian
 from dfnets.nn import lambda_max_of
 from dfnets.ops import AllocationWatcher, SparseFeatures
-from dfnets.training._filtered import block_columns
-from dfnets.training._module import SETTINGS, NodePredictor
+from dfnets.training._loaders import block_columns
+from dfnets.training._node import SETTINGS, NodePredictor
 from dfnets.training._task import filter_coefficients
 
 # A path of n nodes has 3 n - 2 entries. Both are prime, so a tensor's size shows which it follows.
@@ -130,7 +130,7 @@ def _activation_bytes(
     # A user's network may hold something for each node, and so not run on another graph.
     expected = (RuntimeError, IndexError) if model.own_parts else ()
     with torch.random.fork_rng([]), contextlib.suppress(*expected), peak:
-        twin._training_loss(batch).backward()
+        twin.training_loss(batch).backward()
     return peak.most
 
 

@@ -1,15 +1,22 @@
-"""What a trained model says about each node."""
+"""What a trained model says about each node, and why."""
 
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
 
-from dfnets.data import NodeDataset, Task, write_table
+from dfnets._text import printable, shortened
+from dfnets.data import NodeDataset, PreparedGraph, Task, write_table
+from dfnets.ops import SparseFeatures
 
-_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq")
+_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".xlsx")
+_TRIED_FOR_EACH = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +30,8 @@ class Predictions:
         values: `[N]` places in `class_names`, `[N, K]` booleans, or `[N, K]` numbers.
         probabilities: `[N, K]`; None for regression.
         embeddings: `[N, F]`, the last hidden layer, if it was asked for.
-        splits: `[N]`, "train", "val", "test" or empty, once `with_labels` has added them.
+        splits: `[N]`, "train", "val", "test" or empty, once `with_labels` has added them. A node
+            that the run never saw is "new" if `test` scores it, and "new_val" if `validate` does.
         labels: The true ones, as in `NodeDataset`, likewise.
     """
 
@@ -41,6 +49,8 @@ class Predictions:
         splits = np.full(len(self.ids), "", object)
         for name, nodes in data.split._asdict().items():
             splits[nodes] = name
+        if data.unseen is not None:
+            splits[data.unseen.val], splits[data.unseen.test] = "new_val", "new"
         return dataclasses.replace(self, splits=splits, labels=data.labels)
 
     def to_frame(self) -> Any:
@@ -62,21 +72,16 @@ class Predictions:
             columns |= {f"embedding_{i}": values for i, values in enumerate(self.embeddings.T)}
         return pd.DataFrame(columns)
 
-    def save(self, path: str | os.PathLike[str], *, verbatim: bool = False) -> None:
-        """Writes `to_frame()` as CSV, TSV or Parquet, by the suffix.
+    def save(self, path: str | os.PathLike[str], *, verbatim: bool = False) -> int:
+        """Writes `to_frame()` as CSV, TSV, Parquet or a workbook, by the suffix.
 
         In the first two, text that a spreadsheet would run as a formula gets a leading apostrophe,
-        unless `verbatim`.
+        unless `verbatim`. It returns the number of such cells.
         """
-        if Path(path).suffix.lower() not in _SUFFIXES:
-            raise ValueError(
-                f"{path} has the suffix of another format; use .csv, .tsv or .parquet."
-            )
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        write_table(path, self.to_frame(), verbatim=verbatim)
+        return save_table(path, self.to_frame(), verbatim=verbatim)
 
     def _columns(self, title: str, values: np.ndarray) -> dict[str, Any]:
-        """A class of -1 and a label of NaN give empty text."""
+        """Returns the columns for predictions or labels. A missing label gives an empty cell."""
         names = np.array(self.class_names, object)
         if self.task == "multiclass":
             return {title: np.append(names, "")[values]}
@@ -85,3 +90,108 @@ class Predictions:
         if len(names) == 1:
             return {title: values[:, 0]}
         return {f"{title}_{name}": column for name, column in zip(names, values.T, strict=True)}
+
+
+def save_table(path: str | os.PathLike[str], frame: Any, *, verbatim: bool) -> int:
+    """Writes a frame of predictions, and returns how many cells got an apostrophe."""
+    if Path(path).suffix.lower() not in _SUFFIXES:
+        raise ValueError(
+            f"{path} has the suffix of another format; use .csv, .tsv, .parquet or .xlsx."
+        )
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return write_table(path, frame, verbatim=verbatim)
+
+
+class Explanation(NamedTuple):
+    """Lists what weighed most in one node's prediction, the heaviest first.
+
+    A weight is how far the prediction falls when a feature is cleared in all nodes, or a node's
+    features are all cleared. For classes it is in log-odds, and for a regression in its units.
+    A cleared number is its column's mean.
+
+    Attributes:
+        node: Its id.
+        target: The class, label or target that is explained.
+        features: Names and weights.
+        nodes: Ids and weights of the nodes nearby, among which it may be itself.
+    """
+
+    node: str
+    target: str
+    features: list[tuple[str, float]]
+    nodes: list[tuple[str, float]]
+
+    def describe(self) -> str:
+        """Returns the text that `predict --explain` prints."""
+        lines = [printable(f"How much each adds to {self.target!r} for the node {self.node!r}:")]
+        for title, pairs in (
+            ("Features", self.features),
+            ("Itself and its neighbours", self.nodes),
+        ):
+            shown = zip(shortened((name for name, _ in pairs), 60), pairs, strict=True)
+            lines += [f"  {title}", *(f"    {weight:+8.3g}  {name}" for name, (_, weight) in shown)]
+        return "\n".join(lines)
+
+
+class _WithFeatures(PreparedGraph):
+    def __init__(self, graph: PreparedGraph, features: Any) -> None:
+        vars(self).update(vars(graph))
+        self._features = features
+
+    def features(self, *_: Any) -> Any:
+        return self._features
+
+
+def explain_node(
+    run: Callable[[PreparedGraph], Tensor],
+    graph: PreparedGraph,
+    node: int,
+    task: Task,
+    names: list[str],
+    count: int,
+    device: torch.device,
+    chosen: int | None,
+) -> Explanation:
+    """Picks candidates by their gradients, and weighs each by clearing it.
+
+    `run` gives the outputs of all nodes, and `chosen` is the predicted class, if there is one.
+    """
+    matrix = graph.dataset.features
+    listed = matrix.tocoo() if scipy.sparse.issparse(matrix) else None
+    values = torch.tensor(matrix if listed is None else listed.data, dtype=torch.float32)
+    rows, columns = (
+        (torch.arange(len(values))[:, None], torch.arange(values.shape[1])[None])
+        if listed is None
+        else (torch.from_numpy(side).long() for side in listed.coords)
+    )
+
+    def outputs_for(given: Tensor) -> Tensor:
+        if listed is not None:
+            places = torch.stack([rows, columns])
+            given = torch.sparse_coo_tensor(places, given, listed.shape, check_invariants=False)
+        features = given if listed is None else SparseFeatures(given)
+        return run(_WithFeatures(graph, features.to(device)))[node].cpu()
+
+    def evidence(outputs: Tensor) -> Tensor:
+        others = outputs[torch.arange(len(outputs)) != target]
+        return outputs[target] - (others.logsumexp(0) if task == "multiclass" else 0)
+
+    outputs = outputs_for(values.requires_grad_())
+    target = (0 if task == "regression" else int(outputs.argmax())) if chosen is None else chosen
+    whole = evidence(outputs)
+    [gradient] = torch.autograd.grad(whole, values, materialize_grads=True)
+    shares = (gradient * values).detach().abs()
+
+    @torch.no_grad()
+    def heaviest(places: Tensor, labels: Any) -> list[tuple[str, float]]:
+        totals = np.bincount(places.expand_as(shares).flatten(), shares.flatten())
+        tried = [p for p in np.argsort(-totals)[: _TRIED_FOR_EACH * count] if totals[p] > 0]
+        weights = [float(whole - evidence(outputs_for(values * (places != p)))) for p in tried]
+        ranked = sorted(zip(tried, weights, strict=True), key=lambda pair: -abs(pair[1]))
+        return [(str(labels[place]), weight) for place, weight in ranked[:count]]
+
+    ids = (
+        range(graph.dataset.num_nodes) if graph.dataset.node_ids is None else graph.dataset.node_ids
+    )
+    found = heaviest(columns, graph.feature_names()), heaviest(rows, ids)
+    return Explanation(str(ids[node]), names[target], *found)

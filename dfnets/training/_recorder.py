@@ -1,10 +1,13 @@
-"""Keeps the best weights, the log and the checkpoints of a run."""
+"""The callbacks that follow a run: its best weights, log, checkpoints and progress bar."""
 
 import copy
 import csv
 import io
 import math
 import os
+import signal
+import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -21,12 +24,12 @@ from pytorch_lightning.callbacks import (
     StochasticWeightAveraging,
 )
 from pytorch_lightning.trainer.states import TrainerFn
+from tqdm import tqdm
 
 from dfnets._checks import non_negative, whole_number
 from dfnets._files import write_text
 from dfnets.training._checkpoints import write_checkpoint
-from dfnets.training._interrupts import Interrupts
-from dfnets.training._task import mode_by_name, on_host
+from dfnets.training._task import mode_by_name
 
 _MOST_SHARE_WRITING = 0.05
 _REFUSED = {
@@ -77,7 +80,7 @@ class RunRecorder(ModelCheckpoint):
         self.best_weights: dict[str, torch.Tensor] = {}
         self.seconds = 0.0
         self._random_state: dict[str, torch.Tensor] = {}
-        self._interrupts = Interrupts()
+        self._interrupts = _Interrupts()
         self._epoch: int | None = None  # the one under way, counted from 1
         self._scored_weights: dict[str, torch.Tensor] | None = None  # until they are ranked
         self._best_is_written = self._last_is_written = False
@@ -223,7 +226,7 @@ class RunRecorder(ModelCheckpoint):
         if not self.history or self.history[-1]["epoch"] != epoch:
             self.history.append({"epoch": epoch})
         row = self.history[-1]
-        for name, value in on_host(trainer.callback_metrics).items():
+        for name, value in _on_host(trainer.callback_metrics).items():
             if scored is not None or not name.startswith("val"):
                 row[name] = float(value)
         if scored is None or not _is_finite(row):
@@ -270,6 +273,7 @@ class RunRecorder(ModelCheckpoint):
                 "hyper_parameters": dict(module.hparams),
             }
             module.on_save_checkpoint(checkpoint)
+            (self.folder / "metrics.json").unlink(missing_ok=True)  # it described the old one
             write_checkpoint(checkpoint, self.best_model_path)
             self._best_is_written = True
         text = io.StringIO()
@@ -281,8 +285,97 @@ class RunRecorder(ModelCheckpoint):
         write_text(self.folder / "metrics.csv", text.getvalue())
 
 
+class MemoryRecorder(RunRecorder):
+    """Keeps the log and the best weights of a run that needs no files, and cannot be resumed."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_start(trainer, pl_module)
+        self._interrupts.restore()
+
+    def _save(self, trainer: Trainer, module: LightningModule) -> None:
+        pass
+
+    def _write_best_and_log(self, trainer: Trainer, module: LightningModule) -> None:
+        pass
+
+
+class EpochProgress(ProgressBar):
+    """Shows one bar over the epochs, which is redrawn by the clock."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bar: Any = None
+        self._enabled, self._next_draw = True, 0.0
+        self._interval = 0.2 if sys.stderr.isatty() else 10.0  # a log file keeps every redraw
+
+    def disable(self) -> None:
+        self._enabled = False
+
+    def enable(self) -> None:
+        self._enabled = True
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        total = trainer.max_epochs if (trainer.max_epochs or 0) > 0 else None
+        self._bar = tqdm(
+            total=total, initial=trainer.current_epoch, unit="epoch", disable=not self._enabled
+        )
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if time.monotonic() >= self._next_draw:
+            self._next_draw = time.monotonic() + self._interval
+            self._show(trainer, trainer.current_epoch + 1)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._show(trainer, trainer.current_epoch)
+        self._bar.close()
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _show(self, trainer: Trainer, epochs: int) -> None:
+        shown = {k: f"{value:.3f}" for k, value in _on_host(trainer.callback_metrics).items()}
+        self._bar.set_postfix(shown, refresh=False)
+        self._bar.update(epochs - self._bar.n)
+
+
+class _Interrupts:
+    """Puts off Ctrl-C and SIGTERM to the end of an epoch, where a run can be saved whole."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._previous: dict[int, Any] = {}
+
+    def defer(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._previous[number] = signal.signal(number, self._note)
+
+    def restore(self) -> None:
+        while self._previous:
+            number, handler = self._previous.popitem()
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _note(self, number: int, _: Any) -> None:
+        if self.received == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = number
+        print("\nSaving at the end of this epoch. Ctrl-C again stops at once.", file=sys.stderr)
+
+
+def _on_host(metrics: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Moves the metrics in place and in one copy, so that a GPU is waited for once."""
+    away = {name: value for name, value in metrics.items() if not value.is_cpu}
+    if away:
+        copies = torch.stack([value.reshape(()) for value in away.values()]).cpu()
+        metrics.update(zip(away, copies, strict=True))
+    return metrics
+
+
 def _copy_of(weights: dict[str, Any]) -> dict[str, Any]:
-    """A deep copy, with tensors cloned directly, which is several times faster for small ones."""
+    """Returns a deep copy. Cloning the tensors directly is several times faster for small ones."""
     tensors = [value for value in weights.values() if isinstance(value, torch.Tensor)]
     return copy.deepcopy(weights, {id(tensor): tensor.detach().clone() for tensor in tensors})
 
@@ -297,7 +390,7 @@ def _is_ending(trainer: Trainer) -> bool:
 
 
 def _highest(trainer: Trainer, *values: int) -> list[int]:
-    """Over the ranks, whose clocks and signals differ, and which must all decide alike."""
+    """Returns each value's maximum over the ranks, which must all decide alike."""
     if trainer.world_size == 1:
         return list(values)
     shared = torch.tensor(values, dtype=torch.int64, device=trainer.strategy.root_device)

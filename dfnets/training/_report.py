@@ -1,11 +1,16 @@
-"""What a run prints, and its `metrics.json`."""
+"""What `fit`, `validate` and `test` score, print and store."""
 
+import copy
 import json
-from pathlib import Path
+import math
+import warnings
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule, Trainer
+from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from dfnets._files import write_text
@@ -13,19 +18,54 @@ from dfnets._text import printable
 from dfnets.data import GraphDataModule
 from dfnets.ops import instruction_set, runs_natively
 from dfnets.training._calibration import rare_class
-from dfnets.training._comparison import Comparison, compare
-from dfnets.training._explanation import Explanation
-from dfnets.training._module import NodePredictor
-from dfnets.training._recorder import RunRecorder
+from dfnets.training._comparison import (
+    SAME_MODEL,
+    Comparison,
+    Decisions,
+    WithoutEdges,
+    compare,
+    own_columns,
+)
+from dfnets.training._node import NodePredictor
+from dfnets.training._recorder import EpochProgress, MemoryRecorder, RunRecorder
 from dfnets.training._task import BaseTask
 
 _METRICS_VERSION = 1
+_TITLES = {"val_": "Validation", "test_": "Test", "new_": "New nodes"}
+_VERDICTS = {
+    True: "The graph helped.",
+    False: "The graph did not help.",
+    None: "The graph did not clearly help: the difference could be chance.",
+}
+# The options of a run's trainer that its twin without edges gets too.
+_SHARED_OPTIONS = (
+    "accelerator",
+    "num_nodes",
+    "precision",
+    "max_steps",
+    "check_val_every_n_epoch",
+    "val_check_interval",
+    "limit_train_batches",
+    "accumulate_grad_batches",
+    "gradient_clip_val",
+    "gradient_clip_algorithm",
+)
+
+
+def monitor_for(asked: str, data: Any) -> str:
+    """With "by_data", ROC AUC picks the best epoch where accuracy would reward ignoring a class."""
+    if asked != "by_data":
+        return asked
+    if not isinstance(data, GraphDataModule) or data.dataset.task != "multiclass":
+        return "auto"
+    labels = data.prepared_graph().labels(data.dataset.split.val)
+    return "auto" if rare_class(labels, data.num_classes) is None else "val_roc_auc"
 
 
 def fit_and_report(
     trainer: Trainer,
     model: BaseTask,
-    data: LightningDataModule,
+    data: Any,
     recorder: RunRecorder,
     *,
     ckpt_path: Any,
@@ -33,29 +73,79 @@ def fit_and_report(
     tests: bool,
     compares: bool,
 ) -> dict[str, Any]:
-    """Trains, scores the best weights, prints a summary, and returns what `metrics.json` holds."""
+    """Trains, scores the best weights, prints a summary, and returns what `metrics.json` holds.
+
+    A model for a user's own data is also calibrated and, if `compares`, set beside models that
+    ignore the graph. That comes last, when all else is on disk.
+    """
+    is_own_data = isinstance(data, GraphDataModule) and data.dataset.encoding is not None
+    judged = model if is_own_data and isinstance(model, NodePredictor) else None
+    if judged is not None:
+        judged.awaits_calibration = True
+    untrained = _attempt(lambda: copy.deepcopy(judged)) if compares else None
+    random_state = torch.get_rng_state()
     recorder.keep_random_state()
     trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)
     model.load_state_dict(recorder.best_weights)
-    metrics = run_metrics(recorder, model, trainer, seed)
-    assessed, findings = assess(model, data, recorder, compares)
-    metrics |= assessed
+    metrics, decisions = _run_metrics(recorder, model, trainer, seed), None
+    if judged is not None and recorder.best:
+        decisions = _calibrate(judged, data, metrics)
+        recorder.write_best_again(trainer, model)
     if tests and _can_test(model, data):
         metrics |= trainer.test(model, datamodule=data, verbose=False)[0]
-    if trainer.is_global_zero:
-        write_text(recorder.folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
-        print(summary(metrics, recorder.folder, model, findings))
+
+    def publish(text: str) -> None:
+        if trainer.is_global_zero:
+            write_text(recorder.folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
+            print(text, flush=True)
+
+    def judge(untrained: NodePredictor, decisions: Decisions) -> None:
+        twin = None
+        if own_columns(data.dataset):  # else the twin could only be a constant
+            torch.set_rng_state(random_state)
+            twin = _train_without_edges(untrained, data, trainer, recorder)
+        if trainer.is_global_zero:
+            found = compare(data.dataset, decisions, twin, len(recorder.history))
+            metrics.update(_comparison_metrics(found))
+            publish(_describe_comparison(found, data.dataset.task))
+
+    publish(_summary(metrics, model, recorder))
+    if untrained is not None and decisions is not None:
+        _attempt(lambda: judge(untrained, decisions))
     return metrics
 
 
 def score_and_report(
     command: str, trainer: Trainer, model: BaseTask, data: LightningDataModule, ckpt_path: Any
 ) -> dict[str, Any]:
-    """Scores a checkpoint for the command "validate" or "test", and prints the scores."""
-    metrics = dict(getattr(trainer, command)(model, None, ckpt_path, False, data)[0])
+    """Scores a checkpoint for the command "validate" or "test", and prints the scores.
+
+    Labelled nodes that the run never saw are scored apart, under names that begin with `new_`.
+    """
+    split, metrics = "val" if command == "validate" else "test", dict[str, Any]()
+
+    def scores(served: LightningDataModule) -> dict[str, Any]:
+        run = getattr(trainer, command)
+        return dict(run(model, datamodule=served, ckpt_path=ckpt_path, verbose=False)[0])
+
+    new = data.new_nodes() if isinstance(data, GraphDataModule) else None
+    count = 0 if new is None else len(getattr(new.dataset.split, split))
+    if not count or len(getattr(data.dataset.split, split)):  # type: ignore[attr-defined]
+        metrics |= scores(data)
+    if new is not None and count:
+        metrics |= {f"new_{k.removeprefix(f'{split}_')}": v for k, v in scores(new).items()}
     if trainer.is_global_zero:
-        print(describe_scores(metrics))
+        print(_describe_scores(metrics))
     return metrics
+
+
+def describe_threshold(model: Any) -> str:
+    """Returns the line that says when a rare class is predicted, or nothing if there is none."""
+    calibration = getattr(model, "calibration", None)
+    if calibration is None or calibration.threshold is None:
+        return ""
+    name, level = model.schema["class_names"][calibration.rare_class], calibration.threshold
+    return _line("Threshold", f"{printable(name)!r} is predicted from a probability of {level:.3g}")
 
 
 def _can_test(model: BaseTask, data: LightningDataModule) -> bool:
@@ -64,7 +154,7 @@ def _can_test(model: BaseTask, data: LightningDataModule) -> bool:
     return is_overridden("test_step", model) and is_overridden("test_dataloader", data)
 
 
-def run_metrics(
+def _run_metrics(
     recorder: RunRecorder, model: BaseTask, trainer: Trainer, seed: int | bool
 ) -> dict[str, Any]:
     device = trainer.strategy.root_device
@@ -84,22 +174,95 @@ def run_metrics(
     }
 
 
-def describe_scores(metrics: dict[str, Any]) -> str:
-    lines = []
-    for prefix, title in (("val_", "Validation"), ("test_", "Test")):
-        scores = [
-            f"accuracy {value:.1%}"
-            if name.endswith("accuracy")
-            else f"{name.removeprefix(prefix)} {value:.4g}"
-            for name, value in sorted(metrics.items())
-            if name.startswith(prefix)
-        ]
-        if scores:
-            lines.append(f"{title + ':':12}{', '.join(scores)}")
+def _calibrate(model: NodePredictor, data: GraphDataModule, metrics: dict[str, Any]) -> Decisions:
+    """Calibrates the model, and brings the validation scores in `metrics` up to date with that."""
+    outputs = model.calibrate(data)
+    assert model.calibration is not None
+    if data.dataset.task != "regression":
+        labels = data.prepared_graph().labels(np.sort(data.dataset.split.val), outputs.device)
+        scores = model.scores(model.calibration.logits(outputs), labels)
+        metrics |= {f"val_{name}": float(value) for name, value in scores.items()}
+    if model.calibration.threshold is not None:
+        metrics["threshold"] = model.calibration.threshold
+    return model.decide(outputs)
+
+
+def _attempt(step: Callable[[], Any]) -> Any:
+    """Runs a step of the comparison, whose failure must not cost the run."""
+    try:
+        return step()
+    except Exception as error:
+        warnings.warn(
+            f"the comparison with models that ignore the graph failed ({error!r}). The run's "
+            "results are not affected; --compare false skips it.",
+            stacklevel=1,
+        )
+        return None
+
+
+def _train_without_edges(
+    twin: NodePredictor, data: GraphDataModule, run: Trainer, record: RunRecorder
+) -> Decisions:
+    """Trains an untrained copy of the run's model as that was, and for no more epochs."""
+    for optimizer in run.optimizers:  # to make room for the twin's
+        optimizer.zero_grad()
+        optimizer.state.clear()
+    if run.is_global_zero:
+        print(_line("Comparing", f"with {SAME_MODEL}; --compare false skips this"), flush=True)
+    recorder = MemoryRecorder("", str(record.monitor), record.patience)
+    shows = run.progress_bar_callback is not None
+    with warnings.catch_warnings(action="ignore"):  # the run has given them already
+        trainer = Trainer(
+            **{name: getattr(run, name) for name in _SHARED_OPTIONS},
+            strategy=DDPStrategy() if run.world_size > 1 else "auto",
+            devices=run.device_ids if run.strategy.root_device.type == "cuda" else run.num_devices,
+            max_epochs=len(record.history),
+            callbacks=[recorder, *[EpochProgress()] * shows],
+            enable_progress_bar=shows,
+            enable_model_summary=False,
+            logger=False,
+            num_sanity_val_steps=0,
+        )
+        recorder.keep_random_state()
+        trainer.fit(twin, datamodule=(alone := WithoutEdges(data)))
+        twin.load_state_dict(recorder.best_weights)
+        return twin.decide(twin.calibrate(alone))
+
+
+def _comparison_metrics(found: Comparison) -> dict[str, Any]:
+    scores = {
+        "constant": found.constant,
+        "without_graph": next(iter(found.rivals.values()), math.nan),
+        "without_edges": found.rivals.get(SAME_MODEL, math.nan),
+    }
+    named = {f"baseline_{name}_{found.metric}": value for name, value in scores.items()}
+    stored = {name: None if math.isnan(value) else float(value) for name, value in named.items()}
+    return stored | {"graph_helped": bool(found.helped)}
+
+
+def _describe_comparison(found: Comparison, task: str) -> str:
+    constant = "the commonest class" if task == "multiclass" else "the mean"
+    rivals = found.rivals | {constant: found.constant}
+    lines = [
+        _line(
+            "Compared", f"validation {found.metric} {_shown(found.metric, found.model)}, against"
+        ),
+        *(_line("", f"{_shown(found.metric, value)} for {name}") for name, value in rivals.items()),
+        _line("", _VERDICTS[found.helped]),
+    ]
     return "\n".join(lines)
 
 
-def summary(metrics: dict[str, Any], folder: Path, model: BaseTask, findings: list[str]) -> str:
+def _describe_scores(metrics: dict[str, Any]) -> str:
+    lines = []
+    for prefix, title in _TITLES.items():
+        scores = {k.removeprefix(prefix): v for k, v in metrics.items() if k.startswith(prefix)}
+        if listed := [f"{name} {_shown(name, value)}" for name, value in sorted(scores.items())]:
+            lines.append(_line(title, ", ".join(listed)))
+    return "\n".join(lines)
+
+
+def _summary(metrics: dict[str, Any], model: BaseTask, recorder: RunRecorder) -> str:
     where = (
         f" on the {metrics['backend']} backend ({metrics['instruction_set'] or metrics['device']})"
     )
@@ -108,72 +271,16 @@ def summary(metrics: dict[str, Any], folder: Path, model: BaseTask, findings: li
     best = f"; the best was epoch {metrics['best_epoch']}" if metrics["best_epoch"] else ""
     lines = [
         f"Trained {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s{where}{best}.",
-        describe_scores(metrics),
-        *findings,
-        f"{'Saved in:':12}{folder}",
+        _describe_scores(metrics),
+        describe_threshold(model),
+        _line("Saved in", str(recorder.folder)),
     ]
     return "\n".join(filter(None, lines))
 
 
-def monitor_for(asked: str, data: Any) -> str:
-    """With "by_data", ROC AUC picks the best epoch where accuracy would reward ignoring a class."""
-    if asked != "by_data":
-        return asked
-    if not isinstance(data, GraphDataModule) or data.dataset.task != "multiclass":
-        return "auto"
-    labels = data.dataset.labels[data.dataset.split.val]
-    return "auto" if rare_class(labels, data.num_classes) is None else "val_roc_auc"
+def _shown(metric: str, value: float) -> str:
+    return f"{value:.1%}" if metric.endswith("accuracy") else f"{value:.4g}"
 
 
-def assess(
-    model: Any, data: Any, recorder: RunRecorder, compares: bool
-) -> tuple[dict[str, Any], list[str]]:
-    """Calibrates the best weights, and compares them with simple models, as metrics and lines."""
-    is_own_data = isinstance(data, GraphDataModule) and data.dataset.encoding is not None
-    if not (is_own_data and isinstance(model, NodePredictor) and recorder.best):
-        return {}, []
-    outputs, metrics, lines = model.calibrate(data), dict[str, Any](), [describe_threshold(model)]
-    recorder.write_best_again(model.trainer, model)
-    if model.calibration and model.calibration.threshold is not None:
-        metrics["threshold"] = model.calibration.threshold
-    if compares and model.trainer.is_global_zero:
-        found = compare(data.dataset, outputs.cpu().numpy())
-        metrics[f"baseline_constant_{found.metric}"] = found.constant
-        metrics[f"baseline_without_graph_{found.metric}"] = found.without_graph
-        metrics["graph_helped"] = found.lead > found.margin
-        lines.append(_describe_comparison(found, data.dataset.task))
-    return metrics, lines
-
-
-def describe_threshold(model: Any) -> str:
-    calibration = getattr(model, "calibration", None)
-    if calibration is None or calibration.threshold is None:
-        return ""
-    name = printable(model._schema()["class_names"][calibration.rare_class])
-    return (
-        f"{'Threshold:':12}{name!r} is predicted from a probability of {calibration.threshold:.3g}"
-    )
-
-
-def describe_explanation(found: Explanation) -> str:
-    def listed(title: str, weights: list[tuple[str, float]]) -> list[str]:
-        return [f"  {title}", *(f"    {weight:+8.3g}  {name[:60]}" for name, weight in weights)]
-
-    lines = [f"How much each adds to {found.target!r} for the node {found.node!r}:"]
-    lines += listed("Features", found.features) + listed("Itself and its neighbours", found.nodes)
-    return "\n".join(map(printable, lines))
-
-
-def _describe_comparison(found: Comparison, task: str) -> str:
-    def shown(score: float) -> str:
-        return f"{score:.1%}" if found.metric == "accuracy" else f"{score:.3g}"
-
-    constant = "the commonest class" if task == "multiclass" else "the mean"
-    rivals = [f"{shown(found.constant)} for {constant}"]
-    if found.without_graph is not None:
-        rivals.append(f"{shown(found.without_graph)} for {found.rival} without the graph")
-    verdict = "The graph did not clearly help: the difference could be chance."
-    if abs(found.lead) > found.margin:
-        verdict = "The graph helped." if found.lead > 0 else "The graph did not help."
-    scores = f"validation {found.metric} {shown(found.model)}, against {' and '.join(rivals)}"
-    return f"{'Compared:':12}{scores}\n{'':12}{verdict}"
+def _line(title: str, text: str) -> str:
+    return f"{title + ':' * bool(title):12}{text}"

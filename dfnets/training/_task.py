@@ -2,7 +2,8 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import IO, Any, Literal, Self
 
@@ -11,7 +12,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets._plain import plain_part
 from dfnets.data import DataRecord, GraphDataModule, source_of, whole_graph_loader
@@ -24,7 +25,6 @@ from dfnets.training._checkpoints import (
     read_checkpoint,
     uncompiled,
 )
-from dfnets.training._plateau import PlateauSteps, plateau_options
 
 
 class BaseTask(LightningModule):
@@ -34,6 +34,7 @@ class BaseTask(LightningModule):
     metrics whose names begin with `val_` and `test_`. The plain arguments of its constructor are
     stored in checkpoints. If it has arguments named `in_channels`, `out_channels`, `task` or
     `directed`, the commands set them from the data's `num_features`, `num_classes` and those names.
+    With a `predict_step` it serves `dfnets predict` too; see `predict`.
 
     Attributes:
         default_monitor: The metric that picks the best epoch, unless `--monitor` names another.
@@ -69,19 +70,21 @@ class BaseTask(LightningModule):
     def load_from_checkpoint(  # type: ignore[override]
         cls,
         checkpoint_path: str | os.PathLike[str] | IO[bytes],
-        map_location: torch.device | str | None = None,
+        map_location: Any = None,
         *,
         strict: bool = True,
-        weights_only: bool = True,
         **overrides: Any,
     ) -> Self:
-        """The saved task in evaluation mode, on the CPU by default. No code in the file is run.
+        """Returns the saved task in evaluation mode. No code in the file is run.
 
+        It is on the CPU unless `map_location`, which is as in `torch.load`, says otherwise.
         Arguments that are not plain data, such as `network`, must be passed again.
         """
-        if not weights_only:
-            raise ValueError("weights_only must be True; every dfnets checkpoint loads with it.")
-        checkpoint = read_checkpoint(checkpoint_path)
+        is_mapped = isinstance(map_location, Mapping) or callable(map_location)
+        checkpoint = read_checkpoint(checkpoint_path, map_location if is_mapped else "cpu")
+        if is_mapped:
+            weights = (w for w in checkpoint["state_dict"].values() if isinstance(w, Tensor))
+            map_location = next((weight.device for weight in weights), None)
         if (network := parts_in(checkpoint).get("network")) and "network" not in overrides:
             raise ValueError(
                 f"{checkpoint_path} holds the weights of {network}, which loading never imports; "
@@ -128,6 +131,21 @@ class BaseTask(LightningModule):
         """Returns the loader of a split of a `GraphDataModule`: by default, one `GraphBatch`."""
         return whole_graph_loader(data, split, self.trainer.strategy.root_device)
 
+    def predict(self, data: Any) -> Any:
+        """Returns what `dfnets predict` writes: `Predictions`, or a pandas frame.
+
+        By default it joins what `predict_step` returns for each batch of the data's
+        `predict_dataloader`. That is a dict of columns, a frame, or a tensor of predictions.
+        """
+        import pandas as pd
+
+        if type(self).predict_step is LightningModule.predict_step:
+            raise ValueError(f"{type(self).__name__} cannot predict; give it a predict_step.")
+        devices: Any = [self.device.index] if self.device.type == "cuda" else 1
+        trainer = Trainer(accelerator=self.device.type, devices=devices, barebones=True)
+        batches = trainer.predict(self, datamodule=data) or []
+        return pd.concat([pd.DataFrame(_columns(batch)) for batch in batches], ignore_index=True)
+
     def check_trainer(self, trainer: Trainer) -> None:
         """Raises ValueError, before any work, if the task cannot run under this trainer."""
         if trainer.precision == "16-true":
@@ -171,12 +189,12 @@ class BaseTask(LightningModule):
         if self._make_scheduler is None:
             return optimizer
         options: dict[str, Any] = {"scheduler": self._make_scheduler(optimizer)}
-        if isinstance(plateau := options["scheduler"], ReduceLROnPlateau):
-            options |= plateau_options(self, plateau)
+        if isinstance(plateau := options["scheduler"], torch.optim.lr_scheduler.ReduceLROnPlateau):
+            options |= _plateau_options(self, plateau)
         return {"optimizer": optimizer, "lr_scheduler": options}
 
     def configure_callbacks(self) -> list[Callback]:
-        return [PlateauSteps()] if self._make_scheduler else []
+        return [_PlateauSteps()] if self._make_scheduler else []
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         data, record = getattr(self.trainer, "datamodule", None), self._data_record
@@ -218,13 +236,74 @@ class BaseTask(LightningModule):
         return self._make_optimizer(groups)
 
 
-def on_host(metrics: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Moves the metrics in place and in one copy, so that a GPU is waited for once."""
-    away = {name: value for name, value in metrics.items() if not value.is_cpu}
-    if away:
-        copies = torch.stack([value.reshape(()) for value in away.values()]).cpu()
-        metrics.update(zip(away, copies, strict=True))
-    return metrics
+class ReduceLROnPlateau(torch.optim.lr_scheduler.ReduceLROnPlateau):
+    """This is torch's scheduler of that name, with the metric to watch as `monitor`.
+
+    Args:
+        monitor: Default: `val_loss`, or with the mode "max" the task's `default_monitor`.
+    """
+
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, monitor: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(optimizer, **options)
+        self.monitor = monitor
+
+
+def _plateau_options(task: Any, plateau: Any) -> dict[str, Any]:
+    """Returns the options under which Lightning leaves a scheduler to `_PlateauSteps`."""
+    fitting = "val_loss" if plateau.mode == "min" else task.default_monitor
+    name = getattr(plateau, "monitor", None) or fitting
+    if task.metric_mode(name) != plateau.mode:
+        raise ValueError(
+            f"lr_scheduler would watch {name} with the mode {plateau.mode}; set "
+            f"--lr_scheduler.mode {task.metric_mode(name)}."
+        )
+    return {"monitor": name, "frequency": 2**62}
+
+
+class _PlateauSteps(Callback):
+    """Steps plateau schedulers after each validation, so that a resumed run equals a whole one.
+
+    Lightning would step after the checkpoint is written, and in epochs without a new score.
+    """
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
+            return
+        for config in trainer.lr_scheduler_configs:
+            if config.reduce_on_plateau:
+                score = trainer.callback_metrics.get(str(config.monitor))
+                if score is None:
+                    raise ValueError(
+                        f"lr_scheduler watches {config.monitor}, which the task does not log; set "
+                        f"--lr_scheduler.monitor to one of {', '.join(trainer.callback_metrics)}."
+                    )
+                config.scheduler.step(score)  # type: ignore[arg-type]
+
+
+def _columns(batch: Any) -> dict[str, Any]:
+    """Names the columns of what a `predict_step` returned. A matrix gives several."""
+    columns: dict[str, Any] = {}
+    for name, values in (batch if hasattr(batch, "items") else {"prediction": batch}).items():
+        if isinstance(values, Tensor):
+            values = (values.float() if values.dtype == torch.bfloat16 else values).cpu().numpy()
+        is_matrix = getattr(values, "ndim", 1) == 2
+        columns |= (
+            {f"{name}_{k}": c for k, c in enumerate(values.T)} if is_matrix else {name: values}
+        )
+    return columns
+
+
+@contextmanager
+def precision_of_run(task: BaseTask, checkpoint: Mapping[str, Any]) -> Iterator[None]:
+    """Makes a restored task compute in the precision in which its run was scored."""
+    precision = checkpoint[SECTION].get("precision")
+    if precision in ("bf16-true", "64-true"):
+        task.to(torch.float64 if precision == "64-true" else torch.bfloat16)
+    mixed = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)
+    with torch.autocast(task.device.type, mixed) if mixed else nullcontext():
+        yield
 
 
 def mode_by_name(metric: str) -> Literal["min", "max"]:
@@ -232,7 +311,7 @@ def mode_by_name(metric: str) -> Literal["min", "max"]:
 
 
 def filter_coefficients(model: torch.nn.Module) -> list[torch.nn.Parameter]:
-    """The parameters of learnable filters, which weight decay must leave alone."""
+    """Returns the parameters of learnable filters, which weight decay must leave alone."""
     filters = [module for module in model.modules() if isinstance(module, LearnableFilter)]
     return [parameter for module in filters for parameter in module.parameters()]
 

@@ -10,8 +10,7 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 
 from dfnets.cli import main
 from dfnets.data import Arrays, PowerLaw
-from dfnets.training import NodePredictor, RunRecorder, read_checkpoint
-from dfnets.training._presets import LAYERS
+from dfnets.training import LAYERS, NodePredictor, RunRecorder, read_checkpoint
 from tests.data.people import write_people
 
 SMALL = ["--data=PowerLaw", "--data.nodes=200", "--data.edges=800", "--data.classes=3"]

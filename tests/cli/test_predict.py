@@ -13,7 +13,6 @@ from torch_geometric.data import Data
 from dfnets import laplacian
 from dfnets.cli import main
 from dfnets.data import Arrays
-from dfnets.data._writing import as_plain_text
 from dfnets.filters._density import spectral_density
 from dfnets.training import NodePredictor
 from tests.data.people import people, write_people
@@ -117,11 +116,6 @@ def test_pyg_data_is_predicted_in_one_call():
     )
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+a", "-1+2", "@x", "\t=a", " =a", "'=a"])
-def test_formulas_stay_text(text):
-    assert as_plain_text(text) == f"'{text}"
-
-
 def test_inspect_needs_no_labels(capsys, refused):
     options = write_people()
     assert main(["inspect", *options[:1]]) == main(["inspect", "--config=files", *options]) == 0
@@ -171,7 +165,7 @@ def test_a_checkpoint_of_format_1_predicts_its_own_data(refused):
     assert predict(checkpoint=SAMPLES / "run-1/best.ckpt").shape == (1797, 12)
     command = ["predict", "--ckpt_path", SAMPLES / "run-1/best.ckpt"]
     assert "cannot read files" in refused(*command, "--data=Files", *write_people())
-    assert "another format" in refused(*command, "--output=out.xlsx")
+    assert "another format" in refused(*command, "--output=out.json")
 
 
 def test_a_checkpoint_of_format_2_predicts_as_it_did_and_resumes(fit):

@@ -21,7 +21,7 @@ def test_the_tiny_probe_foresees_a_real_steps_tensors(settings):
     batch = data.batch("train")
     foreseen = _memory._activation_bytes(model, data, batch.operator.num_entries)
     with _memory._Peak({1: 1.0}, 0, 0) as actual:
-        model._training_loss(batch).backward()
+        model.training_loss(batch).backward()
     assert foreseen == pytest.approx(actual.most, rel=0.15)
 
 

@@ -1,26 +1,34 @@
-"""The architectures and layers that a config can name. A new one needs only an entry here."""
+"""The networks that a config can name, their settings, and the paper's constraints on them.
 
-from collections.abc import Callable, Mapping
+A new layer or architecture needs only an entry in `LAYERS` or `ARCHITECTURES`.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import nn
 
 from dfnets._checks import one_of
 from dfnets.filters import Filter, LearnableFilter, filter_from_settings
 from dfnets.nn import (
+    BlockLinear,
     BothWays,
     DFNet,
     FeedbackAttentionConv,
     FeedbackConv,
     FilteredRidge,
+    Init,
     PrefilteredNet,
     ResidualNet,
     WithOwnFeatures,
     baselines,
     make_layer,
 )
-from dfnets.training._feeding import (
+from dfnets.ops import Backend, column_lengths
+from dfnets.training._loaders import (
     Prefiltered,
     QuickestFeatures,
     SolvedFromLabels,
@@ -28,9 +36,82 @@ from dfnets.training._feeding import (
     WithKnownLabels,
 )
 
+# No `Any`, under which the config parser would import a `class_path`.
+FilterSettings = dict[str, bool | int | float | str | list[float] | None]
+"""A config gives a filter as its `kind` and that kind's arguments."""
+
+
+@dataclasses.dataclass
+class NetworkSettings:
+    """Describes one of the package's networks. `NodePredictor` takes each of these as an argument.
+
+    Args:
+        hidden_channels: The width of each layer.
+        filter: `kind` ("first_order", "low_pass", "high_pass", "band_pass", "band_stop", "heat",
+            "authors" or "coefficients"), that filter's arguments, and optionally its `gain`.
+            Default: first order.
+        steps: Steps of the recursion in each layer. For "chebyshev", "lanczos" and "cayley" layers
+            it is their order, and for "arma1" their iterations.
+        tie_weights: Gives each layer one weight matrix, and not the two of the paper's Eq. 13.
+        dense: Each layer, and the head, reads the features and all layers before it.
+        batch_norm: Normalises each layer's input.
+        dropout: The dropout on each layer's output: one rate, or one for each layer.
+        input_dropout: The dropout on the features.
+        init: "glorot", or the paper's Xavier-normal weights and biases.
+        unit_norm: Scales each kernel column and bias vector to length 1 after each update.
+        kernel_l2: Minimises this times the sum of the layers' squared weights too.
+        backend: "auto", "native", "reference" or "bfloat16"; see `feedback_filter`.
+        architecture: "dfnet" (layers and a linear head), "stack" (the head is a graph layer too),
+            "residual", "prefiltered" (an MLP on filtered features), "ridge" (a linear model on
+            them, for few labels), or "label_propagation".
+        layer: "feedback", "feedback_attention", "gcn", "gat", "chebyshev", "lanczos", "cayley",
+            "arma1", or "linear" to ignore the graph.
+        learnable_filter: "none", "shared" or "per_channel". It starts from `filter`.
+        own_features: Adds to each layer a linear map of the node's own input.
+        heads: The heads of each attention layer, which multiply its width.
+        attention_dropout: The dropout on the attention weights.
+        input_dropout_from: With fewer feature columns than this there is no `input_dropout`, since
+            few columns seldom stand in for one another.
+        recompute: Saves memory by running each layer again in backward. The result is the same.
+        stages: How often "prefiltered" applies its filter.
+        batch_size: Training nodes in a step of "prefiltered", over all ranks. Default: all.
+        fresh_statistics: Batch norm predicts with the statistics of the graph at hand, and not
+            with running ones.
+        ridge: The penalty on the squared weights of the "ridge" architecture.
+        idf: Lets "ridge" weigh each feature column by how rare it is, as suits counts of words.
+        activate_embedding: Passes the embedding of "residual" through GELU and dropout.
+    """
+
+    hidden_channels: Sequence[int] = (64,)
+    filter: FilterSettings | None = None
+    steps: int = 10
+    tie_weights: bool = False
+    dense: bool = False
+    batch_norm: bool = False
+    dropout: float | list[float] = 0.5
+    input_dropout: float = 0.5
+    init: Init = "glorot"
+    unit_norm: bool = False
+    kernel_l2: float = 0.0
+    backend: Backend = "auto"
+    architecture: str = "dfnet"
+    layer: str = "feedback"
+    learnable_filter: Literal["none", "shared", "per_channel"] = "none"
+    own_features: bool = False
+    heads: int = 8
+    attention_dropout: float = 0.0
+    input_dropout_from: int = 0
+    recompute: bool = False
+    stages: int = 2
+    batch_size: int | None = None
+    fresh_statistics: bool = False
+    ridge: float = 1.0
+    idf: bool = False
+    activate_embedding: bool = False
+
 
 class Settings:
-    """A task's settings, which note what is read so that the rest can be pointed out."""
+    """Holds a task's settings, and notes which are read, so that the rest can be pointed out."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values, self.read = values, set[str]()
@@ -48,14 +129,14 @@ class Settings:
 
 
 class Layer(NamedTuple):
-    """`factory` returns a `LayerFactory` for the settings."""
+    """Describes a kind of layer. `factory` returns a `LayerFactory` for the settings."""
 
     factory: Callable[[Settings], Callable[..., nn.Module]]
     runs_on_ranks: bool = True  # false if nodes meet by other means than the op
 
 
 class Architecture(NamedTuple):
-    """`fixed` has the settings that would contradict it, each with the only value it accepts."""
+    """Describes a kind of network. `fixed` has the settings of which it accepts only one value."""
 
     build: Callable[[Settings], nn.Module]
     feeding: WholeGraph = QuickestFeatures()
@@ -199,7 +280,15 @@ def build_network(settings: Settings) -> nn.Module:
                 f"the {name} architecture cannot use {key}={settings[key]}; set {key} to {only}, "
                 "or choose another architecture (configs/minibatch.yaml shows mini-batches)."
             )
-    return ARCHITECTURES[name].build(settings)
+    try:
+        return ARCHITECTURES[name].build(settings)
+    except RuntimeError as error:
+        if "allocate memory" not in str(error):
+            raise
+        raise MemoryError(
+            f"the weights for {settings['in_channels']:,} features do not fit in memory; use fewer "
+            "features, or fewer --model.hidden_channels."
+        ) from None
 
 
 def preset_in_one_process(settings: Mapping[str, Any]) -> str | None:
@@ -208,3 +297,24 @@ def preset_in_one_process(settings: Mapping[str, Any]) -> str | None:
         if settings[key] in table and not table[settings[key]].runs_on_ranks:
             return f"the {key} {settings[key]}"
     return None
+
+
+def constrained(model: nn.Module) -> Iterator[nn.Module]:
+    """Yields the layers that have kernels in the paper's sense."""
+    return (module for module in model.modules() if isinstance(module, (FeedbackConv, BlockLinear)))
+
+
+@torch.no_grad()
+def apply_unit_norm(model: nn.Module) -> None:
+    """Scales each kernel column and each bias vector to length 1. Call it after each update."""
+    for module in constrained(model):
+        for parameter in module.parameters(recurse=False):
+            parameter.div_(column_lengths(parameter).clamp_min_(1e-7))
+
+
+def kernels(model: nn.Module) -> Iterator[nn.Parameter]:
+    """Yields the weight matrices that `kernel_l2` penalises: all but those of a linear head."""
+    head = getattr(model, "head", None)
+    for module in constrained(model):
+        if module is not head or not isinstance(module, BlockLinear):
+            yield from (p for p in module.parameters(recurse=False) if p.ndim == 2)

@@ -1,0 +1,97 @@
+"""The metrics. Each is a function of predictions and labels, as `predict --labels` writes them."""
+
+import torch
+from torch import Tensor
+from torchmetrics import functional as torchmetrics
+
+from dfnets.data import Task
+
+
+def score(
+    task: Task,
+    predicted: Tensor,
+    probabilities: Tensor | None,
+    labels: Tensor,
+    rare_class: int | None = None,
+) -> dict[str, Tensor]:
+    """Returns a task's metrics by name, without any that these labels leave undefined.
+
+    `rare_class` is the one of two classes that precision and recall are about.
+    """
+    if probabilities is None:
+        return _regression_metrics(predicted.double(), labels.double())
+    if task == "multilabel":  # micro averages: each pair of a node and a label counts once
+        said, truths = predicted.flatten(), labels.flatten() > 0
+        ranking = _ranking_metrics(probabilities.flatten(), truths)
+        return {
+            "accuracy": (said == truths).float().mean(),
+            "f1": 2 * (said & truths).sum() / (said.sum() + truths.sum()).clamp_min(1),
+            **{name: value for name, value in ranking.items() if name == "roc_auc"},
+        }
+    classes = probabilities.shape[1]
+    found = {
+        "accuracy": (predicted == labels).float().mean(),
+        "f1": _macro_f1(predicted, labels, classes),
+    }
+    if classes == 2:
+        rarer = int(2 * labels.sum() <= len(labels)) if rare_class is None else rare_class
+        found |= _ranking_metrics(probabilities[:, rarer], labels == rarer)
+    if rare_class is not None:
+        said, truths = predicted == rare_class, labels == rare_class
+        found["precision"] = (said & truths).sum() / said.sum().clamp_min(1)
+        found |= {"recall": (said & truths).sum() / truths.sum()} if truths.any() else {}
+    return found
+
+
+def calibration_error(probabilities: Tensor, labels: Tensor) -> Tensor:
+    """Returns the mean gap between the likeliest class's probability and its hit rate."""
+    return torchmetrics.classification.multiclass_calibration_error(
+        probabilities.double(), labels, probabilities.shape[1], n_bins=15, validate_args=False
+    )
+
+
+def best_threshold(chances: Tensor, truths: Tensor) -> float:
+    """Returns the threshold with the highest F1, midway to the next lower probability."""
+    levels, hits, said = _counts_from_each_level(chances, truths)
+    best = int((hits / (said + hits[-1])).argmax())
+    return float(levels[best : best + 2].double().sum()) / 2
+
+
+def _counts_from_each_level(chances: Tensor, truths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the distinct chances, falling, and how many true and all cases reach each."""
+    ranked, order = chances.sort(descending=True)
+    is_last = torch.cat([ranked[:-1] != ranked[1:], truths.new_ones(1)])
+    last = is_last.nonzero()[:, 0]
+    return ranked[last], truths[order].cumsum(0)[last].double(), (last + 1).double()
+
+
+def _ranking_metrics(chances: Tensor, truths: Tensor) -> dict[str, Tensor]:
+    """Returns both areas from one sort. torchmetrics would sort twice in every epoch."""
+    _, hits, said = _counts_from_each_level(chances, truths)
+    if not 0 < hits[-1] < len(truths):
+        return {}
+    zero = hits.new_zeros(1)
+    gains, misses = hits.diff(prepend=zero), said - hits
+    area = (misses.diff(prepend=zero) * (hits - gains / 2)).sum()
+    return {
+        "roc_auc": area / (hits[-1] * misses[-1]),
+        "pr_auc": (gains * hits / said).sum() / hits[-1],
+    }
+
+
+def _macro_f1(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Averages over the classes that occur. torchmetrics' table of all pairs slows short epochs."""
+    zeros = torch.zeros(classes, device=labels.device)
+    hits = zeros.index_add(0, labels, (predicted == labels).to(zeros))
+    mentions = zeros.index_add(0, torch.cat([predicted, labels]), zeros.new_ones(2 * len(labels)))
+    return (2 * hits / mentions).nanmean()
+
+
+def _regression_metrics(predicted: Tensor, truths: Tensor) -> dict[str, Tensor]:
+    errors = predicted - truths
+    found = {"mae": errors.abs().mean(), "rmse": errors.square().mean().sqrt()}
+    if len(truths) > 1:  # standardised, since torchmetrics takes a small variance for none
+        spread, mean = torch.std_mean(truths, 0)
+        spread = spread.where(spread > 0, 1)
+        found["r2"] = torchmetrics.r2_score((predicted - mean) / spread, (truths - mean) / spread)
+    return found
