@@ -1,4 +1,4 @@
-"""Describes what programs may rely on. Run on a release, it writes that release's sample."""
+"""Lists what the user docs show. Run on a release, it writes that release's sample."""
 
 import contextlib
 import importlib
@@ -6,12 +6,12 @@ import inspect
 import io
 import json
 import re
+from pathlib import Path
 
-import torch
-
+import dfnets
 from dfnets.cli import main
 
-PACKAGES = ["", ".cli", ".data", ".filters", ".graph", ".nn", ".nn.baselines", ".ops", ".training"]
+ROOT = Path(dfnets.__file__).parents[1]
 COMMANDS = ["fit", "validate", "test", "predict", "inspect", "plot", "tune", "reproduce"]
 COMMANDS += ["design", "filter", "info"]
 
@@ -20,29 +20,39 @@ def parameters(function):
     """Each as `name`, `name=default`, `*name` or `**name`, with `*` before keyword-only ones."""
     signature = inspect.signature(function)
     bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    bare = [p for p in bare if not p.name.startswith("_")]
     marker = ["*"] * any(p.kind == p.KEYWORD_ONLY for p in bare)
     first = next((i for i, p in enumerate(bare) if p.kind == p.KEYWORD_ONLY), len(bare))
     return [*map(str, bare[:first]), *marker, *map(str, bare[first:])]
 
 
-def members(kind):
-    """The public attributes that this package gives a class."""
+def describe(value):
+    """The parameters of a function or a method, and None for anything else."""
+    return parameters(value) if inspect.isfunction(value) or inspect.ismethod(value) else None
+
+
+def shown_members(kind):
+    """The reference shows a class's constructor, and the public members that have a docstring."""
     own = [base for base in kind.__mro__ if base.__module__.startswith("dfnets")]
-    names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
-    return sorted(name for name in names if name == "__init__" or not name.startswith("_"))
+    for name, member in (item for base in own for item in vars(base).items()):
+        if name == "__init__" or (not name.startswith("_") and has_own_docstring(member)):
+            yield name
+
+
+def has_own_docstring(member):
+    is_defined = inspect.isroutine(member) or isinstance(member, property)
+    return is_defined and bool(member.__doc__)
 
 
 def names():
     found = {}
-    for package in PACKAGES:
-        module = importlib.import_module(f"dfnets{package}")
+    pages = sorted(ROOT.glob("docs/reference/*.md"))
+    for package in ["dfnets", *(page.read_text().split()[-1] for page in pages)]:
+        module = importlib.import_module(package)
         for name in module.__all__:
-            value, path = getattr(module, name), f"dfnets{package}.{name}"
-            found[path] = parameters(value) if inspect.isfunction(value) else None
-            for member in members(value) if inspect.isclass(value) else []:
-                held = getattr(value, member, None)
-                is_method = inspect.isfunction(held) or inspect.ismethod(held)
-                found[f"{path}.{member}"] = parameters(held) if is_method else None
+            found[f"{package}.{name}"] = describe(value := getattr(module, name))
+            for member in sorted(shown_members(value)) if inspect.isclass(value) else []:
+                found[f"{package}.{name}.{member}"] = describe(getattr(value, member))
     return found
 
 
@@ -62,11 +72,21 @@ def options():
     return {c: sorted({f for f in flags[c] if not f.startswith("--trainer")}) for c in COMMANDS}
 
 
-def schemas():
-    found = torch._C._jit_get_all_schemas()
-    return sorted(str(schema) for schema in found if schema.name.startswith("dfnets::"))
+def examples():
+    """The Python of each page, whose blocks run in order."""
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    blocks = {
+        str(page.relative_to(ROOT)): re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+        for page in pages
+    }
+    return {page: "\n".join(found) for page, found in blocks.items() if found}
+
+
+def configs():
+    folder = ROOT / "configs"
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*.yaml"))
 
 
 if __name__ == "__main__":
-    rows = {**names(), "options": options(), "schemas": schemas()}
+    rows = {**names(), "options": options(), "configs": configs(), "examples": examples()}
     print("{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in rows.items()) + "\n}")
