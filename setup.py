@@ -1,4 +1,4 @@
-"""Builds the native modules with ninja, and ccache if it is there. Metadata is in pyproject.toml."""
+"""Builds the native modules with ninja, and ccache if it is there. See pyproject.toml too."""
 
 import os
 import platform
