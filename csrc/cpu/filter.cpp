@@ -92,9 +92,9 @@ class SlabRun {
     return next != wanted.end() && next->begin < rows.end;
   }
 
-  // Once is enough, since later passes reach further.
+  // Once is enough, since later passes reach further. A slot that no pass uses has no memory.
   void clear_beyond(int64_t hops, int slot) {
-    if (hops >= static_cast<int64_t>(job_.reach.size()) || cleared_[slot]) return;
+    if (!slots_[slot] || cleared_[slot] || hops >= static_cast<int64_t>(job_.reach.size())) return;
     std::fill_n(at(slot, rows_), rows_.size() * stride_, T{0});
     cleared_[slot] = true;
   }

@@ -1,10 +1,11 @@
 """What the CPU kernel leaves out: an unweighted graph's values, and rows that nobody reads."""
 
+import itertools
 from functools import partial
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dfnets
@@ -124,3 +125,50 @@ def test_bad_nodes(nodes, error, message):
         dfnets.feedback_filter(
             random_laplacian(), torch.ones(30, 2), PSI, PHI, steps=1, nodes=nodes
         )
+
+
+@pytest.mark.parametrize("backend", ["native", "bfloat16"])
+@pytest.mark.parametrize("feedback_order", [0, 1, 2])
+@pytest.mark.parametrize("has_nodes", [False, True])
+@settings(max_examples=8)
+@given(
+    feedforward_order=st.integers(0, 2),
+    steps=st.integers(0, 3),
+    width=st.sampled_from([1, 5, 16]),
+    basis=st.sampled_from(["monomial", "chebyshev"]),
+    edges=st.sampled_from([0, 60, 400]),
+)
+def test_every_combination_of_needed_gradients(
+    backend, feedback_order, has_nodes, feedforward_order, steps, width, basis, edges
+):
+    operator = random_laplacian(64, edges)
+    given = [*operands((64, width), feedback_order, feedforward_order), torch.randn(width)]
+    options = {"steps": steps, "basis": basis, "nodes": torch.tensor([0, 9]) if has_nodes else None}
+
+    def results(roles, backend):
+        x, state, feedback, feedforward, bias = inputs = [
+            None if role == "absent" else tensor.detach().requires_grad_(role == "learned")
+            for tensor, role in zip(given, roles, strict=True)
+        ]
+        y = dfnets.feedback_filter(
+            operator, x, feedback, feedforward, state=state, bias=bias, backend=backend, **options
+        )
+        leaves = [tensor for tensor in inputs if tensor is not None and tensor.requires_grad]
+        if not y.requires_grad:  # no step reads them
+            return [y, *map(torch.zeros_like, leaves)]
+        return [y, *torch.autograd.grad(y.sum(), leaves, materialize_grads=True)]
+
+    required, optional = ("fixed", "learned"), ("absent", "fixed", "learned")
+    for roles in itertools.product(required, optional, required, required, optional):
+        for found, expected in zip(
+            results(roles, backend), results(roles, "reference"), strict=True
+        ):
+            scale = 1 + expected.abs().sum().item()
+            assert (found - expected).abs().sum() <= scale * (1e-4 if backend == "native" else 0.2)
+
+
+def test_a_state_that_no_feedback_reads_gets_a_zero_gradient():
+    operator, x = dfnets.laplacian([[*range(31)], [*range(1, 32)]]), torch.randn(32, 4)
+    state, nodes = torch.randn(32, 4, requires_grad=True), torch.tensor([0])
+    y = dfnets.feedback_filter(operator, x, [], [1, 0.5], steps=1, state=state, nodes=nodes)
+    assert torch.equal(torch.autograd.grad(y.sum(), state)[0], torch.zeros(32, 4))
