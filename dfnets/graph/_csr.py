@@ -68,7 +68,7 @@ def transpose(entries: Entries) -> Entries:
     return Entries(entries.columns, entries.rows, entries.values, entries.shape[::-1])
 
 
-def sparse_entries(name: str, matrix: Any, *, sum_repeats: bool = True) -> Entries:
+def sparse_entries(name: str, matrix: Any) -> Entries:
     """The entries of a scipy or torch sparse matrix, checked, with floating-point values."""
     if not is_sparse(matrix):
         raise TypeError(
@@ -82,7 +82,7 @@ def sparse_entries(name: str, matrix: Any, *, sum_repeats: bool = True) -> Entri
         raise ValueError(f"{name} has shape {shape}, but at most {MOST_NODES} rows are supported.")
     try:
         read = _torch_entries if isinstance(matrix, Tensor) else _scipy_entries
-        rows, columns, values = read(matrix, sum_repeats)
+        rows, columns, values = read(matrix)
     except (ValueError, RuntimeError) as error:
         raise ValueError(f"{name} is not a valid sparse matrix ({error}); build it anew.") from None
     return Entries(rows, columns, real_values(name, values), shape)
@@ -103,17 +103,16 @@ def real_values(name: str, values: Tensor) -> Tensor:
 
 
 # Neither library checks indices by default, and both read out of bounds when they are wrong.
-def _scipy_entries(matrix: Any, sum_repeats: bool) -> tuple[np.ndarray, np.ndarray, Tensor]:
+def _scipy_entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, Tensor]:
     if hasattr(matrix, "check_format"):
         matrix.check_format(full_check=True)
     listed = matrix.tocoo()
     listed = scipy.sparse.coo_array((listed.data, (listed.row, listed.col)), matrix.shape)
-    if sum_repeats:
-        listed = listed.tocsr().tocoo()
+    listed = listed.tocsr().tocoo()  # which adds up repeated entries
     return listed.row, listed.col, torch.tensor(listed.data)
 
 
-def _torch_entries(matrix: Tensor, sum_repeats: bool) -> tuple[np.ndarray, np.ndarray, Tensor]:
+def _torch_entries(matrix: Tensor) -> tuple[np.ndarray, np.ndarray, Tensor]:
     if matrix.layout != torch.sparse_coo:
         by_row = matrix.layout in (torch.sparse_csr, torch.sparse_bsr)
         offsets = (matrix.crow_indices() if by_row else matrix.ccol_indices()).cpu()
@@ -124,9 +123,6 @@ def _torch_entries(matrix: Tensor, sum_repeats: bool) -> tuple[np.ndarray, np.nd
     indices = matrix._indices().cpu()
     if ((indices < 0) | (indices >= torch.tensor(matrix.shape)[:, None])).any():
         raise ValueError("an index lies outside its shape")
-    if sum_repeats or matrix.requires_grad:  # only coalesced values carry a gradient
-        matrix = matrix.coalesce()
-        indices, values = matrix.indices().cpu(), matrix.values()
-    else:
-        values = matrix._values()
-    return indices[0].numpy(), indices[1].numpy(), values
+    matrix = matrix.coalesce()
+    rows, columns = matrix.indices().cpu().numpy()
+    return rows, columns, matrix.values()

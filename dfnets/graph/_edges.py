@@ -18,17 +18,21 @@ class Edges(NamedTuple):
     device: torch.device
 
 
-def read_edges(graph: Any, edge_weight: Any = None, num_nodes: int | None = None) -> Edges:
+def read_edges(
+    graph: Any, edge_weight: Any = None, num_nodes: int | None = None, *, directed: bool = False
+) -> Edges:
+    """Another library's graph has the weights that its own adjacency matrix gives it."""
     if num_nodes is not None:
         num_nodes = whole_number("num_nodes", num_nodes, 0)
     own_nodes = None
     own_weights: Any = None
     device = graph.device if isinstance(graph, Tensor) else torch.device("cpu")
-    graph = graph.W if hasattr(graph, "lap_type") else graph  # PyGSP's, without importing it
+    if hasattr(graph, "lap_type"):  # PyGSP's, whose Laplacian averages the two directions
+        graph = graph.W if directed else (graph.W + graph.W.T) / 2
     if is_sparse(graph):
         if edge_weight is not None:
             raise ValueError("graph is a sparse matrix and has its own weights; omit edge_weight.")
-        sources, targets, own_weights, shape = sparse_entries("graph", graph, sum_repeats=False)
+        sources, targets, own_weights, shape = sparse_entries("graph", graph)
         if shape[0] != shape[1]:
             raise ValueError(f"graph must be a square matrix, but its shape is {shape}.")
         own_nodes = shape[0]
@@ -85,9 +89,12 @@ def _networkx_edges(graph: Any, reweighted: bool) -> tuple[np.ndarray, np.ndarra
     if reweighted:
         raise ValueError("graph is a networkx graph; set its 'weight' attribute, not edge_weight.")
     number = {node: i for i, node in enumerate(graph)}
-    edges = list(graph.to_directed(as_view=True).edges(data="weight", default=1.0))
-    pairs = np.array([(number[u], number[v]) for u, v, _ in edges], np.int64).reshape(-1, 2)
-    return pairs[:, 0], pairs[:, 1], [weight for _, _, weight in edges]
+    weights: dict[tuple[int, int], Any] = {}
+    for u, v, weight in graph.to_directed(as_view=True).edges(data="weight", default=1.0):
+        pair = number[u], number[v]  # a multigraph's parallel edges add up
+        weights[pair] = weights[pair] + weight if pair in weights else weight
+    sources, targets = np.array(list(weights), np.int64).reshape(-1, 2).T
+    return sources, targets, list(weights.values())
 
 
 def _count_nodes(sources: np.ndarray, targets: np.ndarray, num_nodes: int | None) -> int:

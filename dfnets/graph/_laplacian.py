@@ -70,7 +70,7 @@ def laplacian(
         lambda_max = positive("lambda_max", lambda_max)
     if dtype not in (torch.float32, torch.float64):
         raise TypeError(f"dtype must be torch.float32 or torch.float64, but it is {dtype!r}.")
-    edges = read_edges(graph, edge_weight, num_nodes)
+    edges = read_edges(graph, edge_weight, num_nodes, directed=directed)
     if normalization is None:
         bound = None if lambda_max in (2, "estimate") else float(lambda_max)
         return combinatorial_laplacian(edges, directed, bound).to(dtype)

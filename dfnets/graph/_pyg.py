@@ -115,8 +115,9 @@ def _edges(graph: Any, edge_weight: Any, num_nodes: int) -> _Edges:
             )
         sources, targets = (torch.tensor(i, device=weights.device).long() for i in (columns, rows))
         return sources, targets, weights.double()
-    if not _is_sound(graph, num_nodes):
-        listed = read_edges(graph, None, num_nodes)  # converts it, or says what is wrong
+    if not _is_sound(graph, num_nodes):  # this converts it, or says what is wrong
+        listed = read_edges(graph, None, num_nodes, directed=True)
+        edge_weight = listed.weights if edge_weight is None else edge_weight
         graph = torch.stack([torch.tensor(i, device=listed.device).long() for i in listed[:2]])
     sources, targets = graph.as_subclass(Tensor).long() if has_plain_tensors() else graph.long()
     if edge_weight is None:

@@ -1,5 +1,6 @@
 import networkx
 import numpy as np
+import pygsp
 import pytest
 import scipy.sparse
 import scipy.sparse.linalg
@@ -32,7 +33,7 @@ def frequencies(operator):
         torch.tensor(P3_MATRIX.toarray()).to_sparse(),
         torch.tensor(P3_MATRIX.toarray()).float().to_sparse_csr(),
         networkx.path_graph("abc"),
-        networkx.MultiDiGraph([(0, 1), (1, 2), (1, 2)]),
+        networkx.MultiDiGraph([(0, 1), (1, 2), (2, 1)]),
     ],
 )
 def test_every_way_to_give_a_path_is_the_same_path(graph):
@@ -161,3 +162,33 @@ def test_the_stored_order_of_a_larger_graph_is_invisible():
 def test_bad_graphs_are_refused(graph, options, error, message):
     with pytest.raises(error, match=message):
         dfnets.laplacian(graph, **options)
+
+
+def uncentred(graph, **options):
+    operator = dfnets.laplacian(graph, normalization=None, **options)
+    return operator.to_scipy().toarray() + operator.lambda_max / 2 * np.eye(operator.num_nodes)
+
+
+def test_a_directed_pygsp_graph_has_pygsps_laplacian():
+    graph = pygsp.graphs.Graph(np.array([[0, 4.0, 0], [1, 0, 2], [0, 0, 0]]))
+    np.testing.assert_allclose(uncentred(graph), graph.L.toarray(), atol=1e-12)
+    np.testing.assert_allclose(uncentred(graph, directed=True), uncentred(graph.W, directed=True))
+
+
+def test_repeats_add_up_where_the_graphs_own_library_adds_them():
+    multigraph = networkx.MultiGraph([(0, 1), (1, 2), (2, 1), (1, 2, {"weight": 3})])
+    pairs, weights = ([0, 1, 1, 1], [1, 2, 2, 2]), [1.0, 1, 1, 3]
+    listed = torch.sparse_coo_tensor(pairs, weights, (3, 3), check_invariants=True)
+    for graph in (multigraph, scipy.sparse.coo_array((weights, pairs), (3, 3)), listed):
+        expected = networkx.laplacian_matrix(multigraph).toarray()
+        np.testing.assert_allclose(uncentred(graph), expected, atol=1e-12)
+
+
+def test_the_gcn_operator_keeps_a_graphs_own_weights():
+    from torch_geometric.data import Data
+
+    weights = torch.tensor([2.0, 5.0])
+    expected = dense(dfnets.gcn_operator(P3, weights))
+    digraph = networkx.DiGraph([(0, 1, {"weight": 2}), (1, 2, {"weight": 5})])
+    for graph in (digraph, Data(edge_index=torch.tensor(P3), edge_weight=weights, num_nodes=3)):
+        assert_close(dense(dfnets.gcn_operator(graph)), expected)
