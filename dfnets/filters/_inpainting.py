@@ -30,6 +30,26 @@ _MOST_STEPS = 1_000_000
 _ONE_HOP = series([0.0, 1.0], "monomial", 2)
 
 
+class UnreachableError(ValueError):
+    """Some gaps lie in a connected part of the graph that has no known value.
+
+    Attributes:
+        node: The index of one of them.
+        count: How many there are.
+    """
+
+    def __init__(self, node: int, count: int) -> None:
+        super().__init__(node, count)
+        self.node, self.count = node, count
+
+    def __str__(self) -> str:
+        return (
+            f"node {self.node} is in a part of the graph where a column has no known value, so "
+            f"nothing can fill it ({self.count:,} such nodes in all); join those parts to the "
+            "rest, or give each a value."
+        )
+
+
 def inpaint(
     operator: GraphOperator,
     x: Tensor | np.ndarray,
@@ -52,7 +72,7 @@ def inpaint(
         tolerance: For the distance from the exact y, as a share of its norm.
 
     Raises:
-        ValueError: If some connected part of the graph has no known value.
+        UnreachableError: If some connected part of the graph has no known value.
 
     Examples:
         >>> from dfnets import laplacian
@@ -116,19 +136,18 @@ def _solve(
 
     Without smoothing only the gaps are unknowns, and the known values enter once, through b.
     """
+    _require_reachable(operator, known)
     order, (joining, diagonal) = operator._order.long(), _parts(operator)
     is_known = known.index_select(0, order)
     [kept] = (torch.ones_like(is_known) if smoothing else ~is_known).nonzero(as_tuple=True)
     weights = (
         is_known.double() / smoothing + diagonal if smoothing else diagonal.index_select(0, kept)
     )
-    if not (weights > 0).all():
-        raise _unreached(operator, known)
     if not len(weights):
         return Solution(x.clone(), 0, 0, 0.0, "chebyshev")
     given, free = torch.where(known[:, None], x, 0), order.index_select(0, kept)
     matrix = submatrix(joining, kept, 1 / weights, operator._spectrum)
-    rate, products = _rate(matrix, operator, known)
+    rate, products = _rate(matrix)
     matrix._lambda_max = 2 * rate
     matrix._spectrum = Spectrum(rate, True, math.sqrt(weights.max() / weights.min()))
     # Rounding b is a change of the known values, which the solve then amplifies.
@@ -162,7 +181,7 @@ def _parts(operator: GraphOperator) -> tuple[Csr, Tensor]:
     return Csr(*map(torch.from_numpy, arrays)), torch.from_numpy(diagonal).to(operator.device)
 
 
-def _rate(matrix: GraphOperator, operator: GraphOperator, known: Tensor) -> tuple[float, int]:
+def _rate(matrix: GraphOperator) -> tuple[float, int]:
     """A proven bound on B's eigenvalues: max (B v) / v, for a v that nearly solves v = B v + 1."""
     ones, products = torch.ones(matrix.num_nodes, 1, dtype=torch.float64, device=matrix.device), 0
     for margin in _MARGINS:
@@ -175,21 +194,21 @@ def _rate(matrix: GraphOperator, operator: GraphOperator, known: Tensor) -> tupl
         image, products = feedback_filter(matrix, v, [], [0.0, 1.0], steps=1), products + used + 1
         if v.min() > 0 and (v - image).min() > 0.3:
             return max(float((image / v).max()) + 1e-12, 1e-3), products
-        if margin == _MARGINS[1] and _count_unreached(operator, known):
-            raise _unreached(operator, known)
     raise ConvergenceError(
         "the gaps are too weakly tied to known values; raise the edges' weights."
     )
 
 
-def _count_unreached(operator: GraphOperator, known: Tensor) -> int:
-    _, parts = scipy.sparse.csgraph.connected_components(operator.to_scipy(), directed=False)
-    return int((~np.isin(parts, parts[known.cpu().numpy()])).sum())
+def _require_reachable(operator: GraphOperator, known: Tensor) -> None:
+    count, components = _components(operator)
+    has_value = np.zeros(count, bool)
+    has_value[components[known.cpu().numpy()]] = True
+    if not has_value.all():
+        unreached = np.flatnonzero(~has_value[components])
+        raise UnreachableError(int(unreached[0]), len(unreached))
 
 
-def _unreached(operator: GraphOperator, known: Tensor) -> ValueError:
-    return ValueError(
-        f"{_count_unreached(operator, known):,} nodes are in parts of the graph where a column "
-        "has no known value, so nothing can fill them; join those parts to the rest, or give each "
-        "a value."
-    )
+@once_for_each_operator
+def _components(operator: GraphOperator) -> tuple[int, np.ndarray]:
+    # The matrix is symmetric, so this finds the same without making its transpose.
+    return scipy.sparse.csgraph.connected_components(operator.to_scipy(), connection="strong")

@@ -147,7 +147,7 @@ def test_inpainting_copes_with_very_uneven_weights():
 
 def test_a_part_without_known_values_is_named():
     two_parts = dfnets.laplacian([[0, 2], [1, 3]], normalization=None)
-    with pytest.raises(ValueError, match="2 nodes are in parts"):
+    with pytest.raises(ValueError, match=r"node 2 is in a part.*2 such nodes"):
         filters.inpaint(two_parts, np.array([1, np.nan, np.nan, np.nan]))
 
 
