@@ -6,8 +6,9 @@ from dfnets.filters._coefficients import FixedCoefficients
 from dfnets.filters._density import spectral_density
 from dfnets.filters._design import PoorFitWarning, authors_filter, design_filter, first_order_filter
 from dfnets.filters._filter import Filter
-from dfnets.filters._inpainting import inpaint
+from dfnets.filters._inpainting import UnreachableError, inpaint
 from dfnets.filters._learnable import LearnableFilter
+from dfnets.filters._pagerank import pagerank
 from dfnets.filters._responses import (
     NAMED,
     Response,
@@ -33,6 +34,7 @@ __all__ = [
     "Response",
     "Solution",
     "StreamingFilter",
+    "UnreachableError",
     "authors_filter",
     "band_pass",
     "band_stop",
@@ -42,6 +44,7 @@ __all__ = [
     "high_pass",
     "inpaint",
     "low_pass",
+    "pagerank",
     "polynomial_filter",
     "solve_filter",
     "wavelet_frame",

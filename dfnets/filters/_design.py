@@ -123,9 +123,10 @@ def design_filter(
 
 
 def first_order_filter(contraction: float = 0.9, *, lambda_max: float = 2.0) -> Filter:
-    """Returns the low-pass of personalised PageRank: P = contraction * S, Q = 1 - contraction.
+    """Returns the low-pass that APPNP uses: P = contraction * S, Q = 1 - contraction.
 
-    S = I - 2 (Laplacian) / lambda_max is the normalised adjacency when `lambda_max` is 2.
+    S = I - 2 (Laplacian) / lambda_max is the symmetrically normalised adjacency when `lambda_max`
+    is 2. For the shares of a random walk, use `pagerank`.
     """
     slope = 2 * fraction("contraction", contraction) / positive("lambda_max", lambda_max)
     return Filter([slope], [1 - contraction], lambda_max=lambda_max)

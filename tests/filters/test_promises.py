@@ -82,7 +82,7 @@ def test_a_promise_holds_in_float32(graph, size, name, directed, offset, toleran
 
 
 @pytest.mark.parametrize("directed", [False, True])
-def test_pagerank_keeps_its_promise_on_a_large_star(directed):
+def test_the_first_order_filter_keeps_its_promise_on_a_large_star(directed):
     operator = dfnets.laplacian(star(100_000)[::-1].copy(), directed=directed)
     check(filters.first_order_filter(), operator, np.ones(100_001, np.float32), 1e-4)
 

@@ -38,7 +38,7 @@ def test_is_equation_13(steps, device):
     assert_close(actual, expected)
 
 
-def test_the_default_is_ten_steps_of_personalised_pagerank():
+def test_the_default_is_ten_steps_of_appnp():
     conv, operator, x = FeedbackConv(4, 3, tie_weights=True), random_laplacian(), torch.randn(30, 4)
     y = start = (x @ conv.weight).double()
     for _ in range(10):
