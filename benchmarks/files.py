@@ -1,24 +1,24 @@
 """`configs/files.yaml`, untuned, against logistic regression, an MLP and a two-layer GCN.
 
-Scores are test accuracy, or ROC AUC where one of two classes is rare. It resumes from --output.
+Scores are test accuracy, or ROC AUC where one of two classes is rare. The table's scores go to
+--output, and the runs behind them, from which it resumes, to a folder of the same name.
 """
 
-import argparse
 import json
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from jsonargparse import ArgumentParser
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.common import mean_and_spread, print_header, print_row
 from dfnets._files import write_text
-from dfnets.cli._quiet import fit_quietly
 from dfnets.data import Files, data_root, read_planetoid
+from dfnets.experiments import Ledger
 
 PLAIN = {"architecture": "stack", "hidden_channels": [64], "dropout": 0.5, "weight_decay": 5e-4}
 PLAIN |= {"learning_rate": 0.01}
@@ -47,9 +47,9 @@ def write_citation_graphs(folder: Path) -> None:
     np.savez(folder / "imbalanced", edge_index=edges, x=x, y=rare)
 
 
-def graphs(scratch: Path) -> dict[str, dict[str, Any]]:
+def graphs(folder: Path) -> dict[str, dict[str, Any]]:
     root = data_root()
-    write_citation_graphs(scratch)
+    write_citation_graphs(folder)
     facebook = {
         "edges": root / "facebook_pages/facebook_edges.csv",
         "nodes": root / "facebook_pages/facebook_target.csv",
@@ -60,8 +60,8 @@ def graphs(scratch: Path) -> dict[str, dict[str, Any]]:
     return {
         "Facebook pages": nameless | {"features": root / "facebook_pages/facebook.json"},
         "Amazon photo": {"edges": root / "gnn_benchmark/amazon_photo.npz"},
-        "Cora": {"edges": scratch / "cora.npz"},
-        "Pubmed": {"edges": scratch / "pubmed.npz"},
+        "Cora": {"edges": folder / "cora.npz"},
+        "Pubmed": {"edges": folder / "pubmed.npz"},
         "actor": {"edges": root / "heterophilous/actor.npz"},
         "polbooks": {
             "edges": root / "polbooks/political-books-edges.csv",
@@ -69,8 +69,8 @@ def graphs(scratch: Path) -> dict[str, dict[str, Any]]:
             "label_column": "political_ideology",
         },
         "chameleon": {"edges": root / "heterophilous/chameleon_filtered.npz"},
-        "Citeseer, noisy": {"edges": scratch / "citeseer.npz"},
-        "Pubmed, imbalanced": {"edges": scratch / "imbalanced.npz"},
+        "Citeseer, noisy": {"edges": folder / "citeseer.npz"},
+        "Pubmed, imbalanced": {"edges": folder / "imbalanced.npz"},
         "minesweeper": {"edges": root / "heterophilous/minesweeper.npz"},
         "tolokers": {"edges": root / "heterophilous/tolokers.npz"},
         "Facebook, with page_name": facebook,
@@ -80,8 +80,8 @@ def graphs(scratch: Path) -> dict[str, dict[str, Any]]:
     }
 
 
-def regression(files: dict[str, Any], metric: str, split: str) -> dict[str, float]:
-    """It gets the penalty that validates best."""
+def regression(files: dict[str, Any], metric: str) -> dict[str, float]:
+    """Scores logistic regression with the penalty that validates best."""
     data = Files(**files).dataset
     x = data.features if isinstance(data.features, np.ndarray) else data.features.tocsr()
 
@@ -93,28 +93,28 @@ def regression(files: dict[str, Any], metric: str, split: str) -> dict[str, floa
     train = data.split.train
     models = [LogisticRegression(C=c).fit(x[train], data.labels[train]) for c in (0.01, 0.1, 1, 10)]
     best = max(models, key=lambda model: score(model, data.split.val))
-    return {f"{split}_{metric}": score(best, getattr(data.split, split))}
+    return {f"test_{metric}": score(best, data.split.test)}
 
 
 def scores_of(
-    model: str, files: dict[str, Any], metric: str, seed: int, split: str
+    ledger: Ledger, model: str, files: dict[str, Any], metric: str, seed: int
 ) -> dict[str, float]:
-    """A baseline network gets the input dropout that validates best."""
+    """A baseline network gets the input dropout that validates best, and only that is tested."""
     files = files | {"use_stored_split": False, "split_seed": seed}
     if model == "logistic regression":
-        return regression(files, metric, split)
-    options = [f"--data.{key}={value}" for key, value in files.items()]
-    configs = [model]
+        return regression(files, metric)
+    config: Any = model
+    options = {f"data.{key}": value for key, value in files.items()}
     if model in LAYERS:
         common = {"data": {"class_path": "dfnets.data.Files"}, "monitor": f"val_{metric}"}
         common |= {"patience": 100, "trainer": {"max_epochs": 400, "check_val_every_n_epoch": 2}}
         candidates = (PLAIN | {"layer": LAYERS[model], "input_dropout": p} for p in (0, 0.5))
-        configs = [json.dumps(common | {"model": candidate}) for candidate in candidates]
-    runs = [fit_quietly(c, [*options, f"--seed_everything={seed}"], test=False) for c in configs]
-    best = max(runs, key=lambda run: run.metrics[f"val_{metric}"])
-    if split == "val":
-        return {f"val_{metric}": best.metrics[f"val_{metric}"]}
-    return dict(best.trainer.test(best.model, best.datamodule, verbose=False)[0])
+        config = max(
+            (common | {"model": candidate} for candidate in candidates),
+            key=lambda config: ledger.run(config, options, seed).metrics[f"val_{metric}"],
+        )
+    found = ledger.run(config, options, seed, test=True).metrics
+    return {n: found[n] for n in (f"test_{metric}", "test_calibration_error") if n in found}
 
 
 def rows_of(scores: Scores) -> list[list[str]]:
@@ -132,32 +132,30 @@ def rows_of(scores: Scores) -> list[list[str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10, help="0 only reports")
     parser.add_argument("--graphs", nargs="+", help="runs only these")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--output", type=Path, default=Path("runs/files.json"))
     options = parser.parse_args()
-    warnings.simplefilter("ignore")  # Lightning's use of torch, and the regression's iterations
-    options.output.parent.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore")  # the regression's iterations
+    (folder := options.output.with_suffix("")).mkdir(parents=True, exist_ok=True)
+    ledger = Ledger(folder / "results.csv", "--output")
 
     def stored() -> Scores:
         return json.loads(options.output.read_bytes()) if options.output.exists() else {}
 
-    with tempfile.TemporaryDirectory() as scratch:
-        for graph, files in graphs(Path(scratch)).items():
-            metric = "roc_auc" if graph in BY_ROC_AUC else "accuracy"
-            models = MODELS[: 1 if graph in RECIPE_ONLY else 5 if graph in MINI_BATCHED else 4]
-            chosen = set(options.models) if graph in (options.graphs or [graph]) else set()
-            for model in filter(chosen.__contains__, models):
-                while len(runs := stored().get(f"{graph}/{model}", [])) < options.seeds:
-                    found = scores_of(model, files, metric, len(runs), "test")
-                    kept = found.keys() & {f"test_{metric}", "test_calibration_error"}
-                    runs.append({name: round(found[name], 4) for name in sorted(kept)})
-                    with FileLock(options.output.with_name(f".{options.output.name}.lock")):
-                        write_text(
-                            options.output, json.dumps(stored() | {f"{graph}/{model}": runs})
-                        )
+    for graph, files in graphs(folder).items() if options.seeds else ():
+        metric = "roc_auc" if graph in BY_ROC_AUC else "accuracy"
+        models = MODELS[: 1 if graph in RECIPE_ONLY else 5 if graph in MINI_BATCHED else 4]
+        chosen = set(options.models) if graph in (options.graphs or [graph]) else set()
+        for model in filter(chosen.__contains__, models):
+            if len(stored().get(f"{graph}/{model}", [])) > options.seeds:
+                continue
+            runs = [scores_of(ledger, model, files, metric, seed) for seed in range(options.seeds)]
+            runs = [{name: round(score, 4) for name, score in run.items()} for run in runs]
+            with FileLock(folder / ".scores.lock"):
+                write_text(options.output, json.dumps(stored() | {f"{graph}/{model}": runs}))
     header, *rows = rows_of(stored())
     print_header(*header)
     for row in rows:

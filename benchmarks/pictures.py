@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.neighbors import kneighbors_graph
 
 import dfnets
-from dfnets.cli._figures import save_figure
+from dfnets._plots import save_figure
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -11,25 +11,21 @@ from pathlib import Path
 from benchmarks import files
 from benchmarks.common import mean_and_spread
 from dfnets._files import write_text
-from dfnets.cli._experiments import EXPERIMENTS
-from dfnets.cli._ledger import read_runs
-from dfnets.cli._reproduce import _digest
+from dfnets.experiments import Ledger, digest_of, read_experiments
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n\n)(\|.*\n)*")
 
 
 def experiment_rows(name: str) -> list[list[str]]:
-    runs, cells = read_runs(DOCS / "results.csv").values(), list(EXPERIMENTS[name]())
+    runs = Ledger(DOCS / "results.csv").results().values()
     with open(DOCS / "published.csv", newline="") as file:
         published = {tuple(row[:3]): f" *{row[3]}*" for row in csv.reader(file)}
     texts = {}
-    for cell in cells:
-        digest = _digest(cell)
+    for cell, options in read_experiments()[name].cells.items():
+        digest = digest_of(options)
         scores = [run.test for run in runs if run.digest == digest and run.test is not None]
-        texts[cell[:2]] = (mean_and_spread(scores) or "not run") + published.get(
-            (name, *cell[:2]), ""
-        )
+        texts[cell] = (mean_and_spread(scores) or "not run") + published.get((name, *cell), "")
     rows, columns = (dict.fromkeys(side) for side in zip(*texts, strict=True))
     return [["", *columns], *([row, *(texts.get((row, c), "") for c in columns)] for row in rows)]
 

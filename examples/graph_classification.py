@@ -1,6 +1,6 @@
 """Classifies whole graphs, in mini-batches from PyG's loader: is a molecule mutagenic?
 
-One fold, and then all ten for both kinds of layer:
+One fold, and then all ten for both kinds of layer, which go on after an interruption:
 
     dfnets fit --config examples/graph_classification.yaml
     python -m examples.graph_classification
@@ -8,9 +8,6 @@ One fold, and then all ten for both kinds of layer:
 MUTAG is by Debnath et al. (1991), in the form of Kriege and Mutzel (2012).
 """
 
-import contextlib
-import io
-import json
 import statistics
 import tempfile
 from functools import partial
@@ -25,8 +22,8 @@ from torch_geometric.datasets import TUDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCNConv, global_add_pool
 
-from dfnets.cli import main
 from dfnets.data import data_root
+from dfnets.experiments import Ledger
 from dfnets.nn import DenseBlock, FeedbackConv
 from dfnets.training import BaseTask
 
@@ -94,20 +91,10 @@ class GraphClassifier(BaseTask):
         return loss
 
 
-def cross_validate(layer: str, *options: str) -> list[dict[str, Any]]:
-    """Trains on each fold through `fit`, and returns each run's metrics."""
-    config, runs = Path(__file__).with_suffix(".yaml"), []
-    for fold in range(FOLDS):
-        with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(io.StringIO()):
-            chosen = [f"--data.fold={fold}", f"--model.layer={layer}", *options]
-            if main(["fit", f"--config={config}", f"--trainer.default_root_dir={run}", *chosen]):
-                raise SystemExit(1)
-            runs.append(json.loads(Path(run, "metrics.json").read_text()))
-    return runs
-
-
 if __name__ == "__main__":
+    config, ledger = Path(__file__).with_suffix(".yaml"), Ledger("runs/graph_classification.csv")
     for name in ("feedback", "gcn"):
-        scores = [100 * run["test_accuracy"] for run in cross_validate(name)]
+        folds = [{"data.fold": fold, "model.layer": name} for fold in range(FOLDS)]
+        scores = [100 * ledger.run(config, f, test=True).metrics["test_accuracy"] for f in folds]
         mean, deviation = statistics.mean(scores), statistics.stdev(scores)
         print(f"{name}: {mean:.1f} ± {deviation:.1f}% of test graphs")

@@ -1,6 +1,98 @@
-"""`dfnets COMMAND`."""
+"""`dfnets COMMAND`. Each command is a module with a `run(command, arguments)`."""
 
-from dfnets.cli._main import main
-from dfnets.cli._process import program
+import ctypes
+import errno
+import gc
+import importlib
+import os
+import platform
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from types import ModuleType
+
+import dfnets
 
 __all__ = ["main"]
+
+# name: (module, summary). Modules are imported on use, since Lightning takes seconds.
+_COMMANDS = {
+    "fit": ("_fit", "train a model from a config, then score it on the test nodes"),
+    "validate": ("_fit", "score a checkpoint on the validation nodes"),
+    "test": ("_fit", "score a checkpoint on the test nodes"),
+    "predict": ("_predict", "write a checkpoint's predictions for every node"),
+    "inspect": ("_inspect", "say what the data files hold"),
+    "plot": ("_plot", "draw a run's curves, filters, confusion matrix and embeddings"),
+    "tune": ("_tune", "search a config's space on validation scores"),
+    "reproduce": ("_reproduce", "run one of the paper's experiments, or score the recipes"),
+    "design": ("_design", "design a filter, and save or plot it"),
+    "filter": ("_filter", "filter a signal on a graph, or fill its gaps"),
+    "info": ("_info", "show the backends, instruction set and threads"),
+}
+_REPORTED = (ValueError, TypeError, OSError, FloatingPointError, MemoryError, RuntimeError)
+_NO_ROOM = "; earlier files are intact. Free some space, or write elsewhere."
+_NO_RIGHT = "; change its permissions, or use another place."
+_REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _NO_ROOM)
+_REMEDIES |= dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _NO_RIGHT)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's mallopt
+
+
+def _load_command(name: str) -> ModuleType | None:
+    return (
+        importlib.import_module(f"dfnets.cli.{_COMMANDS[name][0]}") if name in _COMMANDS else None
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command, such as `["fit", "--config", "demo"]`, and returns its exit status.
+
+    The `arguments` are by default those of the process. `DFNETS_DEBUG=1` keeps tracebacks.
+    """
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command == "--version":
+        print(dfnets.__version__)
+        return 0
+    if (module := _load_command(command)) is None:
+        asked = command in ("-h", "--help")
+        listed = "".join(f"\n  {name:10} {summary}" for name, (_, summary) in _COMMANDS.items())
+        usage = f"usage: dfnets COMMAND [--help]\n{listed}"
+        print(
+            usage if asked else f"error: no command {command!r}\n{usage}",
+            file=None if asked else sys.stderr,
+        )
+        return 0 if asked else 2
+    try:
+        module.run(command, rest)
+    except _REPORTED as error:
+        if os.environ.get("DFNETS_DEBUG", "0") != "0":
+            raise
+        print(f"error: {error}{_REMEDIES.get(getattr(error, 'errno', 0), '')}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+def program() -> None:
+    """Runs the process's own command line. Unlike `main`, it may change the whole process."""
+    keep_freed_memory()
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if os.getcwd() not in sys.path:  # for a config's own classes, as under `python -m`
+        sys.path.append(os.getcwd())
+    # Imports make millions of objects that last, and collecting would search them again and again.
+    gc.disable()
+    _load_command("".join(sys.argv[1:2]))
+    gc.freeze()
+    gc.enable()
+    sys.exit(main())
+
+
+def keep_freed_memory() -> None:
+    """Spares training the page faults of tensors that are freed and made again in every epoch."""
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        # Tensors too large for glibc to keep fault far less often in huge pages.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)

@@ -1,12 +1,12 @@
-"""`design`."""
+"""`design`: fits a filter to a named response, and saves or draws it."""
 
-import argparse
 import inspect
 import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
+from jsonargparse import ArgumentParser
 
 from dfnets.filters import NAMED, Filter, Response, filter_from_settings
 
@@ -27,7 +27,7 @@ _SETTINGS = {
 
 
 def run(command: str, arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(f"dfnets {command}")
+    parser = ArgumentParser(prog=f"dfnets {command}")
     parser.add_argument("response", choices=NAMED)
     for name, (kind, meaning) in _SETTINGS.items():
         parser.add_argument(f"--{name}", type=kind, help=meaning)
@@ -63,7 +63,7 @@ def run(command: str, arguments: list[str]) -> None:
 def _plot(wanted: Response, designed: Filter, steps: int, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from dfnets.cli._figures import save_figure
+    from dfnets._plots import save_figure
 
     frequencies = np.linspace(0, designed.lambda_max, 801)
     figure = Figure(figsize=(6, 3.5), layout="constrained")

@@ -1,15 +1,15 @@
-"""`plot`."""
+"""`plot`: draws the pictures of a run."""
 
 import csv
 from pathlib import Path
 
+from jsonargparse import ArgumentParser
 from matplotlib.figure import Figure
 
 from dfnets import _plots
-from dfnets.cli._arguments import separate, with_run_files
-from dfnets.cli._data_options import data_parser, parse_with_data
-from dfnets.cli._model_options import restore_task
+from dfnets.cli._options import parse
 from dfnets.data import GraphDataModule
+from dfnets.experiments import load_data, load_task
 from dfnets.filters import spectral_density
 from dfnets.nn import FeedbackConv, PrefilteredNet
 from dfnets.training import (
@@ -22,29 +22,24 @@ from dfnets.training import (
 
 
 def run(command: str, arguments: list[str]) -> None:
-    parser = data_parser(command)
-    parser.add_argument("run", type=str, help="a run's folder, as the first argument")
+    parser = ArgumentParser(prog=f"dfnets {command}")
+    parser.add_argument("run", type=str, help="a run's folder")
     parser.add_argument("--output", type=str, help="the pictures' folder; default: RUN/plots")
-    folder = Path(arguments[0]) if arguments and not arguments[0].startswith("-") else None
-    if folder is None:
-        parse_with_data(parser, arguments[:1])  # prints the help, or what is missing
-        return
+    options, of_fit = parse(parser, arguments, sections=("data", "model"))
+    folder = Path(options.run)
     if not (folder / "best.ckpt").is_file():
         raise FileNotFoundError(f"{folder} has no best.ckpt; name the folder that `fit` saved in.")
     checkpoint = read_checkpoint(path := str(folder / "best.ckpt"))
-    arguments = with_run_files(checkpoint, path, separate(arguments))
     with open(folder / "metrics.csv", newline="") as file:
         history = list(csv.DictReader(file))
     figures = {"curves": _plots.learning_curves(history, checkpoint.get("epoch", 0) + 1)}
-    if data_record_in(checkpoint).schema is None and "task" in parts_in(checkpoint):
-        parser.add_argument("--config", type=str)  # a task with data of its own has only curves
-        options = parser.parse_args(arguments)
-    else:
-        model, arguments = restore_task(checkpoint, arguments)
-        options, data = parse_with_data(parser, arguments, checkpoint)
+    record = data_record_in(checkpoint)
+    # A task with data of its own has only curves.
+    if record.schema is not None or "task" not in parts_in(checkpoint):
+        model, data = load_task(checkpoint, path, of_fit), load_data(of_fit, checkpoint, path)
         if isinstance(model, NodePredictor):
             with precision_of_run(model, checkpoint):
-                figures |= _of_nodes(model, data.as_trained(data_record_in(checkpoint), "score"))
+                figures |= _of_nodes(model, data.as_trained(record, "score"))
     output = Path(options.output or folder / "plots")
     output.mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():

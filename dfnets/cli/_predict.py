@@ -1,15 +1,14 @@
-"""`predict`."""
+"""`predict`: writes a checkpoint's predictions to a table."""
 
 from pathlib import Path
 
 import torch
+from jsonargparse import ArgumentParser
 
 from dfnets._checks import fraction
-from dfnets.cli._arguments import separate, value_of, with_run_files
-from dfnets.cli._data_options import data_parser, parse_with_data
-from dfnets.cli._folders import require_other_file
-from dfnets.cli._model_options import restore_task
+from dfnets.cli._options import parse, require_other_file
 from dfnets.data import GraphDataModule
+from dfnets.experiments import load_data, load_task
 from dfnets.training import (
     NodePredictor,
     Predictions,
@@ -22,7 +21,7 @@ from dfnets.training import (
 
 
 def run(command: str, arguments: list[str]) -> None:
-    parser, arguments = data_parser(command), separate(arguments)
+    parser = ArgumentParser(prog=f"dfnets {command}")
     add = parser.add_argument
     add("--ckpt_path", type=str, required=True, help="a run's best.ckpt")
     add("--output", type=str, default="predictions.csv", help="a .csv, .tsv, .parquet or .xlsx")
@@ -31,21 +30,15 @@ def run(command: str, arguments: list[str]) -> None:
         "labels": "adds each node's split and true label",
         "verbatim": "puts no apostrophe before text that looks like a formula",
     }.items():
-        add(f"--{name}", type=bool, default=False, help=meaning)
-        arguments = _with_value(f"--{name}", arguments)
+        add(f"--{name}", type=bool, nargs="?", const=True, default=False, help=meaning)
     add("--explain", type=str, help="a node's id; prints what weighed most in its prediction")
     add("--threshold", type=float, help="the probability from which a rare class is predicted")
     add("--device", type=str, default="cpu", help="such as cuda")
-    if (path := value_of("--ckpt_path", arguments)) is None:
-        parse_with_data(parser, arguments)  # prints the help, or what is missing
-        return
-    checkpoint = read_checkpoint(path)
-    model, arguments = restore_task(checkpoint, with_run_files(checkpoint, path, arguments))
-    options, data = parse_with_data(parser, arguments, checkpoint)
-    output = Path(options.output)
-    require_other_file(
-        output, [options.ckpt_path, *(v for v in data.hparams.values() if isinstance(v, str))]
-    )
+    options, of_fit = parse(parser, arguments, sections=("data", "model"))
+    checkpoint = read_checkpoint(path := options.ckpt_path)
+    model, data = load_task(checkpoint, path, of_fit), load_data(of_fit, checkpoint, path)
+    output, named = Path(options.output), [*data.hparams.values(), *dict(of_fit).values()]
+    require_other_file(output, [path, *(value for value in named if isinstance(value, str))])
     if options.device.startswith("cuda") and not torch.cuda.is_available():
         raise ValueError("--device is cuda, but torch finds no GPU; omit it.")
     if not isinstance(model, NodePredictor):
@@ -82,12 +75,3 @@ def _set_threshold(model: NodePredictor, threshold: float) -> None:
     if model.calibration is None or model.calibration.threshold is None:
         raise ValueError("this run has no rare class with a threshold; omit --threshold.")
     model.calibration = model.calibration._replace(threshold=fraction("--threshold", threshold))
-
-
-def _with_value(flag: str, arguments: list[str]) -> list[str]:
-    """A bare switch means true."""
-    following = [*arguments[1:], "--"]
-    return [
-        f"{flag}=true" if argument == flag and after.startswith("--") else argument
-        for argument, after in zip(arguments, following, strict=False)
-    ]

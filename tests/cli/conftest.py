@@ -4,6 +4,7 @@ import pytest
 
 from dfnets.cli import main
 from dfnets.data import GraphDataModule
+from dfnets.experiments import Run
 from tests.data.files import write_every_dataset
 
 
@@ -39,6 +40,14 @@ def refused(capsys):
         return capsys.readouterr().err
 
     return run
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """Each run that is carried out."""
+    runs, execute = [], Run.execute
+    monkeypatch.setattr(Run, "execute", lambda run, **k: runs.append(run) or execute(run, **k))
+    return runs
 
 
 @pytest.fixture

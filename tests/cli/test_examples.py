@@ -70,4 +70,4 @@ def test_an_own_task_trains_resumes_scores_and_plots(name, metric, least, fit, r
     shown = f"{whole[metric]:.1%}" if "accuracy" in metric else f"{whole[metric]:.4g}"
     assert shown in capsys.readouterr().out
     assert "trained with" in refused("validate", *run, "--model.width=5")
-    assert "Trainer.predict" in refused("predict", *run)
+    assert "give it a predict_step" in refused("predict", *run)

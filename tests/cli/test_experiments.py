@@ -1,36 +1,42 @@
+"""`reproduce`, and the configs of its experiments."""
+
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
-from dfnets.cli import _reproduce, main
-from dfnets.cli._arguments import shipped_configs
-from dfnets.cli._experiments import EXPERIMENTS, Cell, as_published, config_path
-from dfnets.cli._ledger import Run, add_run, read_runs
-from dfnets.cli._quiet import fit_quietly
-from dfnets.cli._results import markdown_table
+from dfnets.cli import main
 from dfnets.data import Digits, Planetoid
+from dfnets.experiments import (
+    Ledger,
+    Result,
+    digest_of,
+    load_config,
+    read_experiments,
+    run,
+    shipped_configs,
+)
+from dfnets.experiments._reproduce import markdown_table
 from dfnets.training import NodePredictor
 
+SAMPLES = Path(__file__).parents[1] / "samples"
 BRIEF = ["--trainer.max_epochs=2", "--trainer.check_val_every_n_epoch=1"]
 
 
 @pytest.mark.usefixtures("tiny_data")
-def test_reproduce_resumes_and_marks_what_was_not_run(monkeypatch):
-    runs = []
-    monkeypatch.setattr(
-        _reproduce, "fit_quietly", lambda *a, **k: runs.append(1) or fit_quietly(*a, **k)
-    )
+def test_reproduce_resumes_and_marks_what_was_not_run(trainings):
     for seeds in (1, 2):
         assert main(["reproduce", "dense", "--only=^GCN/cora", f"--seeds={seeds}", *BRIEF]) == 0
-    assert len(runs) == 2
+    assert len(trainings) == 2
     row = Path("runs/reproduce/dense.md").read_text().splitlines()[2]
     assert "(2, " in row
     assert row.endswith("| not run | not run |")
     elsewhere = ["--output=other", "--results=runs/reproduce/results.csv", "--seeds=2", *BRIEF]
     assert main(["reproduce", "dense", "--only=^GCN/cora", *elsewhere]) == 0
-    assert (len(runs), Path("other/dense.md").read_text().splitlines()[2]) == (2, row)
+    assert (len(trainings), Path("other/dense.md").read_text().splitlines()[2]) == (2, row)
     assert Path("runs/reproduce/dense.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -56,49 +62,52 @@ def test_experiments_run_on_the_real_data(name, only, real_data, monkeypatch):
 def test_tsne_embeds_each_model():
     assert main(["reproduce", "tsne", "--only=cora", *BRIEF]) == 0
     assert len(list(Path("runs/reproduce/results").glob("*/0.npz"))) == 3
+    elsewhere = "--output=other", "--results=runs/reproduce/results.csv"
+    assert main(["reproduce", "tsne", "--only=GCN/cora", *elsewhere, *BRIEF]) == 0
+    assert len(list(Path("other/results").glob("*/0.npz"))) == 1
 
 
-def test_every_cell_has_a_config():
-    names = {cell.config for make in EXPERIMENTS.values() for cell in make()}
-    assert [name for name in names if not (shipped_configs() / f"{name}.yaml").exists()] == []
+@pytest.mark.usefixtures("tiny_data")
+def test_the_released_results_file_is_reported_and_added_to(trainings):
+    shutil.copy(SAMPLES / "results-1.csv", "results.csv")
+    command = ["reproduce", "authors-nodes", "--only=^GCN", "--results=results.csv"]
+    command += ["--trainer.max_epochs", "2", "--model.dropout=0.1"]
+    assert main([*command, "--seeds=2"]) == 0
+    assert "| GCN | 24.1 ± 11.0 (2, 0 s) |" in Path("runs/reproduce/authors-nodes.md").read_text()
+    Ledger("results.csv").add(Result("other", "other-1", 0, 1.0, 2.0, 3.0, "", {}))
+    assert main([*command, "--seeds=2"]) == 0
+    assert not trainings
+    assert [result[2:6] for result in Ledger("results.csv").results().values()] == [
+        (0, 18.26, 16.4, 0.0),
+        (1, 31.63, 31.9, 0.0),
+        (0, 1.0, 2.0, 3.0),
+    ]
 
 
-FORMAT_1 = (
-    "format_version,settings,digest,seed,val,test,seconds\n1,a --b=[1],a-12,0,80.5,79.0,3.1\n"
-)
+def test_every_cell_has_a_config_and_no_published_result_outlives_its_settings():
+    cells = [cell for each in read_experiments().values() for cell in each.cells.values()]
+    digests = set(map(digest_of, cells))
+    results = Ledger(Path(__file__).parents[2] / "docs" / "results.csv").results().values()
+    assert results
+    assert {result.settings for result in results if result.digest not in digests} == set()
 
 
-@pytest.mark.parametrize(
-    "text", [FORMAT_1, "\ufeff" + FORMAT_1.replace("\n", "\r\n") + ",,,,,,\r\n", FORMAT_1.strip()]
-)
-def test_a_results_file_is_read_as_saved_and_keeps_its_runs(text):
-    Path("results.csv").write_bytes(text.encode())
-    stored, added = Run("a --b=[1]", "a-12", 0, 80.5, 79.0, 3.1), Run("c, d", "c-1", 1, *[None] * 3)
-    add_run(Path("results.csv"), added)
-    assert list(read_runs(Path("results.csv")).values()) == [stored, added]
+def published_values(config):
+    """The values that a config's comments mark as the paper's."""
+    text = (shipped_configs() / f"{config}.yaml").read_text()
+    return dict(re.findall(r"^  (\w+): .*# published: ([^;]+);", text, re.MULTILINE))
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (FORMAT_1.replace(",", ";"), "line 1: the header"),
-        (FORMAT_1.replace("79.0", "nan"), "line 2: scores must"),
-        (FORMAT_1.replace("79.0", "79,0"), "line 2: it has 8 cells"),
-        (FORMAT_1.replace("\n1,", "\n2,"), "line 2: .*version"),
-        (FORMAT_1 + "1,a --b=[1],a-12,0,80.5,70,3.1", "line 3: an earlier line"),
-    ],
-)
-def test_a_damaged_results_file_is_refused(text, cause):
-    Path("results.csv").write_text(text)
-    with pytest.raises(ValueError, match=cause):
-        read_runs(Path("results.csv"))
-
-
-def test_no_published_result_outlives_its_settings():
-    digests = {_reproduce._digest(cell) for make in EXPERIMENTS.values() for cell in make()}
-    runs = read_runs(Path(__file__).parents[2] / "docs" / "results.csv").values()
-    assert runs
-    assert {run.settings for run in runs if run.digest not in digests} == set()
+def test_the_published_experiment_restores_every_marked_value():
+    cells, restored = read_experiments()["published"].cells, set()
+    for row in {row for row, _ in cells}:
+        shipped = cells[row, "shipped"]
+        marked = published_values(config := shipped[0][1]).items()
+        changes = [(f"model.{name}", value.replace(" ", "")) for name, value in marked]
+        assert cells[row, "as published"] == shipped + changes
+        restored.add(config)
+    papers = [f"paper/{path.stem}" for path in shipped_configs().glob("paper/*.yaml")]
+    assert set(filter(published_values, papers)) <= restored
 
 
 FILTER = {"feedback_order": 5, "feedforward_order": 3, "cutoff": 0.5, "max_contraction": 0.9}
@@ -118,11 +127,9 @@ TABLE_3 = {  # with the L2 of the citation graphs, and of NELL
 @pytest.mark.parametrize("model", TABLE_3)
 @pytest.mark.parametrize("dataset", ["cora", "citeseer", "pubmed", "nell"])
 def test_the_papers_configs_mark_every_departure(model, dataset):
-    cell, (expected, *l2) = Cell("", "", f"paper/{model}_{dataset}"), TABLE_3[model]
-    config = yaml.safe_load(config_path(cell).read_bytes())
-    for option in as_published(cell).options:
-        name, _, value = option.removeprefix("--model.").partition("=")
-        config["model"][name] = yaml.safe_load(value)
+    name, (expected, *l2) = f"paper/{model}_{dataset}", TABLE_3[model]
+    config = load_config(name)
+    config["model"] |= {key: yaml.safe_load(text) for key, text in published_values(name).items()}
     assert not config["model"].pop("fresh_statistics", False)
     assert config["model"] == expected | {"kernel_l2": l2[dataset == "nell"]}
     assert (config["trainer"]["max_epochs"], config["data"]["init_args"]["name"]) == (200, dataset)
@@ -143,38 +150,17 @@ def test_the_recipe_for_nell_learns_and_predicts_from_its_checkpoint(real_data, 
 
 
 def test_a_cell_reports_all_runs():
-    runs = [Run("", "", 0, *figures) for figures in [(1, 80, 3), (1, 90, 3), (None,) * 3]]
+    runs = [
+        Result("", "", 0, *figures, "", {}) for figures in [(1, 80, 3), (1, 90, 3), (None,) * 3]
+    ]
     assert "| a | 85.0 ± 7.1 (2, 3 s) 1 diverged |" in markdown_table({("a", "b"): runs})
-
-
-def test_tune_resumes_and_sees_no_test_label(asked_splits, fit, capsys, refused):
-    config = yaml.safe_load((shipped_configs() / "demo.yaml").read_text())
-    space = {
-        "model.learning_rate": [1e-6, 0.05],
-        "model.filter.contraction": {"low": 0.5, "high": 0.9},
-    }
-    Path("space.yaml").write_text(
-        yaml.safe_dump(config | {"search": space, "test_after_fit": True})
-    )
-    tune = ["tune", "--config=space.yaml", "--output=study", "--trainer.max_epochs=8"]
-    for trials in (2, 4):
-        assert main([*tune, "--test_after_fit=true", f"--trials={trials}"]) == 0
-    assert capsys.readouterr().out.count("--model.learning_rate=") == 4
-    assert set(asked_splits) == {"train", "val"}
-    assert yaml.safe_load(Path("study/best.yaml").read_text())["model"]["learning_rate"] == 0.05
-    assert fit("run", config="study/best.yaml", epochs=8)["test_accuracy"] > 0.3
-    assert "other settings" in refused(*tune, "--model.steps=2")
 
 
 def test_no_validation_or_test_label_enters_the_loss(monkeypatch):
     def trained():
-        options = [
-            *BRIEF,
-            "--model.passes=2",
-            "--model.node_dropout=0.3",
-            "--model.consistency_weight=1",
-        ]
-        return fit_quietly("demo", options, test=False).recorder.history
+        options = {"model.passes": 2, "model.node_dropout": 0.3, "model.consistency_weight": 1}
+        options |= {"trainer.max_epochs": 2, "trainer.check_val_every_n_epoch": 1}
+        return run("demo", options | {"test_after_fit": False}).recorder.history
 
     def scrambled(self, read=Digits.read):
         data = read(self)

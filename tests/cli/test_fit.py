@@ -9,8 +9,8 @@ import torch
 import yaml
 
 from dfnets.cli import main
-from dfnets.cli._arguments import shipped_configs
 from dfnets.data import Digits
+from dfnets.experiments import shipped_configs
 from dfnets.training import NodePredictor, read_checkpoint
 from tests.data.people import write_people
 from tests.data.test_planetoid import MakesAFolder

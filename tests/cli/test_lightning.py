@@ -110,6 +110,26 @@ def test_what_cannot_work_is_refused_before_training(option, cause, refused):
     assert os.listdir() == []
 
 
+def test_a_class_from_lightnings_other_package_is_refused_with_the_remedy(refused):
+    option = callback("lightning.pytorch.callbacks.EarlyStopping", monitor="val_loss")
+    said = refused("fit", "--config=demo", option)
+    assert "write pytorch_lightning" in said
+    assert said.count("\n") == 1
+
+
+def test_a_run_with_a_found_rate_is_tested_and_resumed_from_its_own_config(fit):
+    options = [*SMALL, callback("LearningRateFinder", num_training_steps=20)]
+    fit("whole", *options, epochs=28)  # the finder takes no more steps than there are epochs
+    fit("parts", *options, epochs=23)
+    assert read_checkpoint("parts/last.ckpt")["hyper_parameters"]["learning_rate"] != 0.01
+    for command in ("test", "predict"):
+        assert main([command, "--config=parts/config.yaml", "--ckpt_path=parts/best.ckpt"]) == 0
+    for epochs in (25, 28):
+        fit("parts", "--ckpt_path=last", config="parts/config.yaml", epochs=epochs)
+    assert Path("parts/metrics.csv").read_text() == Path("whole/metrics.csv").read_text()
+    assert len(pd.read_csv("whole/metrics.csv")) == 28
+
+
 def test_bf16_weights_are_refused_for_regression(refused):
     options = [*write_people("income"), "--trainer.precision=bf16-true"]
     assert "round the targets" in refused("fit", "--config=files", *options)

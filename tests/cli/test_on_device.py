@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from dfnets.cli import main
-from dfnets.cli._arguments import shipped_configs
+from dfnets.experiments import shipped_configs
 from dfnets.nn import PrefilteredNet
 from dfnets.training import read_checkpoint
 from tests.data.people import write_people

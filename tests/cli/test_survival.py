@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from dfnets.cli import main
-from dfnets.cli._ranks import watching_ranks
+from dfnets.experiments._run import watching_ranks
 from dfnets.training import read_checkpoint
 from tests.processes import ended, run, started, wait_for
 
@@ -146,7 +146,7 @@ def test_a_lost_rank_ends_the_run_which_resumes_in_one_process(number, fit):
 )
 def test_whichever_wait_fails_first_the_lost_rank_is_named(message, expected):
     trainer = SimpleNamespace(world_size=2, global_rank=0, strategy=SimpleNamespace(launcher=None))
-    with pytest.raises(RuntimeError, match=expected), watching_ranks(trainer):
+    with pytest.raises(RuntimeError, match=expected), watching_ranks(trainer, None):
         raise RuntimeError(message)
 
 

@@ -1,0 +1,56 @@
+"""What the commands share in reading their options."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentError, ArgumentParser
+
+
+def parse(
+    parser: ArgumentParser, arguments: list[str], sections: tuple[str, ...] | None = None
+) -> tuple[Any, list[tuple[str, str]]]:
+    """Returns a command's own options, and those of `fit` as pairs in the order of their typing.
+
+    Which options `fit` has depends on the classes that a config or checkpoint names. So they are
+    only collected here, and `dfnets.experiments` checks them.
+
+    Args:
+        parser: It has the command's own options.
+        arguments: The command line.
+        sections: Limits the options of `fit` to such as `--data.*`. None takes them all.
+    """
+    of_fit: list[tuple[str, str]] = []
+
+    def declare(*flags: str, help: str = "as in fit") -> None:
+        key = flags[-1].removeprefix("--")
+
+        def collect(value: str) -> None:
+            of_fit.append((key, value))
+            if key == "data.help":  # shown at once, before a required option is missed
+                from dfnets.experiments import load_data
+
+                load_data(of_fit[-1:])
+
+        bare: Any = {"nargs": "?", "const": ""} if key.endswith(("help", "print_config")) else {}
+        help += "%(type).0s%(default).0s"  # or else the parser would show both
+        parser.add_argument(*flags, type=collect, dest="of_fit", metavar="...", help=help, **bare)
+
+    if not parser.add_help:
+        declare("-h", "--help")
+    declare("-c", "--config", help="a file, or the name of a shipped config")
+    declare("--data", help="as in fit, and so are --data.*")
+    declare("--data.help", help="lists the options of a DataModule, such as Files")
+    # jsonargparse has no wildcard, so each flag that occurs is declared.
+    for flag in {word.partition("=")[0] for word in arguments if word.startswith("--")} - {"--"}:
+        if sections is None or flag[2:].partition(".")[0] in sections:
+            with suppress(ArgumentError):  # it is declared already
+                declare(flag)
+    return parser.parse_args(arguments), of_fit
+
+
+def require_other_file(output: Path, inputs: Iterable[str | Path]) -> None:
+    if output.exists() and any(os.path.exists(path) and output.samefile(path) for path in inputs):
+        raise ValueError(f"--output would overwrite the input {output}; choose another name.")

@@ -1,0 +1,288 @@
+"""The one runner: it builds a run's data, task and trainer, and gives it a folder of its own."""
+
+import copy
+import fcntl
+import itertools
+import logging
+import os
+import re
+import shlex
+import signal
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Trainer, seed_everything
+from pytorch_lightning.callbacks import LearningRateFinder, ProgressBar
+from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.strategies.launchers import _MultiProcessingLauncher
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+from dfnets._checks import positive
+from dfnets._files import remove_partial_files, write_text
+from dfnets.data import GraphDataModule
+from dfnets.experiments._settings import (
+    FROM_DATA,
+    UNLESS_GIVEN,
+    Config,
+    Overrides,
+    Settings,
+    as_options,
+    make_task,
+    require_run_files,
+    require_same_task,
+)
+from dfnets.training import (
+    EpochProgress,
+    NodePredictor,
+    RunRecorder,
+    SafeCheckpointIO,
+    check_memory,
+    data_record_in,
+    fit_and_report,
+    monitor_for,
+    score_and_report,
+)
+
+_HARMLESS_WARNINGS = (
+    ".*sync_dist=True",  # the metrics are already global
+    ".*LeafSpec",  # Lightning's own use of torch
+    "Be aware that when using `ckpt_path`",
+)
+# Gloo raises plain RuntimeErrors. After one wait has timed out, the others report a "pair closure".
+_LOST_RANK = re.compile(r"gloo|NCCL|Connection (closed|reset)|Timed out waiting|pair closure")
+
+
+def run(config: Config | None, overrides: Overrides = ()) -> "Run":
+    """Trains one model as `dfnets fit` does, and returns the finished run.
+
+    Args:
+        config: A file, the name of a shipped config such as "cora", or a config's content.
+        overrides: Settings that replace the config's, such as `{"model.steps": 3}`.
+    """
+    return Run(config, overrides).execute()
+
+
+class Run:
+    """A run whose data and task are built, and which `execute` carries out.
+
+    Args:
+        config: As in `run`.
+        overrides: As in `run`.
+        command: "fit", or "validate" or "test" to score the checkpoint of `ckpt_path`.
+
+    Attributes:
+        data: The DataModule.
+        model: The task. After training it has the weights of the best epoch.
+        metrics: After `execute`, what `metrics.json` holds, or the scores of a checkpoint.
+    """
+
+    def __init__(
+        self, config: Config | None, overrides: Overrides = (), command: str = "fit"
+    ) -> None:
+        for name in ("pytorch_lightning", "lightning_fabric"):
+            logging.getLogger(name).setLevel(logging.WARNING)
+        self.settings = Settings(as_options(config, overrides), command)
+        self.metrics: dict[str, Any] = {}
+        self._command, self._trains = command, command == "fit"
+        values, checkpoint = self.settings.values, self.settings.checkpoint
+        if checkpoint is None and not self._trains:
+            raise ValueError(f"{command} needs trained weights; pass --ckpt_path RUN/best.ckpt.")
+        if (seed := values.seed_everything) is not False:
+            values.seed_everything = seed_everything(None if seed is True else seed, workers=True)
+        built = self.settings.instantiate()
+        self._trainer_options = dict(vars(built.trainer))
+        for name in ("callbacks", "plugins"):
+            given = self._trainer_options[name] or []
+            self._trainer_options[name] = list(given) if isinstance(given, list) else [given]
+        self.data: Any = built.data
+        if checkpoint and isinstance(self.data, GraphDataModule):
+            require_run_files(checkpoint, self.data)
+            record = data_record_in(checkpoint)
+            self.data = self.data.as_trained(record, "resume" if self._trains else "score")
+        if checkpoint and self._trains:
+            self._keep_found_rate(built.model, checkpoint["hyper_parameters"])
+        self.model: Any = make_task(values, built, self._from_data)
+        self.model.optimize_with(built.optimizer, built.lr_scheduler)
+        if checkpoint:
+            require_same_task(checkpoint, self.model, resumes=self._trains)
+
+    def execute(self, *, may_launch: bool = False) -> "Run":
+        """Trains or scores, prints the result, and returns this run.
+
+        Args:
+            may_launch: Whether further ranks may be started with this process's command line.
+        """
+        values = self.settings.values
+        with warnings.catch_warnings(), ExitStack() as cleanups:
+            for message in _HARMLESS_WARNINGS:
+                warnings.filterwarnings("ignore", message)
+            try:
+                trainer = self._make_trainer(cleanups, may_launch)
+                recorder = self.recorder if self._trains else None
+                cleanups.enter_context(watching_ranks(trainer, recorder))
+                if self._trains:
+                    self.metrics = fit_and_report(
+                        trainer,
+                        self.model,
+                        self.data,
+                        self.recorder,
+                        ckpt_path=values.ckpt_path,
+                        seed=values.seed_everything,
+                        tests=values.test_after_fit,
+                        compares=values.compare,
+                    )
+                else:
+                    self.metrics = score_and_report(
+                        self._command, trainer, self.model, self.data, values.ckpt_path
+                    )
+            except MisconfigurationException as error:
+                raise ValueError(f"the trainer's options cannot work here: {error}") from error
+        return self
+
+    def _keep_found_rate(self, model: Any, stored: dict[str, Any]) -> None:
+        """A resumed run goes on at the rate that its LearningRateFinder found at the start."""
+        callbacks = self._trainer_options["callbacks"]
+        for finder in [each for each in callbacks if isinstance(each, LearningRateFinder)]:
+            callbacks.remove(finder)
+            arguments = model.get("init_args", model)
+            for name in stored.keys() & vars(arguments).keys() & {"learning_rate", "lr"}:
+                arguments[name] = stored[name]
+
+    def _from_data(self, argument: str) -> Any:
+        data, attribute = self.data, FROM_DATA[argument]
+        if argument in UNLESS_GIVEN:  # a subclass may use these names for its own ends
+            holder = data.dataset if isinstance(data, GraphDataModule) else data
+            return getattr(holder, argument, UNLESS_GIVEN[argument])
+        if not hasattr(data, attribute):
+            raise ValueError(
+                f"the model needs {argument}; give {type(data).__name__} a {attribute}."
+            )
+        return getattr(data, attribute)
+
+    def _make_trainer(self, cleanups: ExitStack, may_launch: bool) -> Trainer:
+        values, options = self.settings.values, self._trainer_options
+        options["plugins"].append(SafeCheckpointIO())
+        has_bar = any(isinstance(callback, ProgressBar) for callback in options["callbacks"])
+        if options["enable_progress_bar"] is not False and not has_bar:
+            options["callbacks"].append(EpochProgress())
+        if "TORCHELASTIC_RUN_ID" in os.environ:  # under torchrun, the size is torchrun's
+            options["devices"] = int(os.environ["LOCAL_WORLD_SIZE"])
+            options["num_nodes"] = int(os.environ["WORLD_SIZE"]) // options["devices"]
+        if self._trains:
+            if options["enable_checkpointing"] is False:
+                raise ValueError("fit needs its checkpoints; omit --trainer.enable_checkpointing.")
+            monitor = monitor_for(values.monitor, self.data)
+            self.recorder = RunRecorder("", monitor, values.patience, values.save_seconds)
+            options["callbacks"].append(self.recorder)
+        # A first trainer is made before the folder is, so that a bad option leaves none behind.
+        # A strategy belongs to one trainer, so this one gets a copy.
+        trial = Trainer(**options | {"strategy": copy.copy(options["strategy"])})
+        self.model.check_trainer(trial)
+        if self._trains:
+            self.recorder.check_trainer(trial)
+        timeout = positive("rank_timeout", values.rank_timeout)
+        if trial.world_size > 1:
+            options["strategy"] = _ddp_strategy(trial, options["strategy"], timeout, may_launch)
+        if self._trains and trial.is_global_zero:  # the only rank that writes
+            if isinstance(self.data, GraphDataModule):
+                print(self.data.describe(), flush=True)
+                if values.check_memory and isinstance(self.model, NodePredictor):
+                    ranks = trial.world_size, trial.num_devices
+                    check_memory(self.model, self.data, trial.strategy.root_device, *ranks)
+            options["default_root_dir"] = self.recorder.folder = self._claim_folder(cleanups)
+        return Trainer(**options)
+
+    def _claim_folder(self, cleanups: ExitStack) -> Path:
+        """Locks the folder that was asked for, or else the resumed run's, or else a fresh one."""
+        values, config = self.settings.values, self.settings.dump()
+        own = values.ckpt_path and Path(values.ckpt_path).parent
+        folder = Path(values.trainer.default_root_dir or own or fresh_folder())
+        cleanups.enter_context(locked(folder))
+        held = [path for path in folder.iterdir() if path.suffix != ".partial"]
+        # The same run may start again if it was killed before its first checkpoint.
+        is_restart = held == [folder / "config.yaml"] and held[0].read_bytes() == config.encode()
+        if held and not is_restart and not (own and own.samefile(folder)):
+            advice = f", or {_resume_advice(folder)}" if (folder / "last.ckpt").exists() else ""
+            raise FileExistsError(
+                f"{folder} is not empty; choose another --trainer.default_root_dir{advice}."
+            )
+        remove_partial_files(folder)
+        write_text(folder / "config.yaml", config)
+        return folder
+
+
+def fresh_folder() -> Path:
+    """Makes the first `runs/N` that is free. Of two processes, only one can make a folder."""
+    Path("runs").mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            Path("runs", str(number)).mkdir()
+            break
+    return Path("runs", str(number))
+
+
+@contextmanager
+def locked(folder: Path, option: str = "--trainer.default_root_dir") -> Iterator[None]:
+    """Makes a folder if need be, and keeps other runs out. The user chose it with `option`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as cleanups:
+        descriptor = os.open(folder, os.O_RDONLY)
+        cleanups.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            cleanups.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # even if a fork has it
+        except BlockingIOError:
+            raise FileExistsError(
+                f"another run is writing to {folder}; wait for it, or choose another {option}."
+            ) from None
+        except OSError:  # some network file systems cannot lock a folder
+            pass
+        yield
+
+
+def _resume_advice(folder: Path) -> str:
+    return f"resume with --ckpt_path {shlex.quote(str(folder / 'last.ckpt'))}"
+
+
+def _ddp_strategy(trial: Trainer, asked: Any, timeout: float, may_launch: bool) -> Any:
+    """Returns the strategy for several ranks, given a first trainer of the same settings."""
+    if not may_launch:
+        raise ValueError(
+            "this runs in one process; set --trainer.devices and num_nodes to 1, or run "
+            "`dfnets fit` from a shell, without --repeats."
+        )
+    # The launcher's message says which process ended, before it ends the others.
+    launcher_log = logging.getLogger("lightning_fabric.strategies.launchers.subprocess_script")
+    launcher_log.setLevel(logging.INFO)
+    if asked in ("auto", "ddp"):
+        return DDPStrategy(timeout=timedelta(seconds=timeout))
+    # Ranks that are spawned or forked would keep what they learn from this process.
+    if type(trial.strategy) is not DDPStrategy or isinstance(
+        trial.strategy.launcher, _MultiProcessingLauncher
+    ):
+        raise ValueError("several processes need --trainer.strategy ddp; omit the option.")
+    return asked
+
+
+@contextmanager
+def watching_ranks(trainer: Trainer, recorder: RunRecorder | None) -> Iterator[None]:
+    """Ends the other ranks when this one fails, and says so if the cause is a lost rank."""
+    try:
+        yield
+    except Exception as error:
+        if trainer.world_size == 1:
+            raise
+        if trainer.strategy.launcher is not None:
+            trainer.strategy.launcher.kill(signal.SIGKILL)
+        if isinstance(error, torch.distributed.DistError) or _LOST_RANK.search(str(error)):
+            advice = f" The files are whole; {_resume_advice(recorder.folder)}." if recorder else ""
+            raise RuntimeError(
+                f"rank {trainer.global_rank} lost another rank, which died or was silent for "
+                f"--rank_timeout seconds.{advice}"
+            ) from error
+        raise

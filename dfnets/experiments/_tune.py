@@ -1,0 +1,193 @@
+"""A study: Optuna's search over the `search` section of a config, on validation scores alone.
+
+`study.json` holds the study's settings and its trials. A trial has its "params", and, unless it
+failed, its "score" (None if the loss became NaN) and the ledger's hash of its "data".
+"""
+
+import json
+import math
+import shlex
+import statistics
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dfnets._checks import whole_number
+from dfnets._files import write_text
+from dfnets._formats import check_version
+from dfnets.experiments._ledger import Ledger, options_in
+from dfnets.experiments._run import Run, locked
+from dfnets.experiments._settings import Options, Settings, load_config
+
+_FORMAT_VERSION = 2  # 1 is Optuna's journal, study.jsonl
+_FIRST_SEED = 1000  # apart from the seeds that results are reported for
+Trial = dict[str, Any]
+
+
+def tune(config: str, options: Options, folder: Path, *, trials: int, seeds: int = 1) -> None:
+    """Brings the study in `folder` up to so many trials, and writes the best one to `best.yaml`."""
+    trials, seeds = whole_number("trials", trials, 1), whole_number("seeds", seeds, 1)
+    space = _read_space(config)
+    settings = {"config": load_config(config), "options": options, "seeds": seeds}
+    ledger = Ledger(folder / "results.csv", "--output")
+
+    def options_of(trial: Trial) -> Options:
+        return [("config", config), *options, *_chosen(trial)]
+
+    def score(trial: Trial) -> None:
+        scores = list[float]()
+        for seed in range(_FIRST_SEED, _FIRST_SEED + seeds):
+            result = ledger.run(config, options_of(trial)[1:], seed, measure=_objective)
+            if "diverged" in result.metrics:
+                break
+            scores.append(result.metrics["objective"])
+        mean = statistics.mean(scores) if len(scores) == seeds else None
+        trial.update(score=mean, data=result.data)
+
+    def save() -> None:
+        study = {"format_version": _FORMAT_VERSION, "settings": settings, "trials": history}
+        write_text(folder / "study.json", json.dumps(study, indent=1, default=str) + "\n")
+
+    with locked(folder, "--output"):
+        history = _read_trials(folder, settings)
+        for trial in history:
+            ledger.require_data(trial.get("data", ""), options_of(trial))
+        while sum("score" in trial for trial in history) < trials:
+            history.append(trial := {"params": _draw(space, history)})
+            try:
+                score(trial)
+            except (ValueError, TypeError, RuntimeError, MemoryError):
+                save()  # so that the next call draws another trial
+                raise
+            save()
+            shown = "diverged" if trial["score"] is None else f"{trial['score']:.4f}"
+            chosen = shlex.join(f"--{key}={value}" for key, value in _chosen(trial))
+            print(f"trial {len(history) - 1}: {shown}  {chosen}", flush=True)
+        # Format 1 does not say what data its scores are for, so none is reported unchecked.
+        while not (best := history[number := _best(history)]).get("data"):
+            print(f"Scoring number {number} again, since its data was not recorded.", flush=True)
+            score(best)
+            save()
+        write_text(folder / "best.yaml", Settings(options_of(best)).dump(test_after_fit=True))
+    print(f"Best: trial {number}, with {best['score']:.4f} on validation.")
+    print(f"Train it with: dfnets fit --config {shlex.quote(str(folder / 'best.yaml'))}")
+
+
+def _objective(run: Run) -> dict[str, float]:
+    """Higher is better. Classifiers that stop on the loss are still compared by accuracy."""
+    name = str(run.recorder.monitor)
+    if name == "val_loss" and run.model.default_monitor == "val_accuracy":
+        name = "val_accuracy"
+    if name not in run.metrics:
+        raise ValueError(f"a trial has no {name} to be compared by; let the runs validate.")
+    return {"objective": run.metrics[name] * (-1 if run.model.metric_mode(name) == "min" else 1)}
+
+
+def _best(history: list[Trial]) -> int:
+    scores = {n: t["score"] for n, t in enumerate(history) if _has_score(t)}
+    if not scores:
+        raise RuntimeError("the loss became NaN in every trial; search lower learning rates.")
+    return max(scores, key=scores.__getitem__)
+
+
+def _has_score(trial: Trial) -> bool:
+    return trial.get("score") is not None and not math.isnan(trial["score"])
+
+
+def _chosen(trial: Trial) -> Options:
+    """Returns a trial's parameters as options, with floats rounded to three digits."""
+    return [
+        (name, repr(float(f"{value:.3g}")) if isinstance(value, float) else str(value))
+        for name, value in trial["params"].items()
+    ]
+
+
+def _optuna() -> Any:
+    try:
+        import optuna
+    except ImportError:
+        raise RuntimeError("tune needs Optuna; run pip install optuna.") from None
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    return optuna
+
+
+def _read_space(config: str) -> dict[str, Any]:
+    """Returns a config's `search` section as Optuna's distributions."""
+    search, kinds = load_config(config).get("search"), _optuna().distributions
+    if not isinstance(search, dict) or not search:
+        raise ValueError(f"{config} needs a section such as `search: {{model.steps: [4, 10]}}`.")
+    space = {}
+    for name, values in search.items():
+        if isinstance(values, list) and values:
+            choices = [value if isinstance(value, str) else json.dumps(value) for value in values]
+            space[name] = kinds.CategoricalDistribution(choices)
+        elif isinstance(values, dict) and set(values) - {"log"} == {"low", "high"}:
+            low, high, log = values["low"], values["high"], bool(values.get("log"))
+            is_whole = isinstance(low, int) and isinstance(high, int)
+            kind = kinds.IntDistribution if is_whole else kinds.FloatDistribution
+            space[name] = kind(*((low, high) if is_whole else (float(low), float(high))), log=log)
+        else:
+            raise ValueError(
+                f"{config}: search {name} must be a list, or have low, high and maybe log."
+            )
+    return space
+
+
+def _draw(space: dict[str, Any], history: list[Trial]) -> dict[str, Any]:
+    """Draws the next parameters from the history alone, so an interrupted trial comes again."""
+    optuna = _optuna()
+    sampler = optuna.samplers.TPESampler(seed=len(history), n_startup_trials=6)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    for trial in (trial for trial in history if "score" in trial):
+        pruned = {"state": optuna.trial.TrialState.PRUNED}
+        outcome = {"value": trial["score"]} if _has_score(trial) else pruned
+        study.add_trial(optuna.create_trial(params=trial["params"], distributions=space, **outcome))
+    return dict(study.ask(space).params)
+
+
+def _read_trials(folder: Path, settings: dict[str, Any]) -> list[Trial]:
+    """Returns the trials so far, unless one of them was scored under other settings."""
+    if (path := folder / "study.json").exists():
+        try:
+            study = json.loads(path.read_bytes())
+            check_version(str(path), study["format_version"], _FORMAT_VERSION)
+            stored, trials = study["settings"], study["trials"]
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+            raise ValueError(
+                f"{path} is damaged; delete it, and the same command finds the finished runs again."
+            ) from None
+    elif (folder / "study.jsonl").exists():
+        stored, trials = _read_journal(folder / "study.jsonl")
+    elif (folder / "best.yaml").exists() and not (folder / "results.csv").exists():
+        raise FileExistsError(f"{folder} has a best.yaml but no study; choose another --output.")
+    else:
+        return []
+    if stored == json.loads(json.dumps(settings, default=str)):
+        return trials
+    if any("score" in trial for trial in trials):
+        raise ValueError(f"{folder} holds a study of other settings; choose another --output.")
+    return []
+
+
+def _read_journal(path: Path) -> tuple[Any, list[Trial]]:
+    """Returns the settings and trials of format 1, without any line that a full disk cut off."""
+    optuna, entries = _optuna(), []
+    for line in path.read_bytes().splitlines():
+        with suppress(ValueError):
+            entries.append(json.loads(line))
+    if not entries:
+        return None, []
+    with tempfile.TemporaryDirectory() as scratch:
+        journal = optuna.storages.journal.JournalFileBackend(f"{scratch}/journal")
+        journal.append_logs(entries)
+        storage = optuna.storages.JournalStorage(journal)
+        study = optuna.create_study(study_name="dfnets", storage=storage, load_if_exists=True)
+        config, typed, seeds = json.loads(study.user_attrs.get("settings", "[null, [], 1]"))
+        trials = [
+            {"params": trial.params}
+            | ({"score": trial.value} if trial.state.name in ("COMPLETE", "PRUNED") else {})
+            for trial in study.trials
+        ]
+    options = [list(option) for option in options_in(" ".join(typed))[0]]
+    return {"config": config, "options": options, "seeds": seeds}, trials
