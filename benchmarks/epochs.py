@@ -1,6 +1,5 @@
 """An epoch of `fit` with the shipped configs, and the share of it that native kernels take."""
 
-import argparse
 import json
 import runpy
 import subprocess
@@ -11,6 +10,8 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from jsonargparse import ArgumentParser
 
 from benchmarks.common import describe_machine, print_header, print_row
 from dfnets._native import modules
@@ -67,7 +68,7 @@ def measure(config: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=EPOCHS, help="run this config, in this process")
     if config := parser.parse_args().only:
         return measure(config)

@@ -19,7 +19,7 @@ exec(sys.argv[2], scope)
 seconds, peak = time.perf_counter() - start, mebibytes("VmHWM")
 print(json.dumps([seconds, peak - before, peak, scope.get("result")]))
 """
-FIT_SETUP = "from dfnets.__main__ import keep_freed_memory, main; keep_freed_memory()"
+FIT_SETUP = "from dfnets.cli import keep_freed_memory, main; keep_freed_memory()"
 
 
 class Measurement(NamedTuple):

@@ -1,6 +1,5 @@
 """Memory for each rank, and bytes sent in a training step, over loopback. Linux only."""
 
-import argparse
 import contextlib
 import json
 import os
@@ -13,6 +12,7 @@ import time
 from pathlib import Path
 
 import psutil
+from jsonargparse import ArgumentParser
 
 from benchmarks.common import describe_machine, print_header, print_row
 
@@ -56,7 +56,7 @@ def _highest_peak(processes: list[psutil.Popen]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = ArgumentParser()
     parser.add_argument("--nodes", type=int, default=10**6)
     nodes = parser.parse_args().nodes
     print(describe_machine(), "\n")
