@@ -28,7 +28,13 @@ _PROBE_SIZES = (61, 67, 127)
 _ENTRY_BYTES = 8
 _ROW_BYTES = 12
 _KERNEL_BYTES_PER_NODE = 6 * 64  # its working copies of 16 channels
+# The gradients, Adam's two moments, the best weights, and an untrained copy for the comparison.
+_WEIGHT_COPIES = 5
 _SURELY_FITS = 2**30
+# The allocator keeps freed blocks up to this size, and cannot use all the gaps again. Runs of such
+# tensors took 1.1 to 1.75 times their bytes.
+_LARGEST_GAP, _GAP_SHARE = 2**25, 0.85
+_OVERHEAD_BYTES = 2**27  # the code that torch loads on first use, and the metrics
 _CPU = torch.device("cpu")
 
 
@@ -42,11 +48,15 @@ def check_memory(
     if is_own:  # it may well gather whole rows of features along the edges
         width = per_edge = width + data.num_features
     rough = 64 * (dataset.num_nodes * width + dataset.edge_index.size * per_edge)
-    if rough + (0 if device == _CPU else 4 * _feature_bytes(data)) < _SURELY_FITS:
+    rough += 8 * _weight_bytes(model) + 4 * _feature_bytes(data) + _OVERHEAD_BYTES
+    sharing, free = ranks_here if device == _CPU else 1, free_bytes(device)
+    if sharing * rough < min(free, _SURELY_FITS):
         return
-    sharing = ranks_here if device == _CPU else 1
-    needed, free = sharing * needed_bytes(model, data, ranks, device), free_bytes(device)
-    if needed <= free:
+    # The weights come first, since measuring a step makes two more copies of them.
+    if (needed := sharing * _WEIGHT_COPIES * _weight_bytes(model)) > free:
+        remedy = f"fewer features than {data.num_features:,}, or a narrower network"
+        raise _refusal(needed, free, remedy)
+    if (needed := sharing * needed_bytes(model, data, ranks, device)) <= free:
         return
     remedies = ["a network that sets takes_operator, or a narrower one"] if is_own else []
     if not is_own and settings["architecture"] != "prefiltered":
@@ -59,17 +69,20 @@ def check_memory(
             "fewer --model.hidden_channels",
         ]
         remedies.append("more machines (--trainer.num_nodes)")
-    raise MemoryError(
+    raise _refusal(needed, free, "; or ".join(remedies) or "a machine with more memory")
+
+
+def _refusal(needed: float, free: float, remedy: str) -> MemoryError:
+    return MemoryError(
         f"training needs about {needed / 2**30:.1f} GiB more, but {free / 2**30:.1f} GiB are free. "
-        f"Use {'; or '.join(remedies) or 'a machine with more memory'}. "
-        "--check_memory false tries anyway."
+        f"Use {remedy}. --check_memory false tries anyway."
     )
 
 
 def needed_bytes(
     model: NodePredictor, data: GraphDataModule, ranks: int = 1, device: torch.device = _CPU
 ) -> float:
-    """For one rank, on top of the dataset and the model as they are now."""
+    """Estimates what one rank needs, on top of the dataset and the model as they are now."""
     count = data.dataset.num_nodes
     entries = data.dataset.edge_index.size + count
     working = model.feeding.working_bytes(
@@ -77,15 +90,21 @@ def needed_bytes(
         data.prepared_graph(),
         lambda: _activation_bytes(model, data, entries, device) / ranks,
     )
-    weights = sum(parameter.nbytes for parameter in model.parameters())
-    graph = _ENTRY_BYTES * entries
+    weights = _WEIGHT_COPIES * _weight_bytes(model)
+    graph = _ENTRY_BYTES * entries * (2 if data.dataset.directed else 1)
     if device != _CPU:  # the weights and the features are still to be uploaded
         is_streamed = model.hparams["architecture"] == "prefiltered"
         features = 0 if is_streamed else _feature_bytes(data) / ranks
         scratch = _cuda_scratch_bytes(model, data) / ranks
-        return graph + _ROW_BYTES * count + features + working + scratch + 5 * weights
-    # Gradients, Adam's two moments and the best weights. Building the graph takes twice its size.
-    return graph + max(graph, working + _KERNEL_BYTES_PER_NODE * count + 4 * weights)
+        return graph + _ROW_BYTES * count + features + working + scratch + weights
+    if scipy.sparse.issparse(data.dataset.features):  # dense ones are used in place
+        working += 2 * _feature_bytes(data) / ranks  # with what dropout leaves of them
+    # Building the graph takes twice its size.
+    return _OVERHEAD_BYTES + graph + max(graph, working + _KERNEL_BYTES_PER_NODE * count + weights)
+
+
+def _weight_bytes(model: NodePredictor) -> int:
+    return sum(parameter.nbytes for parameter in model.parameters())
 
 
 def _feature_bytes(data: GraphDataModule) -> int:
@@ -112,7 +131,7 @@ def _cuda_scratch_bytes(model: NodePredictor, data: GraphDataModule) -> int:
 def _activation_bytes(
     model: NodePredictor, data: GraphDataModule, entries: int, device: torch.device = _CPU
 ) -> float:
-    """The peak of one training step on a tiny graph, scaled up."""
+    """Measures the peak of one training step on a tiny graph, and scales it up."""
     dataset, sizes = data.dataset, [p.numel() for p in model.parameters() if p.numel()]
     n = next((n for n in _PROBE_SIZES if all(size % n for size in sizes)), _PROBE_SIZES[0])
     rows = dataset.features[np.arange(n) % dataset.num_nodes]
@@ -135,7 +154,7 @@ def _activation_bytes(
 
 
 class _UnfusedPeak(TorchDispatchMode):
-    """The most bytes alive at once, with each tensor scaled by what its size grows with.
+    """Finds the most bytes alive at once, with each tensor scaled by what its size grows with.
 
     Under it the layers run in torch's own ops, as they do on a GPU.
     """
@@ -151,10 +170,13 @@ class _UnfusedPeak(TorchDispatchMode):
         given = {id(t.untyped_storage()) for t in _dense_tensors([args, kwargs])}
         for tensor in _dense_tensors(result):
             if id(storage := tensor.untyped_storage()) not in given:
-                self._alive[id(storage)] = storage.nbytes() * self._factor(tensor)
+                self._alive[id(storage)] = self._held(storage.nbytes() * self._factor(tensor))
                 weakref.finalize(storage, self._alive.pop, id(storage), None)
         self.most = max(self.most, sum(self._alive.values()))
         return result
+
+    def _held(self, size: float) -> float:
+        return size
 
     def _factor(self, tensor: Tensor) -> float:
         for size, factor in self._factors.items():
@@ -164,7 +186,10 @@ class _UnfusedPeak(TorchDispatchMode):
 
 
 class _Peak(_UnfusedPeak, AllocationWatcher):
-    """The same with the CPU's fused kernels."""
+    """Does the same with the CPU's fused kernels, and for its allocator."""
+
+    def _held(self, size: float) -> float:
+        return size + _GAP_SHARE * min(size, _LARGEST_GAP)
 
 
 def _dense_tensors(nested: Any) -> list[Tensor]:

@@ -1,10 +1,14 @@
 import os
+from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.sparse
 import torch
+import yaml
 
 from dfnets.cli import main
-from dfnets.data import PowerLaw
+from dfnets.data import Arrays, PowerLaw
 from dfnets.training import NodePredictor, _memory
 
 
@@ -27,7 +31,7 @@ def test_the_tiny_probe_foresees_a_real_steps_tensors(settings):
 
 def test_a_run_that_cannot_fit_says_what_would(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_memory, "free_bytes", lambda _: 2**30)
+    monkeypatch.setattr(_memory, "free_bytes", lambda _: 2**31)
     deep = ["--model.architecture=residual", f"--model.hidden_channels={[64] * 12}"]
     assert main(["fit", "--config=power_law", "--data.nodes=150000", *deep]) == 1
     said = capsys.readouterr().err
@@ -44,6 +48,22 @@ def test_a_model_that_cannot_be_shared_says_so(option, capsys):
 def test_a_device_also_holds_the_features_and_the_kernels_copies():
     data, gpu = PowerLaw(20_000, 100_000, features=500), torch.device("cuda")
     model = NodePredictor(500, 8, [64], input_dropout=0.0)
-    features, copies = 4 * 20_000 * 500, 4 * 20_000 * 64 * 4
-    on_host = _memory.needed_bytes(model, data)
-    assert features + copies < _memory.needed_bytes(model, data, 1, gpu) - on_host < 3 * features
+    features, copies = 4 * 20_000 * 500, 4 * 20_000 * 64 * 6
+    assert features + copies < _memory.needed_bytes(model, data, 1, gpu) < 2 * (features + copies)
+
+
+def test_the_estimate_covers_what_the_allocator_keeps():
+    """A run of `files.yaml` of this size was seen to take up to 1,436 MiB."""
+    random, count = np.random.default_rng(0), 100_000
+    edges, labels = random.integers(count, size=(2, 5 * count)), random.integers(4, size=count)
+    data = Arrays(edges, random.random((count, 8)), labels, directed=True)
+    settings = yaml.safe_load((Path(__file__).parents[2] / "configs/files.yaml").read_text())
+    model = NodePredictor(8, 4, directed=True, **settings["model"])
+    assert 1436 < _memory.needed_bytes(model, data) / 2**20 < 1800
+
+
+def test_wide_features_on_a_small_graph_are_counted(monkeypatch):
+    monkeypatch.setattr(_memory, "free_bytes", lambda _: 2**28)
+    data = Arrays([[0], [1]], scipy.sparse.eye_array(30, 300_000), np.arange(30) % 2)
+    with pytest.raises(MemoryError, match="fewer features than 300,000"):
+        _memory.check_memory(NodePredictor(300_000, 2), data, torch.device("cpu"), 1, 1)
