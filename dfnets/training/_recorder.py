@@ -5,6 +5,7 @@ import csv
 import io
 import math
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -58,7 +59,10 @@ class RunRecorder(ModelCheckpoint):
         best: The row of the best epoch.
         best_weights: Its `state_dict`.
         seconds: Time spent training, earlier parts of a resumed run included.
+        resume_advice: If set, it is printed after Ctrl-C in place of the command that resumes.
     """
+
+    resume_advice = ""
 
     def __init__(
         self,
@@ -181,7 +185,7 @@ class RunRecorder(ModelCheckpoint):
             self._save(trainer, pl_module)
         if received:
             if trainer.is_global_zero:
-                print(f"Resume with --ckpt_path {self.last_model_path}", flush=True)
+                print(self.resume_advice or self._resume_command(), flush=True)
             raise SystemExit(128 + received)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -210,6 +214,12 @@ class RunRecorder(ModelCheckpoint):
         if (device := pl_module.device).type != "cpu":
             random_state[device.type] = torch.get_device_module(device).get_rng_state(device)
         checkpoint["callbacks"][self.state_key] = self.state_dict() | {"random_state": random_state}
+
+    def _resume_command(self) -> str:
+        if not (config := self.folder / "config.yaml").exists():  # the run was started from Python
+            return f"Resume with ckpt_path={self.last_model_path!r}"
+        options = ["--config", str(config), "--ckpt_path", self.last_model_path]
+        return f"Resume with: dfnets fit {shlex.join(options)}"
 
     def _restore_random_state(self, device: torch.device) -> None:
         if "cpu" in self._random_state:
