@@ -70,7 +70,7 @@ class Arrays(GraphDataModule):
         rows = [
             a.shape[0] for a in (self._features, self._given_labels) if a is not None and a.ndim
         ]
-        self._edges = read_edges(graph, edge_weight, rows[0] if rows else None)
+        self._edges = read_edges(graph, edge_weight, rows[0] if rows else None, directed=directed)
         self._ids = [str(node) for node in graph] if hasattr(graph, "is_multigraph") else None
 
     def read(self) -> NodeDataset:
