@@ -86,7 +86,7 @@ def fit_calibration(task: Task, outputs: Tensor, labels: Tensor) -> Calibration:
     rare = rare_class(labels, outputs.shape[1])
     sample = np.random.default_rng(0).permutation(len(labels))
     sample = np.sort(sample[: 1 + _MOST_FITTED_CELLS // outputs.shape[1]])
-    logits, truths = outputs.cpu()[sample].double().numpy(), labels.cpu()[sample].numpy()
+    logits, truths = outputs.cpu()[sample].double().numpy(), labels.cpu()[sample].long().numpy()
     if task == "multilabel":  # each pair of a node and a label is a choice between two classes
         logits, truths = np.stack([0 * logits.ravel(), logits.ravel()], 1), truths.ravel()
     return Calibration(*_fit(logits, truths, rare)).with_threshold(outputs, labels)

@@ -25,7 +25,7 @@ def score(
         ranking = _ranking_metrics(probabilities.flatten(), truths)
         return {
             "accuracy": (said == truths).float().mean(),
-            "f1": 2 * (said & truths).sum() / (said.sum() + truths.sum()).clamp_min(1),
+            "f1": 2 * (said & truths).sum().double() / (said.sum() + truths.sum()).clamp_min(1),
             **{name: value for name, value in ranking.items() if name == "roc_auc"},
         }
     classes = probabilities.shape[1]
@@ -38,8 +38,8 @@ def score(
         found |= _ranking_metrics(probabilities[:, rarer], labels == rarer)
     if rare_class is not None:
         said, truths = predicted == rare_class, labels == rare_class
-        found["precision"] = (said & truths).sum() / said.sum().clamp_min(1)
-        found |= {"recall": (said & truths).sum() / truths.sum()} if truths.any() else {}
+        found["precision"] = (said & truths).sum().double() / said.sum().clamp_min(1)
+        found |= {"recall": (said & truths).sum().double() / truths.sum()} if truths.any() else {}
     return found
 
 
@@ -81,7 +81,7 @@ def _ranking_metrics(chances: Tensor, truths: Tensor) -> dict[str, Tensor]:
 
 def _macro_f1(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
     """Averages over the classes that occur. torchmetrics' table of all pairs slows short epochs."""
-    zeros = torch.zeros(classes, device=labels.device)
+    zeros = torch.zeros(classes, dtype=torch.float64, device=labels.device)
     hits = zeros.index_add(0, labels, (predicted == labels).to(zeros))
     mentions = zeros.index_add(0, torch.cat([predicted, labels]), zeros.new_ones(2 * len(labels)))
     return (2 * hits / mentions).nanmean()

@@ -10,7 +10,7 @@ import torch
 from pytorch_lightning import Trainer
 
 from dfnets.cli import main
-from dfnets.data import Arrays, Files
+from dfnets.data import Arrays, Files, Planetoid
 from dfnets.training import NodePredictor, RunRecorder
 from tests.data.people import people
 
@@ -199,3 +199,12 @@ def test_format_3_predicts_as_it_did_and_resumes_on_its_split(fit, scored):
         assert scored("test", *FILES[:2]) == pytest.approx(recorded.test_loss, rel=1e-3)
     resumed = fit("run", "--ckpt_path=run/last.ckpt", config="run/config.yaml", epochs=12)
     assert resumed["epochs"] == 12
+
+
+def test_a_model_predicts_with_the_loops_and_scaling_that_it_was_trained_with(tiny_data):
+    data = Planetoid(self_loops=False, normalize_features=False)
+    model = NodePredictor(data.num_features, data.num_classes)
+    Trainer(max_epochs=3, **QUIET).fit(model, data)
+    assert np.array_equal(
+        model.predict(Planetoid()).probabilities, model.predict(data).probabilities
+    )

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from dfnets.cli import main
-from dfnets.data import Arrays, PowerLaw
-from dfnets.training import NodePredictor, _memory, read_checkpoint
+from dfnets.data import Arrays, Files, PowerLaw
+from dfnets.training import BaseTask, NodePredictor, _memory, read_checkpoint
 from tests.data.people import write_people
 
 
@@ -33,6 +33,21 @@ class WithMargin(NodePredictor):
     def scores(self, outputs, labels):
         best = outputs.topk(self.rank).values
         return super().scores(outputs, labels) | {"margin": (best[:, 0] - best[:, -1]).mean()}
+
+
+class Linear(BaseTask):
+    def __init__(self, in_channels: int, out_channels: int):
+        super().__init__()
+        self.head = nn.Linear(in_channels, out_channels)
+
+    def training_step(self, batch):
+        return nn.functional.cross_entropy(self.head(batch.features[batch.nodes]), batch.labels)
+
+    def validation_step(self, batch):
+        self.record({"val_loss": self.training_step(batch)}, 1)
+
+    def predict_step(self, data):
+        return {"id": data.dataset.node_ids, "logit": self.head(data.prepared_graph().features())}
 
 
 def network(path, **arguments):
@@ -65,6 +80,25 @@ def test_an_own_network_trains_resumes_predicts_and_plots(option, fit, refused):
     for command in (["predict", best], ["test", best], ["plot", "whole"]):
         assert "never imports a class" in refused(*command)
     assert "the checkpoint has" in refused("predict", best, network(f"{__name__}.Plain", width=3))
+
+
+def test_an_own_task_serves_predict(fit, refused):
+    fit("run", *write_people(), config={"model": f"{__name__}.Linear", "data": "Files"})
+    command = ["predict", "--config=run/config.yaml", "--ckpt_path=run/best.ckpt"]
+    assert main(command) == 0
+    found, weights = pd.read_csv("predictions.csv"), read_checkpoint("run/best.ckpt")["state_dict"]
+    assert list(found) == ["id", "logit_0", "logit_1", "logit_2"]
+    features = Files("edges.csv", "nodes.csv", label_column="topic").prepared_graph().features()
+    expected = nn.functional.linear(features, weights["head.weight"], weights["head.bias"])
+    assert found.iloc[:, 1:].to_numpy() == pytest.approx(expected.numpy(), abs=1e-6)
+    assert "--labels is for a NodePredictor" in refused(*command, "--labels")
+
+
+@pytest.mark.parametrize("where", [{"cuda:0": "cpu"}, lambda storage, _: storage, "cpu"])
+def test_map_location_is_as_in_torch(where):
+    path = Path(__file__).parents[1] / "samples/run-4/best.ckpt"
+    loaded = NodePredictor.load_from_checkpoint(path, map_location=where).state_dict()
+    torch.testing.assert_close(dict(loaded), dict(read_checkpoint(path)["state_dict"]))
 
 
 def test_a_checkpoint_names_a_network_but_never_imports_it(fit, refused, tmp_path, monkeypatch):

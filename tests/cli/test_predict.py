@@ -11,6 +11,7 @@ from pytorch_lightning import Trainer
 from torch_geometric.data import Data
 
 from dfnets import laplacian
+from dfnets._text import shortened
 from dfnets.cli import main
 from dfnets.data import Arrays
 from dfnets.filters._density import spectral_density
@@ -36,7 +37,10 @@ def test_two_commands_lead_from_files_to_predictions(fit, capsys, monkeypatch):
     assert found.id[:5].tolist() == ["007", "7", "NA", "'@home", "-5"]
     assert np.allclose(found[chances].sum(axis=1), 1)
     assert (found.prediction == people()[1].topic.replace("=sport", "'=sport")).mean() > 0.9
+    guarded = 1 + (found.prediction == "'=sport").sum()
+    assert f"{guarded} cells got a leading apostrophe" in capsys.readouterr().out
     assert predict("--verbatim", checkpoint="../run/best.ckpt").id[3] == "@home"
+    assert "apostrophe" not in capsys.readouterr().out
 
 
 def test_another_graph_is_encoded_as_the_first_was(fit, refused):
@@ -139,6 +143,18 @@ def test_plot_draws_four_pictures(label, third, fit):
     assert main(["plot", "run"]) == 0
     for name in ("curves", "responses", third, "embeddings"):
         assert matplotlib.image.imread(f"run/plots/{name}.png").std() > 0
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["Artificial_Intelligence/{}", "{}/Artificial_Intelligence", "Artificial_{}_Intelligence_Unit"],
+)
+def test_long_names_can_be_told_apart(form):
+    words = ["Vision", "Agents", "Theorem_Proving_in_Logic", "Theorem_Solving_in_Logic"]
+    shown = shortened([form.format(word) for word in words], 24)
+    assert len(set(shown)) == len(words)
+    assert max(map(len, shown)) <= 24
+    assert ("Vision" in shown[0], "Agents" in shown[1]) == (True, True)
 
 
 def test_the_estimated_spectrum_is_near_the_true_one():

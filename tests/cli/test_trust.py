@@ -42,6 +42,25 @@ def test_the_summary_says_whether_the_graph_helped(fit, capsys):
     assert "The graph did not" in capsys.readouterr().out
 
 
+def test_random_edges_do_not_help_a_model_that_beats_the_linear_one(fit, capsys):
+    random, edges = scattered()
+    a, b = random.choice([-1, 1], (2, COUNT)) + 0.2 * random.normal(size=(2, COUNT))
+    write(edges, y=a * b > 0, a=a, b=b, town=[f"t{n % 120}" for n in range(COUNT)])
+    found = fit("run", *FILES, "--model.input_dropout=0", config="files", epochs=60)
+    assert min(found["val_accuracy"], found["baseline_without_edges_accuracy"]) > 0.85
+    assert not found["graph_helped"]
+    assert "% for the same model without edges" in capsys.readouterr().out
+
+
+def test_the_rival_without_edges_gets_no_features_that_were_made_from_them(fit):
+    random, edges = scattered()
+    about = [f"word{random.integers(90)} word{random.integers(90)} n{n}" for n in range(COUNT)]
+    write(edges - edges % 2 + edges[0] % 2, y=np.arange(COUNT) % 2, about=about)
+    found = fit("run", *FILES, config="files", epochs=40)
+    assert found["baseline_without_edges_accuracy"] < 0.7
+    assert found["graph_helped"]
+
+
 def test_repeats_give_the_mean_and_spread_over_splits():
     options = ["--config=files", *write_people("income"), "--trainer.max_epochs=4", "--repeats=3"]
     assert main(["fit", *options]) == 0
