@@ -13,7 +13,7 @@ from dfnets.training._metrics import best_threshold
 
 _IMBALANCED_BELOW = 0.3
 _FEWEST_RARE = 3
-_MOST_FITTED_CELLS = 2**20  # ample for two numbers
+_MOST_FITTED_CELLS = 2**18  # ample for two numbers
 
 
 class Calibration(NamedTuple):
