@@ -23,7 +23,7 @@ _MOST_EMBEDDED = 3000  # t-SNE is slow, and more points only hide one another
 
 
 def project_to_plane(embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some of the nodes, and their t-SNE."""
+    """Returns a sample of the nodes, and their places in a t-SNE."""
     from sklearn.manifold import TSNE
 
     shown = np.random.default_rng(0).permutation(len(embeddings))[:_MOST_EMBEDDED]
@@ -59,7 +59,7 @@ def learning_curves(history: list[dict[str, str]], best_epoch: int) -> Figure:
 def responses(
     layers: list[FeedbackConv | PrefilteredNet], edges: np.ndarray, shares: np.ndarray
 ) -> Figure:
-    """The gain of each layer's filter when its state starts as its input."""
+    """Draws the gain of each layer's filter when its state starts as its input."""
     figure, grid = _panels(len(layers), 4.0)
     frequencies = np.linspace(0, edges[-1], 201)
     for number, (layer, axes) in enumerate(zip(layers, grid, strict=True), 1):
@@ -90,7 +90,7 @@ def responses(
 
 
 def against_labels(predictions: "Predictions", labels: np.ndarray, nodes: np.ndarray) -> Figure:
-    """A confusion matrix; one for each label; or each predicted target against the true one."""
+    """Draws a confusion matrix, one for each label, or each target against its prediction."""
     true, predicted, names = (
         labels[nodes],
         predictions.values[nodes],
@@ -123,7 +123,8 @@ def embeddings(predictions: "Predictions") -> Figure:
             axes.scatter(*points.T, c=predictions.values[shown, 0], s=6), label=names[0]
         )
     else:
-        classes = predictions.probabilities[shown].argmax(1)
+        is_classes = predictions.task == "multiclass"  # else the likeliest label gives the colour
+        classes = (predictions.values if is_classes else predictions.probabilities.argmax(1))[shown]
         colours = (
             {"cmap": "tab10", "vmax": 9} if len(names) <= 10 else {"cmap": "tab20", "vmax": 19}
         )
@@ -136,7 +137,7 @@ def embeddings(predictions: "Predictions") -> Figure:
                 loc="outside right center",
                 frameon=False,
             )
-    axes.set_title("t-SNE of the last hidden layer, coloured by prediction")
+    figure.suptitle("t-SNE of the last hidden layer, coloured by prediction")
     axes.set_axis_off()
     return figure
 
@@ -163,7 +164,7 @@ def _panels(count: int, width: float, aspect: float = 0.8) -> tuple[Figure, list
 
 
 def _shown(names: list[str]) -> list[str]:
-    """Matplotlib would read the text between two dollar signs as mathematics."""
+    """Makes names short and drawable. Matplotlib would read `$...$` as mathematics."""
     font = get_font(findfont(FontProperties()))
     shown = shortened(names, 24)
     undrawn = [

@@ -16,19 +16,24 @@ def shortened(names: Iterable[object], width: int) -> list[str]:
 
     Examples:
         >>> shortened(["Artificial_Intelligence/Vision", "Artificial_Intelligence/Agents"], 16)
-        ['Artif…nce/Vision', 'Artif…nce/Agents']
+        ['…Vision', '…Agents']
     """
     whole = [printable(str(name)) for name in names]
-    head = width // 3
-    tail = width - head - 1
-    cut = {n: n if len(n) <= width else f"{n[:head]}…{n[-tail:]}" for n in whole}
+    head, cut = width // 3, {name: name for name in whole}
+    if len(cut) > 1 and max(map(len, cut)) > width and (start := _shared_words(cut, width)) > 1:
+        cut = {name: f"…{name[start:]}" for name in cut}
     alike: dict[str, list[str]] = {}
-    for name, short in cut.items():
-        alike.setdefault(short, []).append(name)
-    for group in (group for group in alike.values() if len(group) > 1):
-        # They differ in the middle, so that is shown, from the start of its word.
-        shared = os.path.commonprefix(group)  # noqa: RUF071
-        start = len(re.sub(rf"[^\W_]{{0,{head}}}$", "", shared))
+    for name, text in cut.items():
+        cut[name] = text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
+        alike.setdefault(cut[name], []).append(name)
+    for group in (group for group in alike.values() if len(group) > 1):  # they differ in the middle
+        start = _shared_words(group, head)
         cut |= {name: f"…{name[start : start + width - 2]}…" for name in group}
     counts, numbers = Counter(cut.values()), {name: n for n, name in enumerate(cut, 1)}
     return [cut[n] if counts[cut[n]] == 1 else f"{cut[n]} #{numbers[n]}" for n in whole]
+
+
+def _shared_words(names: Iterable[str], longest_word: int) -> int:
+    """Returns the length of the whole words that all names begin with."""
+    shared = os.path.commonprefix(list(names))  # noqa: RUF071
+    return len(re.sub(rf"[^\W_]{{0,{longest_word}}}$", "", shared))
