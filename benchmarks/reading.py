@@ -13,13 +13,13 @@ from benchmarks.isolated import measure_alone
 
 READERS = {
     "pandas.read_csv": "pandas.read_csv(edges)",
-    "the edge list": "read_graph(edges, Dialect(), EdgeColumns())",
+    "the edge list": "read_graph(ReadContext().open(edges))",
     "with the node table and split": "Files(edges, edges.with_name('nodes.csv')).dataset",
 }
 SETUP = """
-import pandas, pathlib, dfnets.data._readers.dataset
+import pandas, pathlib, bs4, dfnets.data._from_files
 from dfnets.data import Files
-from dfnets.data._readers.graph_formats import Dialect, EdgeColumns, read_graph
+from dfnets.io import ReadContext, read_graph
 edges = pathlib.Path({!r}, "edges.csv")
 """
 

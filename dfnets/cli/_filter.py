@@ -1,16 +1,25 @@
-"""`filter`."""
+"""The `filter` command: filters a signal on a graph, or fills its gaps."""
 
 import argparse
 from pathlib import Path
 
 import numpy as np
 
+from dfnets import io
+from dfnets._text import printable
 from dfnets.cli._folders import require_other_file
-from dfnets.data import printable, signal_files
-from dfnets.filters import Filter, inpaint
+from dfnets.filters import Filter, UnreachableError, inpaint
 from dfnets.graph import GraphOperator, laplacian
 
-_AS_IN_FIT = ("id_column", "source_column", "target_column", "weight_column", "encoding", "decimal")
+_AS_IN_FIT: tuple[str, ...] = (
+    "id_column",
+    "source_column",
+    "target_column",
+    "weight_column",
+    "encoding",
+    "decimal",
+)
+_AS_IN_FIT += ("edge_sheet", "node_sheet")
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -21,10 +30,10 @@ def run(command: str, arguments: list[str]) -> None:
     inputs = [options.filter, options.graph, options.signal]
     require_other_file(options.output, [path for path in inputs if path])
 
-    files, notes = signal_files(), list[str]()
+    context = io.ReadContext(options.encoding, options.decimal)
     filter = options.filter and Filter.load(options.filter)
-    signal, graph = files.read_signal_on_graph(options.signal, options.graph, vars(options), notes)
-    for note in notes:
+    signal, graph = io.read_signal_on_graph(options.signal, options.graph, vars(options), context)
+    for note in context.notes:
         print(printable(f"Read: {note}"))
 
     def operator(**settings: object) -> GraphOperator:
@@ -36,7 +45,15 @@ def run(command: str, arguments: list[str]) -> None:
     values, done = signal.values, []
     if options.fill:
         done.append(f"Filled {np.isnan(values).sum():,} gaps.")
-        values = inpaint(operator(normalization=None), values, tolerance=options.tolerance).signal
+        try:
+            on = operator(normalization=None)
+            values = inpaint(on, values, tolerance=options.tolerance).signal
+        except UnreachableError as part:
+            raise ValueError(
+                f"{options.signal}: the node {signal.node_name(part.node)[:60]!r} is in a part of "
+                f"the graph with no known value, as are {part.count:,} nodes in all; give each "
+                "such part a value, or remove its nodes."
+            ) from None
     if filter:
         settings = {"directed": options.directed, "self_loops": not options.no_self_loops}
         on = operator(lambda_max=filter.lambda_max, **settings)
@@ -47,8 +64,14 @@ def run(command: str, arguments: list[str]) -> None:
         else:
             values, how = filter.apply(on, values, steps), f"for {steps} steps"
         done.append(f"Filtered {values[:1].size} signals on {len(values)} nodes {how}.")
-    files.write_signal(options.output, signal._replace(values=values))
+    result = signal._replace(values=values)
+    changed = io.write_signal(options.output, result, verbatim=options.verbatim)
     print(*done, f"Wrote {options.output}")
+    if changed:
+        print(
+            f"{changed:,} cells got a leading apostrophe, so that a spreadsheet does not run them. "
+            "For the text as it is, pass --verbatim, or write a .xlsx or a .parquet."
+        )
 
 
 def _parser(command: str) -> argparse.ArgumentParser:
@@ -57,16 +80,17 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--filter", type=Path, help="JSON, from `design --output` or Filter.save")
     add("--graph", required=True, type=Path, help="any file that fit takes as --data.edges")
     add("--signal", required=True, type=Path, help="a table or a .npy, with a row for each node")
-    add("--output", required=True, type=Path, help="a .csv, .tsv, .parquet or .npy")
+    add("--output", required=True, type=Path, help="a .csv, .tsv, .parquet, .xlsx or .npy")
     add("--fill", action="store_true", help="first fills the gaps smoothly from their neighbours")
     add("--steps", type=int, help="default: those designed for, or else the limit")
     add("--tolerance", type=float, default=1e-6, help="for the limit and for filling")
+    add("--verbatim", action="store_true", help="writes text that looks like a formula as it is")
     add("--directed", action="store_true")
     add("--no_self_loops", action="store_true")
     for name in _AS_IN_FIT:
         choices = (".", ",") if name == "decimal" else None
         add(f"--data.{name}", dest=name, choices=choices, help="as in fit")
-    for name, default in {"use_weights": True, "edge_header": None}.items():
+    for name, default in {"use_weights": True, "edge_header": None, "bipartite": None}.items():
         add(f"--data.{name}", dest=name, type=_truth, default=default, help="as in fit")
     return parser
 

@@ -1,21 +1,43 @@
 """Datasets and their DataModules."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from dfnets._lazy import load_on_use
 from dfnets.data._dataset import NodeDataset, Split, Task, normalize_rows
 from dfnets.data._download import data_root
 from dfnets.data._planetoid import read_planetoid
 
 if TYPE_CHECKING:
-    from dfnets.data._door import *
-else:
-
-    def __getattr__(name: str) -> Any:
-        """Most names load on first use, so that a graph can be read with scipy alone."""
-        if name.startswith("_"):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module("dfnets.data._door"), name)
+    from dfnets.data._arrays import Arrays
+    from dfnets.data._builtin import Digits, Heterophilous, Planetoid, PowerLaw
+    from dfnets.data._cache import cached, content_key, is_worth_caching
+    from dfnets.data._files import Files
+    from dfnets.data._labels import TaskChoice
+    from dfnets.data._module import (
+        GraphBatch,
+        GraphDataModule,
+        Once,
+        Purpose,
+        paths_in,
+        source_of,
+        whole_graph_loader,
+    )
+    from dfnets.data._prepared import PreparedGraph
+    from dfnets.data._record import DataRecord, Fingerprint, are_inputs
+    from dfnets.data._schema import Schema, column_names, is_schema
+else:  # these load Lightning, and a Planetoid graph can be read with scipy alone
+    __getattr__ = load_on_use(
+        __name__,
+        "_arrays",
+        "_builtin",
+        "_cache",
+        "_files",
+        "_labels",
+        "_module",
+        "_prepared",
+        "_record",
+        "_schema",
+    )
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

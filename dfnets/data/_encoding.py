@@ -1,5 +1,6 @@
 """Makes features from matrices and from the graph itself. Each `fit_` gives a plain `Part`."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,14 @@ def standardised(values: np.ndarray, shift: Any, scale: Any) -> np.ndarray:
     return np.nan_to_num(scaled.astype(np.float32), copy=False)
 
 
+def is_far_outside(scaled: np.ndarray) -> np.ndarray:
+    """Tells for each standardised column whether a quarter of its values are 8 deviations out.
+
+    By Chebyshev's inequality, at most one in 64 were so in training.
+    """
+    return 4 * (abs(scaled) > 8).sum(0) > np.maximum((scaled != 0).sum(0), 1)
+
+
 def fit_matrix(matrix: Any, *, rescale: bool) -> Part:
     """A dense matrix is scaled column by column, and a sparse one as a whole."""
     pairs = []
@@ -72,12 +81,20 @@ def encode_matrix(origin: str, matrix: Any, part: Part) -> Any:
     if not part["scale"]:
         return matrix.astype(np.float32, copy=False)
     shift, scale = np.array(part["shift"]), np.array(part["scale"])
-    if not scipy.sparse.issparse(matrix):
-        return standardised(matrix, shift, scale)
-    if shift.any():
-        return standardised(matrix.toarray(), shift, scale)
-    values = standardised(matrix.data, 0, scale[matrix.indices if len(scale) > 1 else 0])
-    return scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+    if scipy.sparse.issparse(matrix) and not shift.any():
+        values = standardised(matrix.data, 0, scale[matrix.indices if len(scale) > 1 else 0])
+        encoded = scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+    else:
+        dense = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+        encoded = values = standardised(dense, shift, scale)
+    if (far := is_far_outside(values[:: 1 + len(values) // 10_000])).any():
+        which = f" in the columns {np.flatnonzero(far)[:10].tolist()}" if far.ndim else ""
+        warnings.warn(
+            f"{origin} has values{which} far outside the range that the model was trained on, so "
+            "predictions may be off; check their units.",
+            stacklevel=1,
+        )
+    return encoded
 
 
 def fit_neighbours(edge_index: np.ndarray, ids: list[str]) -> Part:

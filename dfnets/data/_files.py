@@ -1,9 +1,7 @@
 """A DataModule from a user's own files."""
 
-import importlib
 import os
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Literal, get_args
 
 from dfnets._checks import one_of, whole_number
@@ -15,7 +13,9 @@ from dfnets.data._splits import check_shares
 
 
 class Files(GraphDataModule):
-    """Reads a graph, its nodes and their features from files. Column names match in any case.
+    """Reads a graph, its nodes and their features from files.
+
+    A column is given by its name, in any letter case, or by its place from 1.
 
     Args:
         edges: An edge list (text, Excel or Parquet), a `.mtx`, a `.graphml` or an `.npz`.
@@ -39,12 +39,18 @@ class Files(GraphDataModule):
         use_stored_split: False draws a split even if the files hold one.
         split_shares: Of train, val and test, in a stratified draw.
         split_seed: Draws the split, or picks one of several in an `.npz`.
-        encoding: Of text that is neither UTF-8 nor UTF-16. Default: Windows-1252.
+        encoding: Of text that is not UTF-8 and has no byte-order mark. Default: Windows-1252.
         decimal: The decimal mark, where the numbers leave it open.
         self_loops: Gives each node a loop.
         directed: Keeps the edges' directions, for a model that filters along and against them.
         missing_labels: The labels that mean unlabelled, beside an empty cell. Default: NA, N/A,
             NaN, null and their like. An empty list keeps those as classes.
+        bipartite: True takes the sources and the targets for two sets of nodes, such as users and
+            items, whose ids may coincide. Default: one set, unless the columns' names cast doubt.
+        edge_sheet: The title of the workbook's sheet for `edges`. Default: the one that fits.
+        node_sheet: The same for `nodes`.
+        feature_sheet: The same for `features`.
+        split_sheet: The same for `split_file`.
     """
 
     def __init__(
@@ -52,20 +58,20 @@ class Files(GraphDataModule):
         edges: str | None = None,
         nodes: str | None = None,
         features: str | None = None,
-        label_column: str | list[str] | None = None,
+        label_column: str | int | list[str | int] | None = None,
         task: TaskChoice = "auto",
         label_separator: str | None = None,
-        id_column: str | None = None,
-        source_column: str | None = None,
-        target_column: str | None = None,
-        weight_column: str | None = None,
+        id_column: str | int | None = None,
+        source_column: str | int | None = None,
+        target_column: str | int | None = None,
+        weight_column: str | int | None = None,
         use_weights: bool = True,
         edge_header: bool | None = None,
         add_unknown_nodes: bool = False,
-        feature_columns: str | list[str] | None = None,
-        ignore_columns: str | list[str] | None = None,
-        categorical_columns: str | list[str] | None = None,
-        split_column: str | None = None,
+        feature_columns: str | int | list[str | int] | None = None,
+        ignore_columns: str | int | list[str | int] | None = None,
+        categorical_columns: str | int | list[str | int] | None = None,
+        split_column: str | int | None = None,
         split_file: str | None = None,
         use_stored_split: bool = True,
         split_shares: Sequence[float] = (0.6, 0.2, 0.2),
@@ -75,6 +81,11 @@ class Files(GraphDataModule):
         self_loops: bool = True,
         directed: bool = False,
         missing_labels: list[str | int] | None = None,
+        bipartite: bool | None = None,
+        edge_sheet: str | int | None = None,
+        node_sheet: str | int | None = None,
+        feature_sheet: str | int | None = None,
+        split_sheet: str | int | None = None,
     ) -> None:
         super().__init__(self_loops=self_loops)
         self.save_hyperparameters(logger=False)
@@ -98,11 +109,6 @@ class Files(GraphDataModule):
         self.hparams.update({name: os.path.abspath(path) for name, path in paths.items()})
 
     def read(self) -> NodeDataset:
-        from dfnets.data._readers.dataset import read_dataset
+        from dfnets.data._from_files import read_dataset  # which loads pandas and Arrow
 
         return read_dataset(self._settings, self._trained_schema, self._label_need)
-
-
-def signal_files() -> ModuleType:
-    """The `filter` command's readers and writer. Like the others, they load pandas when needed."""
-    return importlib.import_module("dfnets.data._readers.signals")

@@ -1,6 +1,7 @@
 """The files of Yang, Cohen and Salakhutdinov (2016): Cora, Citeseer, Pubmed and NELL."""
 
 import os
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from dfnets._checks import one_of
-from dfnets.data._checksums import CHECKSUMS
 from dfnets.data._dataset import NodeDataset, Split
-from dfnets.data._download import Source, data_root, fetch_missing
-from dfnets.data._pickles import read_pickle
+from dfnets.data._download import data_root, fetch_missing
 
 NAMES = ("cora", "citeseer", "pubmed", "nell")
 _PARTS = ("x", "allx", "ally", "tx", "ty", "y", "graph", "test.index")
@@ -34,7 +33,8 @@ def read_planetoid(
     folder = data_root(root) / one_of("name", name, NAMES)
     prefix = "ind.nell.0.001" if name == "nell" else f"ind.{name}"
     paths = {part: folder / f"{prefix}.{part}" for part in _PARTS}
-    fetch_missing(folder, _sources(name, tuple(path.name for path in paths.values())))
+    url = _NELL_URL if name == "nell" else _CITATION_URL
+    fetch_missing(folder, [path.name for path in paths.values()], url)
 
     _matrix(paths["x"])  # repeated in allx, but a damaged part means a damaged download
     leading, trailing = (_matrix(paths[part]) for part in ("allx", "tx"))
@@ -73,18 +73,12 @@ def read_planetoid(
     return NodeDataset(edge_index, features, labels, one_hot["y"].shape[1], split)
 
 
-def _sources(name: str, files: tuple[str, ...]) -> list[Source]:
-    if name == "nell":
-        return [Source(_NELL_URL, CHECKSUMS["nell_data.tar.gz"], files)]
-    return [Source(f"{_CITATION_URL}/{file}", CHECKSUMS[file], (file,)) for file in files]
-
-
 def _damaged(path: Path, cause: str) -> ValueError:
     return ValueError(f"{path} is damaged: {cause}; delete it to download it again.")
 
 
 def _matrix(path: Path) -> scipy.sparse.csr_array:
-    loaded = read_pickle(path)
+    loaded = _read_pickle(path)
     if getattr(loaded, "ndim", None) != 2:
         raise _damaged(path, "it holds no matrix")
     matrix = scipy.sparse.csr_array(loaded)
@@ -106,7 +100,7 @@ def _test_nodes(path: Path, first: int) -> np.ndarray:
 
 def _edges(path: Path) -> tuple[np.ndarray, int]:
     """The edges, and how many nodes they imply."""
-    neighbours: Any = read_pickle(path)
+    neighbours: Any = _read_pickle(path)
     try:
         pairs = [(node, other) for node, others in neighbours.items() for other in others]
         nodes = [*neighbours, *(other for _, other in pairs)]
@@ -115,3 +109,74 @@ def _edges(path: Path) -> tuple[np.ndarray, int]:
     if not all(type(node) is int and 0 <= node < len(nodes) + _VALIDATION_NODES for node in nodes):
         raise _damaged(path, "it names a node that is not a number from 0 to the size of the graph")
     return np.array(pairs, np.int64).reshape(-1, 2).T, max(nodes, default=-1) + 1
+
+
+class _Record:
+    """Stands in for a numpy or scipy class, since even those trust the state in a pickle."""
+
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Array(_Record):
+    def build(self) -> np.ndarray:
+        if self.state is None:  # protocol 5
+            raw, dtype, shape, order = self.arguments
+        else:
+            _, shape, dtype, is_fortran, raw = self.state
+            order = "F" if is_fortran else "C"
+        kind = np.dtype(str(dtype.arguments[0])).newbyteorder(dtype.state[1])
+        if kind.kind not in "biuf":
+            raise ValueError(f"it holds an array of {kind}, not of numbers")
+        raw = raw.encode("latin1") if isinstance(raw, str) else raw
+        return np.frombuffer(raw, kind).reshape(shape, order=order).astype(kind.newbyteorder("="))
+
+
+class _Csr(_Record):
+    def build(self) -> scipy.sparse.csr_array:
+        parts = tuple(self.state[name].build() for name in ("data", "indices", "indptr"))
+        matrix = scipy.sparse.csr_array(parts, self.state["_shape"])
+        matrix.check_format(full_check=True)
+        return matrix
+
+
+def _stand_in(module: str, name: str) -> Any:
+    package = module.partition(".")[0]
+    if package == "numpy" and name in ("_reconstruct", "_frombuffer"):
+        return _Array
+    if package == "numpy" and name in ("ndarray", "dtype"):
+        return _Record
+    if package == "scipy" and name in ("csr_matrix", "csr_array"):
+        return _Csr
+    if (module, name) == ("collections", "defaultdict"):
+        return lambda *_: {}
+    if package in ("builtins", "__builtin__") and name == "list":
+        return _Record
+    if package in ("builtins", "__builtin__") and name == "bytes":
+        return lambda: b""
+    if (module, name) == ("_codecs", "encode"):
+        return lambda text, _: text
+    raise ValueError(f"it asks for {module}.{name}, which a data file may not use")
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return _stand_in(module, name)
+
+
+def _read_pickle(path: Path) -> Any:
+    """Reads an array, a sparse matrix or a dictionary of lists, and runs no code from the file."""
+    with open(path, "rb") as file:
+        try:
+            loaded = _Unpickler(file, encoding="latin1").load()
+            return loaded.build() if isinstance(loaded, (_Array, _Csr)) else loaded
+        except Exception as error:  # a damaged pickle can raise almost anything
+            raise ValueError(
+                f"{path} is not a Planetoid file ({error}); delete it to download it again."
+            ) from None

@@ -6,6 +6,8 @@ from dfnets.data._dataset import NodeDataset, Task
 
 Part = dict[str, Any]  # says how one run of feature columns is made
 
+# The fields that each kind of part must have. Those that `Files` makes now have "version" 2, a
+# number's part has its "unit" and its "typical" size, and a text's may have a "separator".
 _PARTS: dict[str, dict[str, Any]] = {
     "number": {"name": str, "shift": float, "scale": float, "marks_gaps": bool},
     "time": {"name": str, "shift": float, "scale": float, "marks_gaps": bool, "format": str},

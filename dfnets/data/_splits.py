@@ -8,7 +8,7 @@ import numpy as np
 
 from dfnets._checks import non_negative
 from dfnets.data._dataset import DrawnSplit, Split, is_labelled
-from dfnets.data._npz import read_npz
+from dfnets.io import read_npz
 
 
 def read_split(path: str | os.PathLike[str], num_nodes: int, which: int = 0) -> Split:

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse
 
+from dfnets._text import printable, shortened
 from dfnets.data._dataset import NodeDataset
 from dfnets.graph import distinct_edges, read_edges
 
@@ -28,10 +29,7 @@ def describe(data: NodeDataset) -> str:
     form = "sparse" if scipy.sparse.issparse(data.features) else "dense"
     known = f", {labelled.sum():,} labelled" if labelled.any() else ""
     lines = [
-        (
-            "Nodes",
-            f"{data.num_nodes:,}; {(~touched).sum():,} isolated{known}",
-        ),
+        ("Nodes", f"{data.num_nodes:,}; {(~touched).sum():,} isolated{known}"),
         ("Edges", edges),
         ("Features", f"{data.features.shape[1]:,}, {form}"),
     ]
@@ -48,11 +46,6 @@ def describe(data: NodeDataset) -> str:
     return "\n".join(f"{title + ':' * bool(title):12}{printable(text)}" for title, text in lines)
 
 
-def printable(text: str) -> str:
-    """Control characters are spelled out, so that a file cannot steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def _classes(data: NodeDataset) -> str:
     names, labels = data.class_names or range(data.num_classes), data.labels[data.labelled]
     if data.task == "regression":
@@ -61,7 +54,7 @@ def _classes(data: NodeDataset) -> str:
     else:
         counts = labels.sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=len(names))
         details = [f"({int(count):,})" for count in counts]
-    listed = [f"{str(name)[:40]} {detail}" for name, detail in zip(names, details, strict=False)]
+    listed = [" ".join(pair) for pair in zip(shortened(names, 40), details, strict=False)]
     more = f" and {len(listed) - _MOST_LISTED:,} more" if listed[_MOST_LISTED:] else ""
     return ", ".join(listed[:_MOST_LISTED]) + more
 

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from dfnets._text import printable, shortened
-from dfnets.data import NodeDataset, PreparedGraph, Task, write_table
+from dfnets.data import NodeDataset, PreparedGraph, Task
+from dfnets.io import write_table
 from dfnets.ops import SparseFeatures
 
 _SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".xlsx")

@@ -58,6 +58,8 @@ def test_design_names_a_setting_that_does_not_apply(refused):
     [
         ("graph.csv", b"# SNAP style\n0\t1\t0.5\n1\t2\t2\n"),
         ("graph.csv", b"from,to,kind,weight\n0,1,road,0.5\n1,2,,2\n"),
+        ("graph.csv", b"source,target,value\n0,1,0.5\n1,2,2\n"),
+        ("graph.csv", b"#made today\n0,1,0.5\n%and so on\n1,2,2\n"),
         ("graph.csv", b"a,b,cost\n0,1,0.5\n1,2,2\n"),
         ("graph.csv", gzip.compress(b"0 1 0.5\n1  2 2")),
         (
@@ -103,11 +105,11 @@ def test_column_names_stay_text():
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("graph.csv", "0,1\n1,1000000000000\n", "line 2: there is no node 1e+12"),
-        ("graph.csv", "0,1.5\n", "line 1: there is no node 1.5"),
+        ("graph.csv", "0,1\n1,1000000000000\n", "line 2: there is no node '1000000000000'"),
+        ("graph.csv", "0,1.5\n", "line 1: there is no node '1.5'"),
         ("graph.csv", "0,1,1\n1,2,-3\n", "line 2: the weight -3 is negative"),
-        ("graph.csv", "a,b\nb,c\n", "node names must be numbers"),
-        ("graph.csv", "0,one\n1,2\n", "line 1: 'one' is not a finite number"),
+        ("graph.csv", "a,b\nb,c\n", "unless it has a column named id"),
+        ("graph.csv", "0,one\n1,2\n", "line 1: there is no node 'one'"),
         ("signal.csv", "nan\n2\n3\n4\n", "line 1: 'nan' is not a finite number"),
         ("signal.csv", "1;1,234\n2;0\n3;0\n", "could be read in two ways"),
         ("signal.csv", "x\n1,5\n2,5\n3,5\n", "use decimal points"),
@@ -145,10 +147,31 @@ def test_named_nodes_and_gaps_are_read_as_fit_reads_them(capsys, refused):
     assert {name: float(value) for name, value in rows.items()} == pytest.approx(filled, abs=1e-4)
 
 
-@pytest.mark.usefixtures("expected")
-def test_a_column_that_fit_would_read_otherwise_is_pointed_out(capsys):
-    assert main(FILTER) == 0
-    assert "unlike in fit" not in capsys.readouterr().out
-    Path("graph.csv").write_text("a,b,cost\n0,1,0.5\n1,2,2\n")
-    assert main(FILTER) == 0
-    assert "unlike in fit, the weight" in capsys.readouterr().out
+def test_a_part_with_no_known_value_is_named(refused):
+    Path("graph.csv").write_text("from,to\nBrest,Vannes\nBastia,Corte\n")
+    Path("signal.csv").write_text("id,heat\nBrest,1\nVannes,\nCorte,\n")
+    said = refused("filter", "--fill", *FILTER[2:])
+    assert "the node 'Corte' is in a part of the graph with no known value" in said
+
+
+def test_guarded_ids_are_counted_and_can_be_had_as_they_are(capsys):
+    Path("graph.csv").write_text("from,to\n@a,@b\n")
+    Path("signal.csv").write_text("id,heat\n@a,1\n@b,\n")
+    command = ["filter", "--fill", *FILTER[2:], "--output=out.csv"]
+    assert main(command) == 0
+    assert "2 cells got a leading apostrophe" in capsys.readouterr().out
+    assert main([*command, "--verbatim"]) == 0
+    assert [line[:3] for line in Path("out.csv").read_text().split()] == ["id,", "@a,", "@b,"]
+
+
+def test_a_column_that_numbers_the_nodes_is_no_signal(refused):
+    Path("graph.csv").write_text("0,1\n1,2\n2,3\n")
+    Path("signal.csv").write_text("station,heat\n3,6\n0,0\n2,\n1,2\n")
+    command = ["filter", "--fill", *FILTER[2:]]
+    assert "'station' numbers the nodes" in refused(*command)
+    assert main([*command, "--data.id_column=station"]) == 0
+    assert np.load("out.npy").ravel() == pytest.approx([0, 2, 4, 6], abs=1e-4)
+    Path("graph.csv").write_text("10,11\n11,12\n12,13\n")
+    Path("signal.csv").write_text("station,heat\n13,6\n10,0\n12,\n11,2\n")
+    assert main(command) == 0
+    assert np.load("out.npy").ravel() == pytest.approx([6, 0, 4, 2], abs=1e-4)

@@ -9,7 +9,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from dfnets.data import _planetoid, read_planetoid
-from dfnets.data._checksums import CHECKSUMS
+from dfnets.data._download import CHECKSUMS
 from tests.data.files import write_planetoid
 
 
@@ -42,7 +42,7 @@ def test_missing_files_are_downloaded_once(name, served, tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize(
     ("spoil", "cause"),
-    [(lambda path: path.write_text("<html>"), "SHA-256"), (lambda path: path.unlink(), "404")],
+    [(lambda path: path.write_text("<html>"), "SHA256"), (lambda path: path.unlink(), "404")],
 )
 def test_a_failed_download_leaves_nothing_and_says_what_to_do(spoil, cause, served, tmp_path):
     spoil(served / "ind.cora.x")

@@ -105,7 +105,7 @@ def test_graphml_brings_its_own_nodes(graphml, read):
         ('id="x"', 'id="7"', r"line \d+: the id '7' is empty or a duplicate"),
         ('target="NA"', 'target="q"', r"line \d+: the edge names the unknown node 'q'"),
         (">0.5<", ">-1<", r"line \d+: the weight -1 is negative"),
-        (">0.5<", ">heavy<", "not usable GraphML"),
+        (">0.5<", ">heavy<", r"line \d+: 'heavy' is not a finite number"),
         ("</graphml>", "", "not valid XML"),
         ("<graphml", '<!DOCTYPE g [<!ENTITY a "b">]><graphml', "entities are not read"),
     ],
@@ -140,7 +140,8 @@ BANNER = "%%MatrixMarket matrix coordinate real general\n"
         ("x.json", '{"0": [0.5]}', "whole numbers"),
         ("x.json", '{"9": [1]}', "'9' is unknown"),
         ("x.json", '{"0": [1],\n', "line 2"),
-        ("x.csv", "id,u\n0,1\n1,inf\n2,1\n3,4\n", "x.csv, line 3: 'inf'"),
+        ("x.json", '{"0": [1], "1": [4000000]}', "4,000,001 feature columns.*the stray number"),
+        ("x.csv", "u,v\n0,1\n1,inf\n2,1\n3,4\n", "x.csv, line 3: 'inf'"),
         ("x.txt", "1 2\n3 4\n", "one row of features for each"),
     ],
 )
@@ -153,7 +154,7 @@ def test_bad_files_are_refused_before_they_allocate(name, content, message, read
 
 
 def test_a_gzip_file_may_not_expand_without_end(read, monkeypatch):
-    monkeypatch.setattr("dfnets.data._readers.text.most_bytes", lambda: 1000)
+    monkeypatch.setattr("dfnets.io._source.most_bytes", lambda: 1000)
     with pytest.raises(ValueError, match="expands to more"):
         read(gzip.compress(CHAIN.encode() * 100), NUMBERED)
 

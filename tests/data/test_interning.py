@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dfnets.data._readers.interning import NativeDictionary, ReferenceDictionary
+from dfnets.io._ids import NativeDictionary, ReferenceDictionary
 
 
 def assert_agrees(arrays):

@@ -39,6 +39,7 @@ def assert_clean(data, first=0):
 
 READ = {
     "frame.csv": lambda path: EDGES.to_csv(path),
+    "indexed.csv": lambda path: EDGES.to_csv(path, header=False),
     "bare.csv": lambda path: EDGES.to_csv(path, index=False, header=False),
     "frame.tsv.gz": lambda path: EDGES.to_csv(path, sep="\t"),
     "floats.csv": lambda path: EDGES.astype(float).to_csv(path, index=False),
@@ -78,13 +79,11 @@ REFUSED = {
     "matrix.txt": (lambda path: np.savetxt(path, MATRIX.toarray()), "adjacency matrix"),
     "matrix.csv": (lambda path: nx.to_pandas_adjacency(GRAPH).to_csv(path), "adjacency matrix"),
     "rows.csv": (lambda path: EDGES.T.to_csv(path, header=False, index=False), "row of sources"),
-    "indexed.csv": (lambda path: EDGES.to_csv(path, header=False), "only numbers the rows"),
     "sized.txt": (
         lambda path: path.write_text("30 60\n" + csv(EDGES, header=False, sep=" ")),
         "sizes",
     ),
     "twice.csv": (lambda path: path.write_text(2 * csv(EDGES)), "repeats its header"),
-    "sides.txt": (lambda path: path.write_text("% bip unweighted\n1 1\n1 2\n"), "bipartite"),
 }
 
 
@@ -156,8 +155,9 @@ def test_a_stray_quote_does_not_swallow_rows(read):
 
 def test_a_nested_graph_is_not_dropped(read):
     inner = '<graph><node id="a"/><node id="b"/><edge source="a" target="b"/></graph>'
-    with pytest.raises(ValueError, match="nested"):
-        read(f'<graphml><graph><node id="group">{inner}</node></graph></graphml>', None)
+    Path("g").write_text(f'<graphml><graph><node id="group">{inner}</node></graph></graphml>')
+    data = Files("g").as_trained(DataRecord(), "inspect").dataset
+    assert (data.node_ids.tolist(), data.edge_index.tolist()) == (["group", "a", "b"], [[1], [2]])
 
 
 def test_spelled_gaps_are_no_class_unless_asked(read):
@@ -168,11 +168,15 @@ def test_spelled_gaps_are_no_class_unless_asked(read):
     assert "NA" in read(csv(EDGES), nodes, missing_labels=[]).class_names
 
 
-def test_minus_one_among_classes_is_doubted(read):
+def test_minus_one_among_classes_is_unlabelled_or_asked_about(read):
     nodes = csv(NODES.assign(topic=ORDER % 4 - 1))
-    with pytest.warns(UserWarning, match="-1 in 'topic' is taken as a class"):
+    assert read(csv(EDGES), nodes).class_names == ["0", "1", "2"]
+    assert read(csv(EDGES), nodes, missing_labels=[]).class_names == ["0", "1", "2", "-1"]
+    nodes = csv(NODES.assign(topic=ORDER % 3 - 1.0))
+    with pytest.raises(ValueError, match=r"-1 in 'topic' could be a class.*missing_labels"):
         read(csv(EDGES), nodes)
-    assert read(csv(EDGES), nodes, missing_labels=[-1]).class_names == ["0", "1", "2"]
+    assert read(csv(EDGES), nodes, missing_labels=[-1]).labelled.sum() == 20
+    assert read(csv(EDGES), nodes, missing_labels=[]).num_classes == 3
 
 
 def test_a_name_with_a_semicolon_is_one_class(read):
@@ -196,14 +200,13 @@ def test_names_in_an_archive_are_trimmed_and_used(read):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_file_past_the_limit_is_refused_unread(pack, read, monkeypatch):
-    monkeypatch.setattr("dfnets.data._readers.text.most_bytes", lambda: 10_000)
-    monkeypatch.setattr("dfnets.data._readers.text.from_bytes", None)
+    monkeypatch.setattr("dfnets.io._source.most_bytes", lambda: 10_000)
     with pytest.raises(ValueError, match="expands to more than"):
         read(pack(b"0,1\n" * 10_000))
 
 
 def test_labels_that_would_fill_memory_are_refused(read, monkeypatch):
-    monkeypatch.setattr("dfnets.data._readers.limits._CELLS_ALWAYS_ALLOWED", 0)
+    monkeypatch.setattr("dfnets.data._label_columns._FREE_CELLS", 0)
     tags = pd.DataFrame({"id": range(400), "topic": [f"t{n % 99}|t{n % 97}" for n in range(400)]})
     with pytest.raises(ValueError, match="keep only the commonest labels"):
         read(csv(pd.DataFrame({"source": range(399), "target": range(1, 400)})), csv(tags))

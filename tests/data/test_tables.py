@@ -1,4 +1,5 @@
 import gzip
+import io
 import os
 import threading
 import unicodedata
@@ -22,7 +23,6 @@ SAVED = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "BOM": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
     "Windows": lambda text: text.replace("\n", "\r\n").encode("cp1252") + b"\x1a",
     "old Mac": lambda text: text.replace("\n", "\r"),
     "decimal commas": european,
@@ -139,7 +139,7 @@ def test_any_ids_come_back(read, ids, separator):
         ({"edges": "7 NA 1\n007 7\n7 x 1\n"}, "edges.csv, line 2: the number of values"),
         ({"edges": EDGES + '"7,NA,1\n'}, "edges.csv, line 5: a quote is never closed"),
         ({"edges": 'source,target,weight\n7,NA,"1,200"\n'}, "line 2: '1,200' could be read in two"),
-        ({"edges": "a,b,c,d\n7,NA,1,2\n"}, "set --data.source_column"),
+        ({"edges": "p,q,r,s\n7,NA,x,007\n"}, "with --data.source_column"),
         ({"edges": ""}, "edges.csv holds no rows"),
         ({"edges": "source,target\n"}, "no edges"),
         ({"edges": b"PK\x03\x04"}, "save it as CSV"),
@@ -149,12 +149,6 @@ def test_any_ids_come_back(read, ids, separator):
             "nodes.csv, line 7: the id '7' is a duplicate of line 3",
         ),
         ({"nodes": NODES + ",1,Bern,a\n"}, "nodes.csv, line 7: the id in 'id' is empty"),
-        (
-            {"nodes": NODES.replace("Bern", '"B\nern"').replace(",4,", ",inf,")},
-            "nodes.csv, line 8: 'inf'",
-        ),
-        ({"nodes": NODES.replace(",4,", ",1e999,")}, "nodes.csv, line 6: '1e999'"),
-        ({"nodes": NODES.replace(",4,", ",about 4,")}, "line 6: 'about 4' is not a finite"),
         ({"nodes": NODES.replace("topic", "theme")}, "no column 'topic'.*'city', 'theme'"),
         ({"nodes": NODES.replace("city", "Topic").replace("topic", "TOPIC")}, "2 columns named"),
         ({"nodes": NODES.replace(",b\n", ",a\n")}, "fewer than two classes"),
@@ -195,21 +189,21 @@ def test_names_ids_and_constants_are_no_features(read):
 
 
 @pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
-def test_long_files_are_read_in_parts(saved, read, monkeypatch):
-    monkeypatch.setattr("dfnets.data._readers.text.PART_BYTES", 200)
-    edges = EDGES + EDGES.partition("\n")[2] * 40
+def test_rows_past_those_that_tell_the_layout(saved, read):
+    edges = EDGES + EDGES.partition("\n")[2] * 80
     data = read(saved(edges))
-    assert data.edge_index.tolist() == [[0, 1, 2] * 41, [1, 2, 3] * 41]
-    assert data.edge_weight.tolist() == [0.5, 2, 1200] * 41
-    with pytest.raises(ValueError, match="line 328: the weight -1"):
+    assert data.edge_index.tolist() == [[0, 1, 2] * 81, [1, 2, 3] * 81]
+    assert data.edge_weight.tolist() == [0.5, 2, 1200] * 81
+    with pytest.raises(ValueError, match="line 448: the weight -1"):
         read(edges + "\n" * 201 + '"\n7",x,1\n7,x,-1\n')
 
 
-def test_a_long_row_is_refused_wherever_a_part_starts(read, monkeypatch):
-    monkeypatch.setattr("dfnets.data._readers.text.PART_BYTES", 100)
-    for count in range(20, 36):
-        with pytest.raises(ValueError, match=f"line {count + 5}: more values"):
-            read(EDGES + "7,NA,1\n" * count + "x,7,NA,1\n")
+@pytest.mark.parametrize("odd", ["inf", "1e999", "about 4", "#DIV/0!", "4%"])
+def test_an_odd_cell_is_a_gap(odd, read):
+    nodes = NODES.replace("Bern", '"B\nern"').replace("NA,,", "NA,3,")
+    data = read(nodes=nodes.replace(",4,", f",{odd},"))
+    np.testing.assert_array_equal(data.features, read(nodes=nodes.replace(",4,", ",,")).features)
+    assert odd[0] == "#" or any(f"{odd!r} in nodes.csv, line 8" in note for note in data.notes)
 
 
 def test_values_that_look_alike_are_pointed_out(read):
@@ -232,10 +226,9 @@ def test_a_named_pipe_gives_what_it_holds_at_each_reading(read):
         np.testing.assert_array_equal(read(pipe).edge_index, read(edges).edge_index)
 
 
-def test_a_pipe_is_refused_rather_than_read_in_part(read, piped, monkeypatch):
-    with pytest.raises(ValueError, match=r"is a pipe.*save it to a file"):
-        read(piped(b"PAR1"))
-    for module in ("pipes", "text"):
-        monkeypatch.setattr(f"dfnets.data._readers.{module}.most_bytes", lambda: 10)
+def test_a_pipe_may_hold_any_format_up_to_the_limit(read, piped, monkeypatch):
+    edges = pd.read_csv(io.StringIO(EDGES), dtype=str, na_filter=False)
+    assert_is_the_sample(read(piped(edges.to_parquet())))
+    monkeypatch.setattr("dfnets.io._source.most_bytes", lambda: 10)
     with pytest.raises(ValueError, match="expands to more than"):
         read(piped(EDGES.encode()))

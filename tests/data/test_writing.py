@@ -3,7 +3,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from dfnets.data import write_table
+from dfnets.io import write_table
 
 FORMULAS = ["=1+1", "+a", "-1+2", "@x", "\t=a", " =a", "'=a"]
 TEXTS = [*FORMULAS, "007", "-5", "#N/A", "plain"]

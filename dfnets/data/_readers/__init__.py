@@ -1,1 +1,0 @@
-"""Readers of users' files. Imported on use, since they load pandas."""

@@ -1,0 +1,238 @@
+"""Reads delimited text. Its first lines tell the layout, and Arrow's parser reads it all."""
+
+import csv
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from dfnets.io._source import Source, check_size
+from dfnets.io._table import (
+    NUMBER,
+    TEXT,
+    TOO_LONG,
+    Table,
+    as_numpy,
+    commonest,
+    filled_width,
+    find_start,
+    name_key,
+)
+
+_SPACES = " "
+_SEPARATORS = "\t;|,"  # the comma is last, since it may be a decimal one
+_SAMPLED_LINES, _SAMPLED_BYTES = 200, 2**22
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+# A line, and those after it that a quoted cell takes in.
+_RECORD = re.compile(rb"(?:[ \t]*[#%] [^\n]*+|(?:(?<![^\t;|, \n])" + _QUOTED + rb"|[^\n])*+)\n?")
+_NUMBERS = r'[-+\d.,;|\t eE"]*$'
+# An id may start with # or %, so a comment needs a space after the mark, except among numbers.
+_COMMENT = r"[ \t]*([#%]+([ \t]+|$)|%%|```|sep=.$)"
+_COMMENT_AMONG_NUMBERS = rf"{_COMMENT}|[ \t]*(?=[#%](?![^\s,;|:]*{_NUMBERS})(?!N/A|[A-Z/0]+[!?]))"
+# networkx ends each line with a dictionary, of which only the weight is kept.
+_ATTRIBUTES = re.compile(rb"^([^{\n]+)([ ,;\t])\{(?:'.*)?\}$", re.M)
+_WEIGHT = re.compile(rb"^([^{\n]+)([ ,;\t])\{.*?'weight': (?:np\.\w+\()?'?([^,'})\n]*).*$", re.M)
+_NEVER_CLOSED = "a quote is never closed; close it, or double it within quotes."
+
+
+class _Line(NamedTuple):
+    number: int
+    offset: int
+    text: str
+
+
+def read_delimited(source: Source, known: Collection[str]) -> Table:
+    """`known` has the `name_key`s by which a header is recognised."""
+    text, comment = source.text(), _COMMENT
+    if _ATTRIBUTES.match(text):
+        text = _ATTRIBUTES.sub(rb"\1\g<2>1", _WEIGHT.sub(rb"\1\2\3", text))
+    has_marks, (lines, above) = b"#" in text or b"%" in text, _first_lines(text, comment)
+    plain = [line.text for line in lines if line.text.lstrip()[0] not in "#%"]
+    if has_marks and plain and all(re.match(_NUMBERS, line) for line in plain[1:] or plain):
+        lines, above = _first_lines(text, comment := _COMMENT_AMONG_NUMBERS)
+    if not lines:
+        raise ValueError(f"{source.path} holds no rows; check that it was saved whole.")
+    separator = _separator(lines, known)
+    rows = [_cells(line.text, separator) for line in lines]
+    if has_row_names := _is_as_r_writes(lines, rows, separator):
+        rows[0].insert(0, "")
+    start, is_named = find_start(rows, known, separator == _SPACES)
+    if above and not is_named:  # as in SNAP's "# FromNodeId ToNodeId"
+        names = _cells(above.text, separator)
+        is_known = any(name_key(name) in known for name in names)
+        is_header = is_known or (above.text[0] in "#%" and re.match(_NUMBERS, lines[0].text))
+        if is_header and len(names) == commonest([filled_width(row) for row in rows])[0]:
+            lines, rows, start, is_named = [above, *lines], [names, *rows], 0, True
+    first, width = lines[start], max(map(len, rows[start:]))
+    if start:
+        source.context.notes.append(
+            f"{source.path.name} starts at line {first.number}, below a title"
+        )
+
+    text = text[first.offset :]
+    if has_row_names:
+        text = f'""{separator}'.encode() + text.lstrip(b" \t")
+    if has_marks and (separator == _SPACES or width == 1 or comment != _COMMENT):
+        text = re.sub(rf"\n(?:{comment}).*".encode(), b"\n", text, flags=re.M)
+    if width > 8:  # short rows are filled up, so a small file could make a huge table
+        check_size(source.path, 8 * width * text.count(b"\n"))
+    table = _parse(source, text, separator, width, first.number).without_blanks()
+    table.has_title = start > 0 and lines[start - 1].number == first.number - 1
+    if separator == _SPACES:
+        _require_full_rows(table)
+    return table.with_header() if is_named or has_row_names else table
+
+
+def _first_lines(text: bytes, comment: str) -> tuple[list[_Line], _Line | None]:
+    """The first lines with content, and the last comment above them without its marks."""
+    lines: list[_Line] = []
+    above, offset, number = None, 0, 1
+    for record in (match[0] for match in _RECORD.finditer(text)):
+        line = record.decode().rstrip("\n")
+        if marks := re.match(comment, line):
+            if not lines and line[marks.end() :]:
+                above = _Line(number, offset + marks.end(), line[marks.end() :])
+        elif line.strip().strip(f'{_SEPARATORS} "'):
+            lines.append(_Line(number, offset, line))
+        offset, number = offset + len(record), number + record.count(b"\n")
+        if len(lines) == _SAMPLED_LINES or (len(lines) > 8 and offset > _SAMPLED_BYTES):
+            break
+    return lines, above
+
+
+def _separator(lines: list[_Line], known: Collection[str]) -> str:
+    """The one that cuts most lines into the same number of cells."""
+    shares = {}
+    for separator in _SEPARATORS:
+        width, share = commonest([len(_cells(line.text, separator)) for line in lines])
+        shares[separator] = share if width > 1 else 0
+    if shares[best := max(shares, key=shares.__getitem__)]:
+        return best
+    return "\t" if name_key(lines[0].text) in known else _SPACES  # one column may hold spaces
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == _SPACES:
+        line = line.replace("\t", " ").strip()
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # a very long cell
+        cells = line.split(separator)
+    return [cell.strip() for cell in cells]
+
+
+def _is_as_r_writes(lines: list[_Line], rows: list[list[str]], separator: str) -> bool:
+    """R's `write.table` starts each row with a name, for which the header has no cell."""
+    if len(rows) < 2 or {len(row) for row in rows[1:]} != {len(rows[0]) + 1}:
+        return False
+    names = [row[0] for row in rows[1:]]
+    counts = separator != "," and len(names) > 2 and names == [*map(str, range(1, len(rows)))]
+    is_quoted = all(line.text[0] == '"' for line in lines) and len(set(names)) == len(names)
+    is_header = len(rows[0]) > 1 and not any(map(NUMBER.fullmatch, rows[0]))
+    return is_header and any(row[-1] for row in rows[1:]) and (counts or is_quoted)
+
+
+def _parse(source: Source, text: bytes, separator: str, width: int, first_line: int) -> Table:
+    has_quotes, names = b'"' in text, [str(column) for column in range(width)]
+    if has_quotes and not text.endswith(b"\n"):
+        text += b"\n"
+    if separator == _SPACES:
+        text = text.replace(b"\t", b" ")
+    elif has_quotes and b' "' in text:  # Arrow takes a quote after a space for text
+        text = re.sub(rf"(?<![^\n{separator}]) *(".encode() + _QUOTED + b")", rb"\1", text)
+
+    def parse(content: bytes, on_ragged: Any = None) -> Any:
+        # Arrow numbers ragged rows only on one thread, and a row must fit in a block.
+        careful = {"use_threads": False, "block_size": min(len(content) + 1, 2**30)}
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=names, **(careful if on_ragged else {})),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=False,  # so that rows can be counted as lines
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), check_utf8=False),
+        )
+
+    def refusal(record: str, problem: str) -> ValueError:
+        line = first_line + text.count(b"\n", 0, text.find(f"\n{record}".encode()) + 1)
+        return ValueError(f"{source.path}, line {line}: {problem}")
+
+    try:
+        content = parse(text)
+    except pa.ArrowInvalid:
+        if separator == _SPACES:
+            spare = rb"((?<![^ \n])" + _QUOTED + rb")|^ +| +$|(?<= ) +"
+            text = re.sub(spare, rb"\1", text, flags=re.M)
+        ragged: list[Any] = []
+
+        def set_aside(row: Any) -> str:
+            ragged.append(row)
+            return "skip"
+
+        content = parse(text, set_aside)
+        filled = []
+        for row in ragged:
+            is_comment = row.actual_columns == 1 and row.text.lstrip().startswith(("#", "%", "```"))
+            if row.actual_columns > width and row.text.strip(f"{separator} "):
+                raise refusal(row.text, TOO_LONG) from None
+            is_blank = is_comment or row.actual_columns > width
+            filled.append("" if is_blank else row.text + separator * (width - row.actual_columns))
+        if ragged:
+            short = parse("\n".join([*filled, ""]).encode(), lambda _: "skip")
+            if len(short) < len(ragged):
+                raise refusal(ragged[-1].text, _NEVER_CLOSED) from None
+            is_short = np.zeros(len(content) + len(short), bool)
+            is_short[[row.number - 1 for row in ragged]] = True
+            order = np.argsort(np.argsort(is_short, kind="stable"))
+            content = pa.concat_tables([content, short]).take(order)
+    records = range(first_line, first_line + len(content))
+    table = Table(source.path, None, content.columns, records, "line", source.context, separator)
+    if has_quotes:
+        count = text.count(b"\n")
+        if count != len(table) or table.cell(-1, width - 1).endswith("\n"):
+            _count_lines(table, first_line, count)
+    if (
+        has_quotes
+        or not text.isascii()
+        or any(p.encode() in text for p in {" ", "\t"} - {separator})
+    ):
+        table.columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
+    return table
+
+
+def _count_lines(table: Table, first_line: int, count: int) -> None:
+    """Numbers rows whose cells hold line breaks, and refuses those that a stray quote made."""
+    heights = 1 + sum(as_numpy(pc.count_substring(column, "\n")) for column in table.columns)
+    table.records, mark = first_line + np.cumsum(heights) - heights, table.separator
+    if np.sum(heights) > count:
+        raise table.error(-1, _NEVER_CLOSED)
+    tall = np.flatnonzero(heights > 1)
+    cells = (column.take(tall) for column in table.columns)
+    # Between stray quotes the lines read as whole rows. In prose a space follows a comma.
+    row = rf"[^\n{mark}]+([{mark}]([^\n {mark}][^\n{mark}]*)?){{{table.width - 1}}}"
+    texts = pc.binary_join_element_wise(*cells, pa.scalar(mark, TEXT)).to_pylist()
+    for place, text in zip(tall.tolist(), texts, strict=True):
+        if re.fullmatch(rf"{row}(\n+{row})+", text):
+            last = table.records[place] + text.count("\n")
+            raise table.error(
+                place,
+                f"a quote opens here, and takes in the rows up to line {last}; remove it, or "
+                "double it within quotes.",
+            )
+
+
+def _require_full_rows(table: Table) -> None:
+    if (short := as_numpy(pc.equal(table.columns[-1], ""))).any():
+        raise table.error(
+            int(np.argmax(short if short.mean() <= 0.5 else ~short)),
+            "the number of values differs from that of other rows, and spaces cannot mark a gap; "
+            "complete the row, or separate the values with commas. An adjacency list, or SIF with "
+            "other than one target on a line, is not read.",
+        )

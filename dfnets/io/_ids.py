@@ -1,0 +1,195 @@
+"""Ids are text. This numbers them, compares them, and finds the column that holds them."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from dfnets._native import modules
+from dfnets.io._table import TEXT, Table, as_numpy, as_text, first_true, joined, sample
+from dfnets.io._values import SPREADSHEET_ERRORS
+
+ID_NAMES = {"id", "nodeid", "node", "vertex", "vertexid"}
+_FLOAT = r"^-?(0|[1-9]\d*)(\.\d+(e[-+]\d+)?|e\+\d+)$"
+
+
+class ReferenceDictionary:
+    """Numbers texts from 0, in the order in which they are first added."""
+
+    def __init__(self) -> None:
+        self._texts = pa.array([], TEXT)
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def add(self, column: Any) -> np.ndarray:
+        """Returns the code of each text in an Arrow array without nulls."""
+        known = len(self._texts)
+        encoded = pa.concat_arrays([self._texts, *_chunks(column)]).dictionary_encode()
+        self._texts = encoded.dictionary
+        return encoded.indices.to_numpy()[known:]
+
+    def texts(self) -> Any:
+        """Returns the text of each code."""
+        return self._texts
+
+
+class NativeDictionary:
+    """Does the same in C++, since on a long edge list this costs more than parsing."""
+
+    def __init__(self) -> None:
+        # The seed differs between processes, and never shows in the result.
+        self._native = modules["cpu"].Dictionary(hash("dfnets") % 2**64)
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    def add(self, column: Any) -> np.ndarray:
+        if column.type != TEXT:
+            raise TypeError(f"column must be of {TEXT}, but it is of {column.type}.")
+        codes, done = np.empty(len(column), np.int32), 0
+        for chunk in _chunks(column):
+            _, offsets, text = chunk.buffers()
+            start, result = offsets.address + 8 * chunk.offset, codes.ctypes.data + 4 * done
+            self._native.add(start, text.address, len(chunk), result, torch.get_num_threads())
+            done += len(chunk)
+        return codes
+
+    def texts(self) -> Any:
+        offsets, text = np.empty(len(self) + 1, np.int64), np.empty(self._native.text_bytes(), "u1")
+        self._native.write_texts(offsets.ctypes.data, text.ctypes.data)
+        return pa.Array.from_buffers(TEXT, len(self), [None, *map(pa.py_buffer, (offsets, text))])
+
+
+Dictionary: Any = NativeDictionary if "cpu" in modules else ReferenceDictionary
+
+
+def _chunks(column: Any) -> list[Any]:
+    return [chunk for chunk in getattr(column, "chunks", [column]) if len(chunk)]
+
+
+def comparable(texts: Any) -> Any:
+    """Returns the texts with each accented letter as one character. macOS stores it as two."""
+    other = pc.invert(pc.string_is_ascii(texts := joined(texts)))
+    if not pc.any(other).as_py():
+        return texts
+    composed = texts.filter(other).to_pandas().str.normalize("NFC")
+    return pc.replace_with_mask(texts, other, joined(as_text(pa.array(composed))))
+
+
+def without_points(texts: Any) -> Any:
+    """Returns 5.0 as 5 and 1e+05 as 100000, since pandas, numpy and R write whole numbers so."""
+    is_float = pc.match_substring_regex(texts, _FLOAT)
+    if not pc.any(is_float).as_py():
+        return texts
+    values = as_numpy(pc.if_else(is_float, texts, "0.5").cast(pa.float64()))
+    is_whole = (abs(values) < 2**53) & (values == values.round())
+    whole = as_text(pa.array(np.where(is_whole, values, 0).astype(np.int64)))
+    return pc.if_else(is_whole, whole, texts)
+
+
+def places_of(names: Any, ids: Any) -> np.ndarray:
+    """Returns the place of each name among the ids, or -1. Where 5.0 is not there, 5 serves."""
+
+    def exactly(names: Any, ids: Any) -> np.ndarray:
+        dictionary = Dictionary()
+        id_codes, codes = dictionary.add(comparable(ids)), dictionary.add(comparable(names))
+        places = np.full(len(dictionary), -1, np.int32)
+        places[id_codes] = np.arange(len(ids), dtype=np.int32)
+        return places[codes]
+
+    if (lacking := (places := exactly(names, ids)) < 0).any():
+        rest = joined(names).filter(lacking)
+        plain_rest, plain_ids = without_points(rest), without_points(ids)
+        if plain_rest is not rest or plain_ids is not ids:
+            places[lacking] = exactly(plain_rest, plain_ids)
+    return places
+
+
+def numbered(count: int, first: int = 0) -> Any:
+    return pa.array(np.arange(first, first + count)).cast(TEXT)
+
+
+def first_lost_id(ids: Any) -> tuple[int, str] | None:
+    """The place of an id that is empty or that a spreadsheet destroyed, and what is wrong."""
+    if (place := first_true(pc.equal(ids, ""))) is not None:
+        return place, "is empty; fill it in, or remove the row"
+    marked = ids.filter(pc.or_(pc.starts_with(ids, "#"), pc.match_substring(ids, "E+")))
+    is_error = pc.is_in(pc.ascii_lower(marked), SPREADSHEET_ERRORS)
+    is_rounded = pc.match_substring_regex(marked, r"^\d[.,]\d{1,5}E\+[12]\d$")
+    if (place := first_true(pc.or_(is_error, is_rounded))) is None:
+        return None
+    problem = f"is {marked[place].as_py()!r}, which a spreadsheet put in its place"
+    return pc.index(ids, marked[place]).as_py(), f"{problem}; restore it, as text"
+
+
+def check_ids(table: Table, column: int) -> None:
+    """Refuses a column in which an id is lost or repeated."""
+    ids = comparable(table.columns[column])
+    if lost := first_lost_id(ids):
+        raise table.error(lost[0], f"the id in {table.name(column)!r} {lost[1]}.")
+    first = Dictionary().add(ids)  # up to the first duplicate, a code is a row
+    if (repeated := first != np.arange(len(ids))).any():
+        row = int(repeated.argmax())
+        raise table.error(
+            row,
+            f"the id {table.cell(row, column)[:60]!r} is a duplicate of {table.unit} "
+            f"{table.records[first[row]]}; list each node once, or choose other ids with "
+            "--data.id_column.",
+        )
+
+
+def choose_ids(table: Table, names: Any, aside: set[int]) -> int | None:
+    """Returns the column that holds the graph's `names`, or None if the row numbers do.
+
+    A column with a usual name is taken unless it holds hardly any of them and another does.
+    """
+    some = sample(names, 1000)
+
+    def held(columns: list[int]) -> dict[int, float]:
+        return {c: float(np.mean(places_of(some, table.columns[c]) >= 0)) for c in columns}
+
+    free = [column for column in range(table.width) if column not in aside]
+    usual = [column for column in table.matching(ID_NAMES) if column not in aside]
+    shares = held(usual)
+    if max(shares.values(), default=0) < 0.1:
+        shares = held(free)
+    elif len(usual) == 1:
+        return usual[0]
+    best = [column for column in shares if shares[column] == max(shares.values()) >= 0.3]
+    distinct = [column for column in best if len(pc.unique(table.columns[column])) == len(table)]
+    best = distinct or (usual if len(usual) == 1 else best)
+    if best and all(table.columns[column].equals(table.columns[best[0]]) for column in best):
+        return best[-1]
+    if not best and not usual and places_of(names, numbered(len(table))).min() == 0:
+        require_row_order(table, aside)
+        return None
+    problem = f"it could be any of {table.listed(best or usual)}"
+    if not best and not usual:
+        problem = f"none of {table.listed(free)} holds the ids that the edges use"
+    raise ValueError(
+        f"{table.path}: the id column is ambiguous: {problem}; choose it with --data.id_column."
+    )
+
+
+def require_row_order(table: Table, aside: set[int], remedy: str | None = None) -> None:
+    """Rows are about to be taken in order, so no column may number them in another."""
+    for column in sorted(set(range(table.width)) - aside):
+        cells = table.columns[column]
+        numbers = _numbers_in(cells) if _numbers_in(cells[:1]) is not None else None
+        if numbers is not None and len(numbers) > 3 and (np.diff(numbers) < 0).any():
+            first = min(numbers.min(), 1)
+            if np.array_equal(np.sort(numbers), np.arange(first, first + len(numbers))):
+                raise ValueError(
+                    f"{table.path}: {table.name(column)!r} numbers the nodes, but not in the order "
+                    "of the rows; if it holds the ids, name it id and spell them as the graph "
+                    f"does, or else {remedy or 'list it in --data.ignore_columns'}."
+                )
+
+
+def _numbers_in(cells: Any) -> Any:
+    """The number in each cell, as in 5, 005, 5.0 or n5; None unless each has one."""
+    found = pc.extract_regex(without_points(cells), r"^[^\d.-]*-?(?P<digits>\d{1,18})$")
+    return None if found.null_count else as_numpy(pc.struct_field(found, "digits").cast(pa.int64()))
