@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--processors", type=int, default=132, help="an H100 has 132")
     parser.add_argument("--widths", nargs="+", type=int, default=[16, 64])
     options = parser.parse_args()
-    matrices = {name: load_operator(name)._single[0].offsets.numpy() for name in GRAPHS}
+    matrices = {name: load_operator(name).adjacency().offsets.numpy() for name in GRAPHS}
     for name in ("cora", "pubmed", "nell"):
         transposed = read_planetoid(name).features.T.tocsr()
         matrices[f"{name}, transposed features"] = transposed.indptr.astype(np.int64)

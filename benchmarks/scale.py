@@ -20,7 +20,7 @@ weights = torch.rand(edges.shape[1]) if {weighted} else None
 """
 BUILD = """
 operator = dfnets.laplacian(edges, weights, num_nodes={nodes}, dtype=torch.float32)
-result = sum(part.nbytes for part in (operator._order, *operator._exact[0])) / 2**20
+result = (operator.order.nbytes + operator.adjacency(operator.dtype).nbytes) / 2**20
 result = result, (operator.num_entries - operator.num_nodes) // 2
 """
 

@@ -1,9 +1,15 @@
-"""The compiled modules, by device type, and why any is missing."""
+"""The compiled modules by device type, why any is missing, and the CPU's instruction sets."""
 
 import importlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 import torch  # noqa: F401  (first, so that the modules share its OpenMP runtime)
+
+from dfnets._checks import one_of
 
 modules: dict[str, ModuleType] = {}
 _why_missing: dict[str, str] = {}
@@ -22,3 +28,38 @@ def _load(device_type: str, remedy: str) -> None:
 
 _load("cpu", "reinstall dfnets with a C++17 compiler")
 _load("cuda", "reinstall dfnets with nvcc on the PATH and DFNETS_CUDA_ARCHS unset")
+_instruction_sets: list[str] = modules["cpu"].instruction_sets() if "cpu" in modules else []
+_forced_instruction_set = os.environ.get("DFNETS_INSTRUCTION_SET") or None
+
+
+def available_instruction_sets() -> list[str]:
+    """Lists those of "avx512", "avx2", "neon" and "portable" that can run here, best first."""
+    return list(_instruction_sets)
+
+
+def instruction_set() -> str | None:
+    """Names the instruction set that the CPU kernel uses, or gives None if it is not built."""
+    if not _instruction_sets:
+        return None
+    if _forced_instruction_set is None:
+        return _instruction_sets[0]
+    return one_of("DFNETS_INSTRUCTION_SET", _forced_instruction_set, _instruction_sets)
+
+
+@contextmanager
+def use_instruction_set(name: str) -> Iterator[None]:
+    """Makes the CPU kernel use one of `available_instruction_sets()`, in every thread."""
+    global _forced_instruction_set
+    previous = _forced_instruction_set
+    _forced_instruction_set = one_of("the instruction set", name, _instruction_sets)
+    try:
+        yield
+    finally:
+        _forced_instruction_set = previous
+
+
+def csr_addresses(matrix: Sequence[Any]) -> tuple[int, ...]:
+    """Describes a matrix that starts with offsets, columns and values, as the modules take one."""
+    offsets, columns, values = matrix[:3]
+    pointers = offsets.data_ptr(), columns.data_ptr(), values.data_ptr()
+    return *pointers, offsets.numel() - 1, columns.numel()

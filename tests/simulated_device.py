@@ -13,7 +13,7 @@ from pytorch_lightning.strategies import SingleDeviceStrategy
 from torch.utils import _pytree as pytree
 from torch.utils import backend_registration
 
-from dfnets.ops import _backends, _launch
+from dfnets import _dispatch
 
 aten = torch.ops.aten
 _READ_VALUES = {"_local_scalar_dense", "equal", "nonzero", "bincount", "masked_select", "_unique2"}
@@ -176,5 +176,5 @@ for _op in _FACTORIES:
     _library.impl(_op, _factory(_op), "PrivateUse1")
 
 # The CPU's recursion and sparse product stand in for the CUDA module's, called as those are.
-_backends._native_devices |= {DEVICE.type}
-_launch._PLAIN_TYPES += (Simulated,)
+_dispatch._native_devices |= {DEVICE.type}
+_dispatch._PLAIN_TYPES += (Simulated,)

@@ -13,7 +13,7 @@ namespace dfnets {
 
 constexpr int kNone = -1;
 
-// The numbers are those of DTYPE_CODES in dfnets/ops/_launch.py.
+// The numbers are those of DTYPE_CODES in dfnets/ops/_kernel.py.
 enum DType : int { kFloat32, kFloat64, kFloat16, kBFloat16 };
 
 constexpr int byte_size(int dtype) { return dtype == kFloat64 ? 8 : dtype == kFloat32 ? 4 : 2; }
@@ -63,7 +63,7 @@ struct FilterCall {
 };
 
 // result = dropout(matrix) @ dense, both contiguous.
-struct ProductCall {
+struct SpmmCall {
   Csr matrix;
   int dtype;
   const void* dense;  // [dense_rows, channels]

@@ -1,5 +1,5 @@
 // A dropout mask that is a function of (key, row, column), so that backward stores none.
-// kept_entries in dfnets/ops/_product.py draws the same mask.
+// kept_entries in dfnets/ops/_spmm.py draws the same mask.
 #pragma once
 
 #include "common/arguments.h"

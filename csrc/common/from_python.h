@@ -1,4 +1,4 @@
-// Reads the tuples that dfnets/ops/_launch.py builds.
+// Reads the tuples that dfnets/ops/_kernel.py builds.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -70,8 +70,8 @@ inline FilterCall filter_call(const py::tuple& t) {
   return call;
 }
 
-inline ProductCall product_call(const py::tuple& t) {
-  const ProductCall call{
+inline SpmmCall spmm_call(const py::tuple& t) {
+  const SpmmCall call{
       csr(t[0]),     t[1].cast<int>(),       address(t[2]),       size(t[3]),       size(t[4]),
       address(t[5]), address<int64_t>(t[6]), t[7].cast<double>(), t[8].cast<bool>()};
   if (!(call.dropout >= 0 && call.dropout < 1)) {

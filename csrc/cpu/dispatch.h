@@ -25,9 +25,9 @@ const TypedKernels<T>& typed(const Kernels& kernels) {
 }
 
 template <typename T>
-const SlabKernels<T>& slab_kernels(const Kernels& kernels, int width, bool halved = false) {
+const SlabKernels<T>& slab_kernels(const Kernels& kernels, int width, bool bfloat16 = false) {
   if constexpr (sizeof(T) == 4) {
-    if (halved) return kernels.halved_by_log2_width[__builtin_ctz(width)];
+    if (bfloat16) return kernels.bfloat16_by_log2_width[__builtin_ctz(width)];
   }
   return typed<T>(kernels).by_log2_width[__builtin_ctz(width)];
 }

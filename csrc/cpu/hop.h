@@ -11,9 +11,9 @@ constexpr int kLongRow = 64;  // as in dfnets/filters/_rounding.py
 constexpr int kSummedAtOnce = 32;
 
 // With `Pattern`, a row's product is the mean of what it gathers, and no values are read.
-template <typename T, int Width, bool Halved, bool Prefetch, bool Pattern>
+template <typename T, int Width, bool Bfloat16, bool Prefetch, bool Pattern>
 struct Hops {
-  using Row = SlabRow<T, Width, Halved>;
+  using Row = SlabRow<T, Width, Bfloat16>;
   using Vector = typename Row::Vector;
   static constexpr int kVectors = Row::kVectors, kStride = Row::kStride;
   static constexpr bool kNarrow = kVectors <= 2 && (sizeof(T) == 4 || Width == 2);
@@ -178,17 +178,17 @@ struct Hops {
   }
 };
 
-template <typename T, int Width, bool Halved = false>
+template <typename T, int Width, bool Bfloat16 = false>
 void hop(const Hop<T>& h) {
   const bool prefetch = h.offsets[h.rows] <= h.prefetch_limit;
   if constexpr (sizeof(T) == 4) {
     if (h.gathered && h.averages) {
-      return prefetch ? Hops<T, Width, Halved, true, true>::choose(h)
-                      : Hops<T, Width, Halved, false, true>::choose(h);
+      return prefetch ? Hops<T, Width, Bfloat16, true, true>::choose(h)
+                      : Hops<T, Width, Bfloat16, false, true>::choose(h);
     }
   }
-  prefetch ? Hops<T, Width, Halved, true, false>::choose(h)
-           : Hops<T, Width, Halved, false, false>::choose(h);
+  prefetch ? Hops<T, Width, Bfloat16, true, false>::choose(h)
+           : Hops<T, Width, Bfloat16, false, false>::choose(h);
 }
 
 }  // namespace

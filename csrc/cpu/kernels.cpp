@@ -93,7 +93,7 @@ struct Slab : SlabRow<T, Width> {
 
 // The same on a slab of bfloat16. Packing goes through a few float32 rows at a time.
 template <int Width>
-struct HalvedSlab {
+struct Bfloat16Slab {
   using Row = SlabRow<float, Width, true>;
   using Vector = typename Row::Vector;
   static constexpr int kVectors = Row::kVectors, kStride = Row::kStride;
@@ -168,9 +168,9 @@ constexpr SlabKernels<T> slab_kernels() {
 }
 
 template <int Width>
-constexpr SlabKernels<float> halved_kernels() {
+constexpr SlabKernels<float> bfloat16_kernels() {
   if constexpr (Width <= kWidestFor<float>) {
-    using S = HalvedSlab<Width>;
+    using S = Bfloat16Slab<Width>;
     return {hop<float, Width, true>, S::pack, S::unpack, S::accumulate, S::dot};
   } else {
     return {};
@@ -209,10 +209,10 @@ const Kernels DFNETS_KERNELS = {typed_kernels<float>(),
                                  {},
                                  {},
                                  {},
-                                 halved_kernels<16>(),
-                                 halved_kernels<32>(),
-                                 halved_kernels<64>(),
-                                 halved_kernels<128>()},
+                                 bfloat16_kernels<16>(),
+                                 bfloat16_kernels<32>(),
+                                 bfloat16_kernels<64>(),
+                                 bfloat16_kernels<128>()},
                                 all_below,
                                 ascending,
                                 &DFNETS_LAYERS};

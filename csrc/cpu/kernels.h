@@ -8,8 +8,8 @@
 
 namespace dfnets::cpu {
 
-constexpr int kWidthCount = 8;         // slabs of 1, 2, 4, ... 128 channels
-constexpr int kLeastHalvedWidth = 16;  // a narrower row is less than a cache line anyway
+constexpr int kWidthCount = 8;           // slabs of 1, 2, 4, ... 128 channels
+constexpr int kLeastBfloat16Width = 16;  // a narrower row is less than a cache line anyway
 constexpr int kWidest = 1 << (kWidthCount - 1);
 
 // out[r] = scale * sum(values * gathered[columns]) + sum(factors[t] * added[t][r]), r < rows.
@@ -69,7 +69,7 @@ struct TypedKernels {
 struct Kernels {
   TypedKernels<float> float32;
   TypedKernels<double> float64;
-  SlabKernels<float> halved_by_log2_width[kWidthCount];  // on slabs that are stored as bfloat16
+  SlabKernels<float> bfloat16_by_log2_width[kWidthCount];  // on slabs that are stored as bfloat16
   bool (*all_below)(const int32_t* indices, int64_t count, uint32_t limit);
   bool (*ascending)(const int64_t* offsets, int64_t count);
   const LayerKernels* layers;

@@ -2,14 +2,16 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <cstring>
+
 #include "common/from_python.h"
+#include "cpu/adjacency.h"
 #include "cpu/dispatch.h"
-#include "cpu/filter.h"
+#include "cpu/feedback_filter.h"
 #include "cpu/interning.h"
 #include "cpu/layers/run.h"
 #include "cpu/ordering.h"
-#include "cpu/product.h"
-#include "cpu/sorting.h"
+#include "cpu/spmm.h"
 #include "cpu/submatrix.h"
 #include "cpu/tiling.h"
 
@@ -27,12 +29,14 @@ void define_layer(py::module_& module, const char* name,
                   void (*cpu::LayerKernels::*member)(cpu::Share, Argument...)) {
   module.def(name, [member](const std::string& set, int threads, const py::tuple& t,
                             Passed<Argument>... arguments) {
-    const cpu::LayerCall call{python::size(t[0]),  python::address<int64_t>(t[1]),
+    const cpu::LayerCall call{python::csr(t[0]),   python::size(t[1]),
                               t[2].cast<double>(), python::address<float>(t[3]),
                               python::size(t[4]),  python::size(t[5])};
-    const auto kernel = cpu::kernels_for(set).layers->*member;
+    const cpu::Kernels& kernels = cpu::kernels_for(set);
     const py::gil_scoped_release unlocked;
-    cpu::run_layer(call, threads, [&](cpu::Share share) { kernel(share, Argument(arguments)...); });
+    cpu::run_layer(call, kernels, threads, [&](cpu::Share share) {
+      (kernels.layers->*member)(share, Argument(arguments)...);
+    });
   });
 }
 
@@ -46,14 +50,14 @@ PYBIND11_MODULE(_cpu, module) {
 #endif
   module.def("instruction_sets", cpu::instruction_sets);
   module.def("assume_cache_bytes", cpu::assume_cache_bytes);
-  module.def("filter", [](const py::tuple& arguments, const std::string& set, int threads,
-                          const py::tuple& known) {
+  module.def("feedback_filter", [](const py::tuple& arguments, const std::string& set, int threads,
+                                   const py::tuple& known) {
     const FilterCall call = python::filter_call(arguments);
     const cpu::Shortcuts shortcuts{known[0].cast<double>(), python::address<int64_t>(known[1]),
                                    python::size(known[2]), python::address<void>(known[3]),
                                    known[4].cast<bool>()};
     const py::gil_scoped_release unlocked;
-    cpu::filter(call, shortcuts, cpu::kernels_for(set), threads);
+    cpu::feedback_filter(call, shortcuts, cpu::kernels_for(set), threads);
   });
   module.def("pattern_scale", [](const py::tuple& arguments) {
     const Csr matrix = python::csr(arguments);
@@ -66,13 +70,17 @@ PYBIND11_MODULE(_cpu, module) {
     const py::gil_scoped_release unlocked;
     cpu::community_order(matrix, cpu::kernels_portable, result);
   });
-  module.def("sort_entries", [](uintptr_t row_of, uintptr_t column_of, int64_t entries,
-                                int64_t rows, int64_t column_count, uintptr_t offsets,
-                                uintptr_t columns, uintptr_t places) {
+  module.def("sort_edges", [](const py::tuple& t, int64_t entries, int64_t rows, int64_t columns) {
+    const int64_t* row_of = python::address<int64_t>(t[0]);
+    const int64_t* column_of = python::address<int64_t>(t[1]);
+    const cpu::SortedEdges out{python::address<int64_t>(t[2]), python::address<int32_t>(t[3]),
+                               python::address<int64_t>(t[4]), python::address<int64_t>(t[5]),
+                               python::address<int32_t>(t[6]), python::address<int64_t>(t[7])};
     const py::gil_scoped_release unlocked;
-    cpu::sort_entries(reinterpret_cast<int64_t*>(row_of), reinterpret_cast<int64_t*>(column_of),
-                      entries, rows, column_count, reinterpret_cast<int64_t*>(offsets),
-                      reinterpret_cast<int32_t*>(columns), reinterpret_cast<int64_t*>(places));
+    cpu::sort_edges(row_of, column_of, entries, rows, columns, out);
+  });
+  module.def("same_bytes", [](py::handle left, py::handle right, size_t count) {
+    return count == 0 || std::memcmp(python::address(left), python::address(right), count) == 0;
   });
   module.def("submatrix", [](const py::tuple& whole, const py::tuple& nodes, const py::tuple& t,
                              int threads) {
@@ -101,16 +109,16 @@ PYBIND11_MODULE(_cpu, module) {
       .def("write_texts", [](const cpu::Dictionary& self, py::handle offsets, py::handle bytes) {
         self.write_texts(python::address<int64_t>(offsets), python::address<char>(bytes));
       });
-  module.def("product", [](const py::tuple& arguments, const std::string& set, int threads) {
-    const ProductCall call = python::product_call(arguments);
+  module.def("spmm", [](const py::tuple& arguments, const std::string& set, int threads) {
+    const SpmmCall call = python::spmm_call(arguments);
     const py::gil_scoped_release unlocked;
-    cpu::product(call, cpu::kernels_for(set), threads);
+    cpu::spmm(call, cpu::kernels_for(set), threads);
   });
   define_layer(module, "matmul", &cpu::LayerKernels::matmul);
   define_layer(module, "transposed_matmul", &cpu::LayerKernels::transposed_matmul);
   define_layer(module, "column_sums", &cpu::LayerKernels::column_sums);
   define_layer(module, "affine_gradients", &cpu::LayerKernels::affine_gradients);
-  define_layer(module, "dropped_sums", &cpu::LayerKernels::dropped_sums);
+  define_layer(module, "column_moments", &cpu::LayerKernels::column_moments);
   define_layer(module, "scale_copies", &cpu::LayerKernels::scale_copies);
   define_layer(module, "sum_copies", &cpu::LayerKernels::sum_copies);
   define_layer(module, "activate", &cpu::LayerKernels::activate);
@@ -122,6 +130,6 @@ PYBIND11_MODULE(_cpu, module) {
   define_layer(module, "consistency", &cpu::LayerKernels::consistency);
   define_layer(module, "edge_softmax", &cpu::LayerKernels::edge_softmax);
   define_layer(module, "edge_softmax_gradients", &cpu::LayerKernels::edge_softmax_gradients);
-  define_layer(module, "head_product", &cpu::LayerKernels::head_product);
-  define_layer(module, "head_dots", &cpu::LayerKernels::head_dots);
+  define_layer(module, "spmm_heads", &cpu::LayerKernels::spmm_heads);
+  define_layer(module, "sddmm", &cpu::LayerKernels::sddmm);
 }

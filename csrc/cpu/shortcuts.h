@@ -15,7 +15,7 @@ struct Shortcuts {
   const int64_t* nodes;
   int64_t node_count;
   const void* bias;  // if given, a value for each channel that is added to the result
-  bool halves;       // float32 slabs may be stored as bfloat16
+  bool bfloat16;     // float32 slabs may be stored as bfloat16
 };
 
 // s = 1 or -1 if each float32 entry (i, j) is s / sqrt(n_i n_j) for the rows' lengths n, as in the

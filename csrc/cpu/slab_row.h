@@ -6,11 +6,11 @@
 namespace dfnets::cpu {
 namespace {
 
-// A `Halved` row is stored as bfloat16. Each stored vector holds two of its vectors, in the low and
-// the high half of each lane, so that no instruction set needs a shuffle.
-template <typename T, int Width, bool Halved = false>
+// A `Bfloat16` row is stored as bfloat16. Each stored vector holds two of its vectors, in the low
+// and the high half of each lane, so that no instruction set needs a shuffle.
+template <typename T, int Width, bool Bfloat16 = false>
 struct SlabRow {
-  static constexpr int kStride = Halved ? Width / 2 : Width;
+  static constexpr int kStride = Bfloat16 ? Width / 2 : Width;
   static constexpr int kRowBytes = kStride * sizeof(T);
   static constexpr int kBytes = kRowBytes < DFNETS_VECTOR_BYTES ? kRowBytes : DFNETS_VECTOR_BYTES;
   static constexpr int kLanes = kBytes / sizeof(T);
@@ -23,7 +23,7 @@ struct SlabRow {
   static const Vector* vectors(const T* row) { return reinterpret_cast<const Vector*>(row); }
 
   static DFNETS_INLINE Register load(const T* row, int v) {
-    if constexpr (Halved) {
+    if constexpr (Bfloat16) {
       const Bits pair = Bits(vectors(row)[v / 2]);
       return Register(v % 2 ? pair & 0xffff0000u : pair << 16);
     } else {
@@ -36,7 +36,7 @@ struct SlabRow {
     DFNETS_UNROLL
     for (int v = 0; v < kStride / kLanes; ++v) {
       Register stored = values[v];
-      if constexpr (Halved) {
+      if constexpr (Bfloat16) {
         stored =
             Register(rounded(values[2 * v]) >> 16 | (rounded(values[2 * v + 1]) & 0xffff0000u));
       }

@@ -17,7 +17,7 @@ struct Context {
 };
 
 // Both only enqueue work, and throw std::runtime_error if that fails.
-void filter(const FilterCall& call, const Context& context);
-void product(const ProductCall& call, const Context& context);
+void feedback_filter(const FilterCall& call, const Context& context);
+void spmm(const SpmmCall& call, const Context& context);
 
 }  // namespace dfnets::cuda

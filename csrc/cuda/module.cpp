@@ -31,6 +31,6 @@ auto binding(Call (*read)(const py::tuple&), void (*run)(const Call&, const cuda
 
 PYBIND11_MODULE(_cuda, module) {
   module.attr("architectures") = DFNETS_ARCHITECTURES;
-  module.def("filter", binding(python::filter_call, cuda::filter));
-  module.def("product", binding(python::product_call, cuda::product));
+  module.def("feedback_filter", binding(python::filter_call, cuda::feedback_filter));
+  module.def("spmm", binding(python::spmm_call, cuda::spmm));
 }

@@ -14,9 +14,9 @@ import torch
 from filelock import FileLock
 
 from dfnets._files import remove_partial_files, save_tensors
-from dfnets.graph import Csr, GraphOperator, Spectrum, from_parts
+from dfnets.graph import GraphOperator, operator_from_state
 
-_VERSION = 1  # part of every name, so that releases can share a folder
+_VERSION = 2  # part of every name, so that releases can share a folder
 _LEAST_BYTES = 2**26  # less is made again quickly
 _HASHED_AT_ONCE = 2**22
 
@@ -72,18 +72,8 @@ def cached(kind: str, key: str, make: Callable[[], Entry], *, is_optional: bool)
 
 
 def cached_operator(key: str, build: Callable[[], GraphOperator]) -> GraphOperator:
-    def make() -> Entry:
-        operator = build()
-        return {
-            "order": operator._order,
-            "matrices": [tuple(matrix) for matrix in operator._exact],
-            "spectrum": tuple(operator._spectrum),
-            "lambda_max": operator.lambda_max,
-        }
-
-    entry = cached("operator", key, make, is_optional=True)
-    matrices = [Csr(*parts) for parts in entry["matrices"]]
-    return from_parts(entry["order"], matrices, Spectrum(*entry["spectrum"]), entry["lambda_max"])
+    entry = cached("operator", key, lambda: {"state": build().__getstate__()}, is_optional=True)
+    return operator_from_state(entry["state"])
 
 
 def _load(path: Path) -> Entry | None:

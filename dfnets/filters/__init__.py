@@ -1,13 +1,18 @@
 """Filters: what they are, how they are designed, and what they guarantee."""
 
 from dfnets.filters._bank import FilterBank, polynomial_filter, wavelet_frame
-from dfnets.filters._centring import check_centring
-from dfnets.filters._coefficients import FixedCoefficients
+from dfnets.filters._coefficients import FixedCoefficients, LearnableFilter
 from dfnets.filters._density import spectral_density
-from dfnets.filters._design import PoorFitWarning, authors_filter, design_filter, first_order_filter
+from dfnets.filters._design import (
+    PoorFitWarning,
+    authors_filter,
+    design_filter,
+    filter_from_settings,
+    first_order_filter,
+)
 from dfnets.filters._filter import Filter
 from dfnets.filters._inpainting import UnreachableError, inpaint
-from dfnets.filters._learnable import LearnableFilter
+from dfnets.filters._inputs import check_centring
 from dfnets.filters._pagerank import pagerank
 from dfnets.filters._responses import (
     NAMED,
@@ -19,7 +24,6 @@ from dfnets.filters._responses import (
     low_pass,
 )
 from dfnets.filters._rounding import PrecisionWarning
-from dfnets.filters._settings import filter_from_settings
 from dfnets.filters._solve import ConvergenceError, Method, Solution, solve_filter
 from dfnets.filters._streaming import StreamingFilter
 

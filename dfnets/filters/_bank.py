@@ -10,14 +10,20 @@ import torch
 from numpy.polynomial.chebyshev import chebval
 
 from dfnets._checks import one_of, positive, whole_number
-from dfnets.filters._centring import check_centring, interval_of, require_centred
 from dfnets.filters._filter import Filter
+from dfnets.filters._inputs import (
+    Signal,
+    as_tensor,
+    check_centring,
+    interval_of,
+    like,
+    require_centred,
+)
 from dfnets.filters._polynomials import chebyshev_series, series
 from dfnets.filters._responses import NAMED, sample
 from dfnets.filters._rounding import MOST_SHARE, amplification, precision_for, unit_of
-from dfnets.filters._signals import Signal, as_tensor, like
 from dfnets.graph import GraphOperator
-from dfnets.ops import Backend, analysis, synthesis
+from dfnets.ops import Backend, analysis, synthesis, use_backend
 
 _MOST_DEGREE = 4096
 _SHARE_FOR_SERIES = 0.25  # of a bank's tolerance; the rest is for rounding
@@ -94,12 +100,11 @@ class FilterBank:
         It takes a tensor or a numpy array, and is differentiable in a tensor.
         """
         signal = as_tensor("x", x, operator)
-        table = self._table(operator, signal, backend)
-        hops = (
-            self._precise_hops(operator, backend) if signal.dtype != torch.float64 else len(table)
-        )
         rows = signal[:, None] if signal.ndim == 1 else signal
-        found = analysis(operator, rows, table, hops, backend)
+        with use_backend(backend):
+            table = self._table(operator, signal)
+            hops = len(table) if signal.dtype == torch.float64 else self._precise_hops(operator)
+            found = analysis(operator, rows, table, hops)
         return like(found.to(signal.dtype), x, (len(self), *x.shape))
 
     def synthesize(
@@ -114,47 +119,42 @@ class FilterBank:
                 f"parts must be {len(self)} signals along axis 0, as apply returns them."
             )
         signals = as_tensor("parts", parts[..., None] if parts.ndim == 2 else parts, operator)
-        table = self._table(operator, signals, backend)
-        found = synthesis(operator, signals.unflatten(0, (len(self), -1)), table, backend)
+        with use_backend(backend):
+            table = self._table(operator, signals)
+            found = synthesis(operator, signals.unflatten(0, (len(self), -1)), table)
         return like(found.to(signals.dtype), parts, tuple(parts.shape[1:]))
 
     def __repr__(self) -> str:
         return f"FilterBank(responses={len(self)}, degree={len(self.coefficients) - 1})"
 
-    def _table(
-        self, operator: GraphOperator, signal: torch.Tensor, backend: Backend
-    ) -> torch.Tensor:
+    def _table(self, operator: GraphOperator, signal: torch.Tensor) -> torch.Tensor:
         """The coefficients in the precision that the tolerance needs on this operator."""
         check_centring(operator, self.lambda_max, "chebyshev")
         if operator.lambda_max is None:
             require_centred(operator)
-        spectrum = operator._spectrum
+        spectrum = operator.spectrum
         if not spectrum.real or spectrum.radius > self.lambda_max / 2 * (1 + 1e-6):
             raise ValueError(
                 "a filter bank needs real frequencies from 0 to lambda_max, and this operator may "
                 "have others; use an undirected graph's laplacian."
             )
         left, gain = (1 - _SHARE_FOR_SERIES) * self.tolerance, abs(self.coefficients).sum(0).max()
-        dtype, _ = precision_for(
-            signal.dtype, left, self._amplification(operator, backend, 0), gain
-        )
+        dtype, _ = precision_for(signal.dtype, left, self._amplification(operator, 0), gain)
         return torch.from_numpy(self.coefficients).to(signal.device, dtype)
 
-    def _amplification(self, operator: GraphOperator, backend: Backend, first: int) -> float:
-        """That of the rounding in the hops after the first so many."""
+    def _amplification(self, operator: GraphOperator, first: int) -> float:
+        """Returns how much the hops from number `first` on amplify rounding errors."""
         each = (
             series(column, "chebyshev", self.lambda_max) for column in self.coefficients[first:].T
         )
-        return operator._spectrum.distortion * max(
-            amplification(p, operator, backend) for p in each
-        )
+        return operator.spectrum.distortion * max(amplification(p, operator) for p in each)
 
-    def _precise_hops(self, operator: GraphOperator, backend: Backend) -> int:
+    def _precise_hops(self, operator: GraphOperator) -> int:
         """Later terms are small, so float32 serves for them even where it does not for all."""
         allowed = MOST_SHARE * (1 - _SHARE_FOR_SERIES) * self.tolerance / unit_of(torch.float32)
         allowed -= len(self.coefficients) * abs(self.coefficients).sum(0).max() / 4  # for summing
         tried = range(0, len(self.coefficients), 8)
-        fits = (hops for hops in tried if self._amplification(operator, backend, hops) <= allowed)
+        fits = (hops for hops in tried if self._amplification(operator, hops) <= allowed)
         return next(fits, len(self.coefficients))
 
 

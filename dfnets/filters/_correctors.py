@@ -9,26 +9,26 @@ from torch import Tensor
 
 from dfnets.filters._polynomials import Series, chebyshev_series, interpolate
 from dfnets.graph import GraphOperator
-from dfnets.ops import Backend, Basis, feedback_filter
+from dfnets.ops import Basis, feedback_filter
 
 
 class System(NamedTuple):
-    """I - P on one operator."""
+    """This is the matrix I - P, on one operator."""
 
     operator: GraphOperator
     feedback: Tensor
     basis: Basis
-    backend: Backend
     loops: list[Series]  # P, for all channels or for each
     rate: float  # bounds every |P|
 
     def step(
         self, x: Tensor, feedforward: Tensor | list[float], state: Tensor | None, steps: int = 1
     ) -> Tensor:
-        """With no state, P is left out."""
+        """Takes steps of y <- P y + Q x from `state`. With no state, P is left out."""
         feedback = self.feedback[:0] if state is None else self.feedback
-        options = {"steps": steps, "state": state, "basis": self.basis, "backend": self.backend}
-        return feedback_filter(self.operator, x, feedback, feedforward, **options)  # type: ignore[arg-type]
+        return feedback_filter(
+            self.operator, x, feedback, feedforward, steps=steps, state=state, basis=self.basis
+        )
 
 
 class Correction(NamedTuple):

@@ -1,7 +1,8 @@
-"""Makes filters."""
+"""Makes filters, from a wanted response or from the settings of a config."""
 
+import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.polynomial.chebyshev import chebvander
 from numpy.polynomial.polynomial import polyvander
 
 from dfnets._checks import fraction, one_of, positive, whole_number
-from dfnets.filters._centring import interval_of
 from dfnets.filters._filter import Filter
+from dfnets.filters._inputs import interval_of
 from dfnets.filters._polynomials import largest_magnitude
 from dfnets.filters._responses import NAMED, sample
 from dfnets.graph import GraphOperator
@@ -170,6 +171,30 @@ def authors_filter(
     samples = Samples(step, weights, powers[:, 1:], polyvander(grid, q), bounded)
     psi, phi = solve_linearised(samples, fraction("max_contraction", max_contraction))
     return Filter(psi, phi, lambda_max=lambda_max, steps=1)
+
+
+_DIRECT: dict[str, Callable[..., Filter]] = {
+    "first_order": first_order_filter,
+    "authors": authors_filter,
+    "coefficients": Filter,
+}
+KINDS = (*_DIRECT, *NAMED)
+
+
+def filter_from_settings(settings: Mapping[str, Any]) -> Filter:
+    """Makes the filter that `kind` names. Other keys are `gain`, or go to what makes it."""
+    given = dict(settings)
+    kind = one_of("the filter's kind", given.pop("kind", "first_order"), KINDS)
+    gain = given.pop("gain", None)
+    make = _DIRECT.get(kind) or NAMED[kind]
+    own = inspect.signature(make).parameters
+    designed = set(inspect.signature(design_filter).parameters) - {"response", "weight"}
+    known = [*own, *(sorted(designed) if kind in NAMED else []), "gain"]
+    for key in given:
+        one_of(f"a setting of a {kind} filter", key, known)
+    made = make(**{key: given.pop(key) for key in own if key in given})
+    filter = made if isinstance(made, Filter) else design_filter(made, **given)
+    return filter if gain is None else filter.with_gain(gain)
 
 
 def _weights(response: Any, weight: Any, frequencies: np.ndarray) -> np.ndarray:

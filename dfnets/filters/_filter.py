@@ -11,18 +11,14 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import finite, non_negative, one_of, positive, whole_number
+from dfnets._dispatch import current_backend, use_backend
 from dfnets._files import write_text
 from dfnets._formats import check_version
-from dfnets.filters._centring import check_centring, require_centred
+from dfnets.filters._inputs import Signal, as_tensor, check_centring, like, require_centred
 from dfnets.filters._polynomials import Series, bound_on, largest_magnitude, series, stable_radius
 from dfnets.filters._rounding import amplification, precision_for
-from dfnets.filters._signals import Signal, as_tensor, like
 from dfnets.filters._solve import Method, Solution, solve_filter
-from dfnets.graph import (
-    HOW_TO_CENTRE,
-    GraphOperator,
-    Spectrum,
-)
+from dfnets.graph import HOW_TO_CENTRE, GraphOperator, Spectrum
 from dfnets.ops import BASES, Backend, Basis, feedback_filter
 
 _FORMAT_VERSION = 1
@@ -162,7 +158,7 @@ class Filter:
         spectrum = Spectrum(self._lambda_max / 2, real=True, distortion=1.0)
         if operator is not None:
             self._check_fits(operator)
-            spectrum = operator._spectrum
+            spectrum = operator.spectrum
         rate = self._rate_on(spectrum, operator)
         if rate == 0:
             return 1
@@ -198,18 +194,21 @@ class Filter:
         """
         signal = as_tensor("x", x, operator)
         dtype = signal.dtype
-        if steps is None and self._steps is None:
-            self._check_runs(operator, 2)
-            if backend != "bfloat16":  # which trades the promise for speed
-                rounding = self._rounding_on(operator, backend)
-                dtype, tolerance = precision_for(dtype, positive("tolerance", tolerance), *rounding)
-            steps = self.steps_needed(tolerance, operator)
-        steps = whole_number("steps", self._steps if steps is None else steps, 0)
-        self._check_runs(operator, steps)
-        options: dict[str, Any] = {"steps": steps, "basis": self._basis, "backend": backend}
-        y = feedback_filter(
-            operator, signal.to(dtype), self._feedback, self._feedforward, **options
-        )
+        with use_backend(backend):
+            if steps is None and self._steps is None:
+                self.check_runs(operator, 2)
+                if current_backend() != "bfloat16":  # which trades the promise for speed
+                    rounding = self._rounding_on(operator)
+                    dtype, tolerance = precision_for(
+                        dtype, positive("tolerance", tolerance), *rounding
+                    )
+                steps = self.steps_needed(tolerance, operator)
+            steps = whole_number("steps", self._steps if steps is None else steps, 0)
+            self.check_runs(operator, steps)
+            coefficients = self._feedback, self._feedforward
+            y = feedback_filter(
+                operator, signal.to(dtype), *coefficients, steps=steps, basis=self._basis
+            )
         return like(y.to(signal.dtype), x)
 
     def solve(
@@ -224,7 +223,7 @@ class Filter:
         backend: Backend = "auto",
     ) -> Solution:
         """Returns the limit with its error, sooner than `apply` can; see `solve_filter`."""
-        self._check_runs(operator, 2)
+        self.check_runs(operator, 2)
         return solve_filter(
             operator,
             x,
@@ -285,28 +284,29 @@ class Filter:
     def _forcing(self) -> Series:
         return series(self._feedforward, self._basis, self._lambda_max)
 
-    def _rounding_on(self, operator: GraphOperator, backend: Backend) -> tuple[float, float]:
+    def _rounding_on(self, operator: GraphOperator) -> tuple[float, float]:
         """How much the recursion amplifies rounding, and its gain."""
-        spectrum, loop, forcing = operator._spectrum, self._loop(), self._forcing()
+        spectrum, loop, forcing = operator.spectrum, self._loop(), self._forcing()
         margin = 1 - self._rate_on(spectrum, operator)
         if spectrum.real:
             points = spectrum.radius * np.cos(np.linspace(0, np.pi, _ROUGH_GAIN_POINTS))
             gain = float(abs(forcing(points) / (1 - loop(points))).max())
         else:
             gain = bound_on(forcing, spectrum) / margin
-        of_y = (1 + amplification(loop, operator, backend)) * gain
-        of_x = amplification(forcing, operator, backend)
+        of_y = (1 + amplification(loop, operator)) * gain
+        of_x = amplification(forcing, operator)
         return spectrum.distortion * (of_x + of_y) / margin, gain
 
     def _check_fits(self, operator: GraphOperator) -> None:
         check_centring(operator, self._lambda_max, self._basis)
         is_designed = self._error is not None
-        if is_designed and operator.lambda_max is None and operator._is_as_given:
+        if is_designed and operator.lambda_max is None and operator.is_as_given:
             require_centred(operator)
 
-    def _check_runs(self, operator: GraphOperator, steps: int) -> None:
+    def check_runs(self, operator: GraphOperator, steps: int) -> None:
+        """Raises unless the filter suits the operator, and is stable for so many steps."""
         self._check_fits(operator)
-        spectrum = operator._spectrum
+        spectrum = operator.spectrum
         if steps > 1 and spectrum.radius > self._stable_radii[1 if spectrum.real else 0]:
             self._rate_on(spectrum, operator)
 

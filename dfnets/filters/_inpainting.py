@@ -11,13 +11,13 @@ from torch import Tensor
 
 from dfnets._checks import non_negative, positive
 from dfnets.filters._correctors import System, by_chebyshev
+from dfnets.filters._inputs import as_tensor, like
 from dfnets.filters._polynomials import series
 from dfnets.filters._rounding import amplification, precision_for
-from dfnets.filters._signals import as_tensor, like
 from dfnets.filters._solve import ConvergenceError, Solution, solve_filter
 from dfnets.graph import (
     HOW_TO_CENTRE,
-    Csr,
+    Adjacency,
     GraphOperator,
     Spectrum,
     once_for_each_operator,
@@ -137,7 +137,7 @@ def _solve(
     Without smoothing only the gaps are unknowns, and the known values enter once, through b.
     """
     _require_reachable(operator, known)
-    order, (joining, diagonal) = operator._order.long(), _parts(operator)
+    order, (joining, diagonal) = operator.order.long(), _parts(operator)
     is_known = known.index_select(0, order)
     [kept] = (torch.ones_like(is_known) if smoothing else ~is_known).nonzero(as_tuple=True)
     weights = (
@@ -146,15 +146,12 @@ def _solve(
     if not len(weights):
         return Solution(x.clone(), 0, 0, 0.0, "chebyshev")
     given, free = torch.where(known[:, None], x, 0), order.index_select(0, kept)
-    matrix = submatrix(joining, kept, 1 / weights, operator._spectrum)
+    matrix = submatrix(joining, kept, 1 / weights)
     rate, products = _rate(matrix)
-    matrix._lambda_max = 2 * rate
-    matrix._spectrum = Spectrum(rate, True, math.sqrt(weights.max() / weights.min()))
+    matrix = matrix.with_spectrum(Spectrum(rate, True, math.sqrt(weights.max() / weights.min())))
     # Rounding b is a change of the known values, which the solve then amplifies.
     spread = math.sqrt(max(weights.max(), diagonal.max()) / weights.min())
-    amplified = (
-        spread / (1 - rate) * amplification(_ONE_HOP / operator._spectrum.radius, operator, "auto")
-    )
+    amplified = spread / (1 - rate) * amplification(_ONE_HOP / operator.spectrum.radius, operator)
     dtype, left = precision_for(x.dtype, tolerance, amplified, 1)
     if smoothing:
         pulled = given.to(dtype) / smoothing
@@ -167,26 +164,26 @@ def _solve(
 
 
 @once_for_each_operator
-def _parts(operator: GraphOperator) -> tuple[Csr, Tensor]:
+def _parts(operator: GraphOperator) -> tuple[Adjacency, Tensor]:
     """The edges' weights and the uncentred diagonal, in the operator's own order."""
-    offsets, columns, values = (part.cpu().numpy() for part in operator._matrices(torch.float64)[0])
-    matrix = scipy.sparse.csr_array((values, columns, offsets), (operator.num_nodes,) * 2)
+    matrix = operator.adjacency(torch.float64).to_scipy()
     joining = scipy.sparse.diags_array(matrix.diagonal(), format="csr") - matrix
     if (joining.data < 0).any():
         raise ValueError(
             "operator has edges of negative weight, so it is no Laplacian to smooth by."
         )
     diagonal = matrix.diagonal() + (operator.lambda_max or 2) / 2
-    arrays = joining.indptr.astype(np.int64), joining.indices.astype(np.int32), joining.data
-    return Csr(*map(torch.from_numpy, arrays)), torch.from_numpy(diagonal).to(operator.device)
+    return Adjacency.from_scipy(joining, symmetric=True), torch.from_numpy(diagonal).to(
+        operator.device
+    )
 
 
 def _rate(matrix: GraphOperator) -> tuple[float, int]:
     """A proven bound on B's eigenvalues: max (B v) / v, for a v that nearly solves v = B v + 1."""
     ones, products = torch.ones(matrix.num_nodes, 1, dtype=torch.float64, device=matrix.device), 0
     for margin in _MARGINS:
-        matrix._lambda_max = 2 * (1 - margin)
-        system = System(matrix, -ones[0], "monomial", "auto", [_ONE_HOP], 1 - margin)
+        guessed = matrix.with_spectrum(Spectrum(1 - margin, True, 1.0))
+        system = System(guessed, -ones[0], "monomial", [_ONE_HOP], 1 - margin)
         # Any positive v gives a proof, so while the margin is wide only its check needs float64.
         forcing = ones.float() if margin > 1e-3 else ones
         v, _, used = by_chebyshev(system, forcing, 2.5 * margin, _MOST_STEPS)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dfnets._checks import fraction, positive
-from dfnets.filters._signals import as_tensor, like
+from dfnets.filters._inputs import as_tensor, like
 from dfnets.graph import laplacian, read_edges
 from dfnets.ops import feedback_filter
 
@@ -67,7 +67,7 @@ def pagerank(
         raise ValueError("personalization must be at least 0, and above 0 for some node.")
     # Each step shrinks the sum of the errors by alpha. Dead ends only rescale the result.
     steps = math.ceil(math.log(tolerance * (1 - alpha) / 2) / math.log(alpha)) if alpha else 1
-    visits = feedback_filter(walk._transposed(), start / totals, [alpha], [1], steps=max(steps, 1))
+    visits = feedback_filter(walk.transposed(), start / totals, [alpha], [1], steps=max(steps, 1))
     return like(visits / visits.sum(axis, keepdim=True), given)
 
 

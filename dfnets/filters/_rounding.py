@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.polynomial import Chebyshev, Polynomial
 
+from dfnets._dispatch import runs_natively
 from dfnets.filters._polynomials import Series
 from dfnets.graph import GraphOperator, once_for_each_operator
-from dfnets.ops import Backend, runs_natively
 
 _LONG_ROW = 64  # from here on the CPU kernel's error no longer grows; see csrc/cpu/hop.h
 MOST_SHARE = 0.7  # of a tolerance, that rounding may take before float64 is used
@@ -22,14 +22,14 @@ def unit_of(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).eps / 2
 
 
-def amplification(polynomial: Series, operator: GraphOperator, backend: Backend) -> float:
+def amplification(polynomial: Series, operator: GraphOperator) -> float:
     """The error of polynomial(L) @ x over |x|, in units of rounding.
 
     It takes each hop to be off by an eighth of a unit for each entry of the longest row, as sums
     of equal terms are, and the errors of all hops to point the same way.
     """
-    longest, spectrum = _longest_row(operator), operator._spectrum
-    if operator.device.type == "cpu" and runs_natively(backend, operator.device):
+    longest, spectrum = _longest_row(operator), operator.spectrum
+    if operator.device.type == "cpu" and runs_natively("auto", operator.device):
         longest = min(longest, _LONG_ROW)
     hop, degrees = 1 + longest / 8, np.arange(len(polynomial.coef))
     if isinstance(polynomial, Chebyshev) and spectrum.real:
@@ -65,5 +65,5 @@ def warn_of_rounding(dtype: torch.dtype, error: float, tolerance: float) -> None
 
 @once_for_each_operator
 def _longest_row(operator: GraphOperator) -> int:
-    lengths = [matrix.offsets.diff() for matrix in operator._single]
+    lengths = operator.adjacency().offsets.diff(), operator.adjacency().column_offsets.diff()
     return int(torch.cat(lengths).max()) if operator.num_nodes else 0

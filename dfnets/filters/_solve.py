@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import one_of, positive, whole_number
+from dfnets._dispatch import current_backend, full_precision, use_backend
 from dfnets.filters._correctors import System, by_chebyshev, by_conjugate_gradients, by_recursion
+from dfnets.filters._inputs import as_tensor, like
 from dfnets.filters._polynomials import bound_on, series
 from dfnets.filters._rounding import MOST_SHARE, amplification, unit_of, warn_of_rounding
-from dfnets.filters._signals import as_tensor, like
 from dfnets.graph import GraphOperator
 from dfnets.ops import BASES, Backend, Basis, Coefficients, check_signals, coefficient_table
 
@@ -85,14 +86,18 @@ def solve_filter(
     check_signals(signal, start, operator)
     psi = coefficient_table("feedback", feedback, signal, torch.float64)
     phi = coefficient_table("feedforward", feedforward, signal, torch.float64)
-    # The residual that proves the error needs full precision.
-    system = _system(operator, psi, basis, "auto" if backend == "bfloat16" else backend)
-    solve = partial(
+    system = _system(operator, psi, basis)
+    backend = current_backend() if backend == "auto" else backend  # for backward too
+    refine = partial(
         _refine,
         method=_choose(method, operator),
         tolerance=positive("tolerance", tolerance),
         max_steps=whole_number("max_steps", max_steps, 1),
     )
+
+    def solve(*arguments: Any) -> Solution:
+        with use_backend(backend), full_precision():  # which the proof of the error needs
+            return refine(*arguments)
 
     def as_rows(given: Tensor) -> Tensor:
         rows = given[:, None] if given.ndim == 1 else given
@@ -104,8 +109,9 @@ def solve_filter(
         )
     y = found.signal
     if torch.is_grad_enabled() and any(t.requires_grad for t in (signal, psi, phi, operator)):
-        transposed = partial(solve, system._replace(operator=operator._transposed()))
-        one_step = system.step(as_rows(signal), phi, y)
+        transposed = partial(solve, system._replace(operator=operator.transposed()))
+        with use_backend(backend), full_precision():
+            one_step = system.step(as_rows(signal), phi, y)
         y = _Implicit.apply(one_step, y, lambda g: transposed(g, phi.new_ones(1), None).signal)
     error = found.error + (unit_of(signal.dtype) if signal.dtype != y.dtype else 0)
     if error > tolerance:
@@ -129,18 +135,18 @@ class _Implicit(torch.autograd.Function):
         return ctx.solve(upstream[0]), None, None
 
 
-def _system(operator: GraphOperator, psi: Tensor, basis: Basis, backend: Backend) -> System:
+def _system(operator: GraphOperator, psi: Tensor, basis: Basis) -> System:
     one_of("basis", basis, BASES)
     if not psi.isfinite().all():
         raise ValueError("feedback must be finite.")
     loops = [-series([0.0, *column], basis, operator.lambda_max or 2) for column in _columns(psi)]
-    rate = max(bound_on(loop, operator._spectrum) for loop in loops)
+    rate = max(bound_on(loop, operator.spectrum) for loop in loops)
     if rate >= 1:
         raise ValueError(
             f"the filter would diverge or cannot be shown to converge: |P| may reach {rate:.4g} on "
             "this operator, and must be below 1; use design_filter and an undirected Laplacian."
         )
-    return System(operator, psi, basis, backend, loops, rate)
+    return System(operator, psi, basis, loops, rate)
 
 
 def _columns(table: Tensor) -> list[list[float]]:
@@ -149,7 +155,7 @@ def _columns(table: Tensor) -> list[list[float]]:
 
 
 def _choose(method: str, operator: GraphOperator) -> str:
-    spectrum, half = operator._spectrum, (operator.lambda_max or 2) / 2
+    spectrum, half = operator.spectrum, (operator.lambda_max or 2) / 2
     # The series is fitted on the whole interval, where P is bounded only if the two agree.
     applies = {
         "recursion": True,
@@ -173,16 +179,16 @@ def _refine(
     max_steps: int,
 ) -> Solution:
     """Corrects y until its residual, computed anew each time, proves that it is close enough."""
-    operator, backend = system.operator, system.backend
-    reach = operator._spectrum.distortion / (1 - system.rate)  # from a residual to an error
+    operator = system.operator
+    reach = operator.spectrum.distortion / (1 - system.rate)  # from a residual to an error
     forcings = (series(c or [0.0], system.basis, operator.lambda_max or 2) for c in _columns(phi))
-    of_x = max(amplification(q, operator, backend) for q in forcings) * _norm(x)
-    of_y = 1 + max(amplification(loop, operator, backend) for loop in system.loops)
+    of_x = max(amplification(q, operator) for q in forcings) * _norm(x)
+    of_y = 1 + max(amplification(loop, operator) for loop in system.loops)
     is_too_coarse = unit_of(x.dtype) * reach * of_y > MOST_SHARE * tolerance
     forcing = system.step(x.double() if is_too_coarse else x, phi, None)
     if (size := _norm(forcing)) == 0:
         return Solution(torch.zeros_like(x), 0, len(phi) - 1, 0.0, method)
-    least_size = size / (operator._spectrum.distortion * (1 + system.rate))  # of the limit
+    least_size = size / (operator.spectrum.distortion * (1 + system.rate))  # of the limit
     steps, products, previous = 0, len(phi) - 1, math.inf
     while True:
         y = None if y is None else y.to(forcing.dtype)
@@ -215,7 +221,7 @@ def _refine(
             size / (1 + system.rate) if y is None else max(least_size, length - distance)
         )
         factor = max(0.7 * (allowed - rounding), 0.2 * allowed) / distance
-        factor = min(max(factor, unit_of(forcing.dtype)), 0.5 / operator._spectrum.distortion)
+        factor = min(max(factor, unit_of(forcing.dtype)), 0.5 / operator.spectrum.distortion)
         correction = _CORRECTORS[method](system, residual, factor, max_steps - steps)
         y = correction.change if y is None else y.add_(correction.change)
         steps, products = steps + correction.steps, products + correction.products

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from dfnets.filters._filter import Filter
-from dfnets.filters._signals import Signal, as_tensor, like
+from dfnets.filters._inputs import Signal, as_tensor, like
 from dfnets.filters._solve import Method, Solution
 from dfnets.graph import GraphOperator
 from dfnets.ops import feedback_filter
@@ -52,7 +52,7 @@ class StreamingFilter:
     def step(self, x: Signal, steps: int = 1) -> Signal:
         """Takes `steps` steps toward that limit, for a fixed cost in each call."""
         self._check(x)
-        self.filter._check_runs(self.operator, 2)  # the steps of all calls add up
+        self.filter.check_runs(self.operator, 2)  # the steps of all calls add up
         coefficients = self.filter.feedback, self.filter.feedforward
         state = None if self.state is None else as_tensor("state", self.state, self.operator)
         options: dict[str, Any] = {"steps": steps, "state": state, "basis": self.filter.basis}

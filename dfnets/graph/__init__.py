@@ -1,29 +1,25 @@
 """Graphs as sparse operators."""
 
-from dfnets.graph import _pytree  # registers the operator with torch
-from dfnets.graph._csr import (
-    MOST_NODES,
-    Csr,
-    carries_gradient,
-    compress,
-    is_sparse,
-    sparse_entries,
-    transpose,
+from dfnets.graph._adjacency import MOST_NODES, Adjacency
+from dfnets.graph._cache import as_plain, cached_operator, forget, once_for_each_operator, remember
+from dfnets.graph._inputs import is_sparse, read_edges, sparse_entries, to_scipy
+from dfnets.graph._laplacian import (
+    ALONG_AND_AGAINST,
+    gcn_operator,
+    laplacian,
+    traceable_chebyshev_operator,
+    traceable_gcn_operator,
 )
-from dfnets.graph._derived import once_for_each_operator
-from dfnets.graph._edges import read_edges
-from dfnets.graph._given import HOW_TO_CENTRE, is_uncentred_laplacian
-from dfnets.graph._laplacian import ALONG_AND_AGAINST, laplacian
-from dfnets.graph._lean import distinct_edges
-from dfnets.graph._links import Links, SortedEntries, link
-from dfnets.graph._operator import GraphOperator, from_parts
-from dfnets.graph._partition import Partition, PartitionedOperator, even_counts, partition_of
-from dfnets.graph._pyg import gcn_operator, quick_chebyshev_operator, quick_gcn_operator
-from dfnets.graph._quick import for_reuse, quick_operator
-from dfnets.graph._snapshot import Snapshot
-from dfnets.graph._spectrum import Spectrum, to_scipy
+from dfnets.graph._large import distinct_edges
+from dfnets.graph._operator import (
+    GraphOperator,
+    inverse_order,
+    make_operator,
+    operator_from_state,
+    partition_of,
+)
+from dfnets.graph._partition import Partition, even_counts
+from dfnets.graph._spectrum import HOW_TO_CENTRE, UNKNOWN, Spectrum, is_uncentred_laplacian
 from dfnets.graph._submatrix import submatrix
-from dfnets.graph._traceable import traceable_laplacian
-from dfnets.graph._tracing import has_plain_tensors, is_recorded, under_transform
 
 __all__ = ["GraphOperator", "gcn_operator", "laplacian"]

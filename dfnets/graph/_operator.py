@@ -1,18 +1,26 @@
 """A square sparse matrix, prepared once for filtering."""
 
-import copy
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
+from torch.utils import _pytree
 
 from dfnets._checks import positive
-from dfnets.graph._csr import Csr, Entries, compress, sparse_entries, transpose
-from dfnets.graph._given import spectrum_of, symmetrised
-from dfnets.graph._ordering import fast_order
-from dfnets.graph._spectrum import Spectrum, to_scipy
+from dfnets._dispatch import route
+from dfnets._formats import check_version
+from dfnets._native import csr_addresses, modules
+from dfnets.graph._adjacency import Adjacency
+from dfnets.graph._inputs import Entries, sparse_entries, to_scipy
+from dfnets.graph._partition import Partition
+from dfnets.graph._spectrum import Spectrum, spectrum_of
+
+_FORMAT_VERSION = 3  # of its state. Before that, pickles held the attributes as they were
+_WINDOW = 256
+_FEWEST_GROUPED = 1024  # smaller graphs are in cache whatever their order
 
 
 class GraphOperator:
@@ -24,17 +32,17 @@ class GraphOperator:
     of its signal. `to(torch.float32)` frees the float64 values.
     """
 
-    # Row and column i of the stored matrices stand for node _order[i].
-    _order: Tensor
-    # L and, unless it is symmetric, its transpose: as given, and as float32.
-    _exact: tuple[Csr, ...]
-    _single: tuple[Csr, ...]
-    _spectrum: Spectrum
+    # The rest of the package reads these attributes, and changes them only through `replace`.
+    order: Tensor  # row and column i of the stored matrix stand for node order[i]
+    spectrum: Spectrum
+    is_ordered = True  # if not, the nodes are still in the caller's order
+    is_as_given = False  # it comes from `from_matrix`
+    pattern_scale = 0.0  # not 0 for an unweighted graph; see csrc/cpu/shortcuts.h
+    partition: Partition | None = None  # on several ranks, the rows of the signals that each holds
+    _exact: Adjacency
+    _single: Adjacency  # the same in float32
     _lambda_max: float | None
-    _pattern_scale: float | None = None  # the op works it out when it first needs it
-    _is_quick = False  # its nodes are not yet in the kernels' order
-    _is_padded = False  # its entries of zero are no edges
-    _is_as_given = False  # from `from_matrix`
+    _symmetric: bool
 
     def __init__(self) -> None:
         raise TypeError("make a GraphOperator with dfnets.laplacian or GraphOperator.from_matrix.")
@@ -57,23 +65,24 @@ class GraphOperator:
             raise ValueError(f"matrix must be square, but its shape is {entries.shape}.")
         if lambda_max is not None:
             lambda_max = positive("lambda_max", lambda_max)
-        host = to_scipy(entries := symmetrised(entries))
-        symmetric = (host != host.T).nnz == 0
-        operator = assemble(
-            entries, symmetric, spectrum_of(host, symmetric, lambda_max), lambda_max
-        )
-        operator._is_as_given = True
-        return operator
+        host = to_scipy(entries := _symmetrised(entries))
+        symmetric, values = (host != host.T).nnz == 0, entries.values.cpu()
+        stored = (values != 0) | values.requires_grad
+        rows, columns = (torch.tensor(ends)[stored] for ends in entries[:2])
+        adjacency = Adjacency.from_edges(rows, columns, entries.shape, values[stored])
+        spectrum = spectrum_of(host, symmetric, lambda_max)
+        operator = make_operator(adjacency, spectrum, lambda_max, symmetric=symmetric)
+        return operator.replace(is_as_given=True).reordered().to(entries.values.device)
 
     @property
     def num_nodes(self) -> int:
         """L has this many rows and columns."""
-        return self._order.shape[0]
+        return self.order.shape[0]
 
     @property
     def num_entries(self) -> int:
         """L stores this many entries, the diagonal included."""
-        return self._exact[0].columns.shape[0]
+        return self._exact.columns.shape[0]
 
     @property
     def lambda_max(self) -> float | None:
@@ -83,32 +92,32 @@ class GraphOperator:
     @property
     def symmetric(self) -> bool:
         """This is true if L equals its transpose."""
-        return len(self._exact) == 1
+        return self._symmetric
 
     @property
     def spectral_radius_bound(self) -> float:
         """No eigenvalue of L is larger than this in magnitude."""
-        return self._spectrum.radius
+        return self.spectrum.radius
 
     @property
     def norm_bound(self) -> float:
         """The 2-norm of L is at most this."""
-        return self._spectrum.radius * self._spectrum.distortion
+        return self.spectrum.radius * self.spectrum.distortion
 
     @property
     def dtype(self) -> torch.dtype:
         """The values are stored in this precision."""
-        return self._exact[0].values.dtype
+        return self._exact.values.dtype
 
     @property
     def device(self) -> torch.device:
         """The matrix is on this device."""
-        return self._order.device
+        return self.order.device
 
     @property
     def requires_grad(self) -> bool:
         """This is true if gradients flow to the edges' weights."""
-        return self._exact[0].values.requires_grad
+        return self._exact.values.requires_grad
 
     def to(self, *args: Any, **kwargs: Any) -> "GraphOperator":
         """Returns the operator on another device or with another dtype, as `Tensor.to` does.
@@ -121,18 +130,14 @@ class GraphOperator:
         dtype = torch.promote_types(target.dtype, torch.float32)
         if (target.device, dtype) == (self.device, self.dtype):
             return self
-        moved = copy.copy(self)
-        moved._store(
-            self._order.to(target.device),
-            [matrix.with_dtype(dtype).to(target.device) for matrix in self._exact],
-        )
-        return moved
+        exact = self._exact.with_dtype(dtype).to(target.device)
+        single = exact.with_dtype(torch.float32)
+        return self.replace(order=self.order.to(target.device), _exact=exact, _single=single)
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Returns a copy of L, in the caller's numbering of the nodes."""
-        matrix, order = self._exact[0], self._order.cpu().numpy()
-        rows, columns = order[matrix.rows().cpu().numpy()], order[matrix.columns.cpu().numpy()]
-        return to_scipy(Entries(rows, columns, matrix.values, (self.num_nodes, self.num_nodes)))
+        rows, columns = (ends.cpu().numpy() for ends in self.entries())
+        return to_scipy(Entries(rows, columns, self._exact.values, self._exact.shape))
 
     def __repr__(self) -> str:
         return (
@@ -140,44 +145,176 @@ class GraphOperator:
             f"symmetric={self.symmetric}, lambda_max={self.lambda_max}, device='{self.device}')"
         )
 
-    def _store(self, order: Tensor, matrices: list[Csr]) -> None:
-        self._order, self._pattern_scale = order, None
-        self._exact = tuple(matrices)
-        self._single = tuple(matrix.with_dtype(torch.float32) for matrix in matrices)
+    # What follows serves the rest of the package, and so has no place in the reference.
 
-    def _transposed(self) -> "GraphOperator":
-        twin = copy.copy(self)
-        twin._exact, twin._single = self._exact[::-1], self._single[::-1]
+    def adjacency(self, dtype: torch.dtype = torch.float32) -> Adjacency:
+        # The stored matrix.
+        return self._single if dtype == torch.float32 else self._exact.with_dtype(dtype)
+
+    def entries(self) -> tuple[Tensor, Tensor]:
+        # The row and the column of each stored entry, in the caller's numbering.
+        matrix, nodes = self._exact, self.order
+        return nodes.index_select(0, matrix.entry_rows()), nodes.index_select(0, matrix.columns)
+
+    @property
+    def nbytes(self) -> int:
+        return self._exact.nbytes + 2 * self._single.values.nbytes + self.order.nbytes
+
+    def replace(self, **attributes: Any) -> "GraphOperator":
+        twin = object.__new__(GraphOperator)
+        for name, value in {**self.__dict__, **attributes}.items():
+            setattr(twin, name, value)
         return twin
 
-    def _matrices(self, dtype: torch.dtype) -> tuple[Csr, ...]:
-        if dtype == torch.float32:
-            return self._single
-        return tuple([matrix.with_dtype(dtype) for matrix in self._exact])
+    def with_spectrum(self, spectrum: Spectrum) -> "GraphOperator":
+        # Its Chebyshev polynomials then span that spectrum.
+        return self.replace(spectrum=spectrum, _lambda_max=2 * spectrum.radius)
+
+    def transposed(self) -> "GraphOperator":
+        if self._symmetric:
+            return self
+        return self.replace(_exact=self._exact.transposed(), _single=self._single.transposed())
+
+    def reordered(self) -> "GraphOperator":
+        # In the order that the kernels run fastest in. Each row keeps the order of its entries, so
+        # results keep their last bits.
+        if self.is_ordered:
+            return self
+        pattern = self._exact.map_values(lambda values: torch.ones_like(values, dtype=torch.bool))
+        order = torch.from_numpy(fast_order(pattern.to_scipy())).to(self.device)
+        position = inverse_order(order)
+
+        def renumbered(matrix: Adjacency) -> tuple[Any, ...]:
+            ends = position[matrix.entry_rows()], position[matrix.columns]
+            return Adjacency.from_edges(*ends, matrix.shape, matrix.values)[:3]
+
+        by_row = renumbered(self._exact)
+        by_column = by_row if self._symmetric else renumbered(self._exact.transposed())
+        return self.replace(is_ordered=True)._store(Adjacency(*by_row, *by_column), order)
+
+    def _store(self, exact: Adjacency, order: Tensor) -> "GraphOperator":
+        self.order, self._exact, self._single = order, exact, exact.with_dtype(torch.float32)
+        if self.is_ordered and self._symmetric and route(self._single.values) == "direct":
+            self.pattern_scale = modules["cpu"].pattern_scale(csr_addresses(self._single))
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The state is plain data and tensors, which torch loads without running code."""
+        settings = {name: getattr(self, name) for name in ("order", "is_ordered", "is_as_given")}
+        return settings | {
+            "format_version": _FORMAT_VERSION,
+            "adjacency": tuple(self._exact),
+            "spectrum": tuple(self.spectrum),
+            "lambda_max": self._lambda_max,
+            "symmetric": self._symmetric,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state if "format_version" in state else _state_of_early_pickle(state))
+        check_version("the operator", state.pop("format_version"), _FORMAT_VERSION)
+        self._lambda_max, self._symmetric = state.pop("lambda_max"), state.pop("symmetric")
+        self.spectrum, exact = Spectrum(*state.pop("spectrum")), Adjacency(*state.pop("adjacency"))
+        vars(self).update(state)
+        self._store(exact, self.order)
 
 
-def assemble(
-    entries: Entries, symmetric: bool, spectrum: Spectrum, lambda_max: float | None
+def make_operator(
+    adjacency: Adjacency,
+    spectrum: Spectrum,
+    lambda_max: float | None = None,
+    *,
+    symmetric: bool = False,
+    order: Tensor | None = None,
 ) -> GraphOperator:
-    """An operator from distinct entries."""
-    rows, columns, values, shape = entries
-    if not values.requires_grad and not values.all():
-        stored = values != 0
-        on_host = stored.cpu().numpy()
-        rows, columns, values = rows[on_host], columns[on_host], values[stored]
-    order = fast_order(scipy.sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape))
-    position = np.empty_like(order)
-    position[order] = np.arange(len(order), dtype=order.dtype)
-    renumbered = Entries(position[rows], position[columns], values, shape)
-    forms = [renumbered] if symmetric else [renumbered, transpose(renumbered)]
-    placed = torch.from_numpy(order).to(values.device)
-    return from_parts(placed, [compress(form) for form in forms], spectrum, lambda_max)
-
-
-def from_parts(
-    order: Tensor, matrices: list[Csr], spectrum: Spectrum, lambda_max: float | None
-) -> GraphOperator:
+    """Without an `order` the nodes are in the caller's, which suits a graph that is used once."""
     operator = object.__new__(GraphOperator)
-    operator._spectrum, operator._lambda_max = spectrum, lambda_max
-    operator._store(order, matrices)
+    operator.spectrum, operator._lambda_max, operator._symmetric = spectrum, lambda_max, symmetric
+    operator.is_ordered = order is not None
+    if order is None:
+        order = torch.arange(adjacency.shape[0], dtype=torch.int32, device=adjacency.values.device)
+    return operator._store(adjacency.compact(symmetric=symmetric), order)
+
+
+def operator_from_state(state: dict[str, Any]) -> GraphOperator:
+    """Undoes `__getstate__`."""
+    operator = object.__new__(GraphOperator)
+    operator.__setstate__(state)
     return operator
+
+
+def partition_of(graph: Any) -> Partition | None:
+    return graph.partition if isinstance(graph, GraphOperator) else None
+
+
+def inverse_order(order: Tensor) -> Tensor:
+    """Returns the row of each node."""
+    rows = torch.arange(order.shape[0], device=order.device)
+    return rows.scatter(0, order.long(), rows)
+
+
+def fast_order(pattern: scipy.sparse.csr_array) -> np.ndarray:
+    """Numbers the nodes so that the kernels run fast.
+
+    Communities come together, for the cache. Within a window, rows are sorted by their length, for
+    the branch predictor.
+    """
+    n = pattern.shape[0]
+    offsets, columns = pattern.indptr.astype(np.int64), pattern.indices.astype(np.int32, copy=False)
+    order = np.arange(n, dtype=np.int32)
+    if n >= _FEWEST_GROUPED and "cpu" in modules:
+        addresses = (offsets.ctypes.data, columns.ctypes.data, 0, n, len(columns))
+        modules["cpu"].community_order(addresses, order.ctypes.data)
+    lengths = np.diff(offsets)[order]
+    return order[np.lexsort((-lengths, np.arange(n) // _WINDOW))]
+
+
+def _symmetrised(entries: Entries) -> Entries:
+    """The mean of the matrix and its transpose if only rounding parts them, or else the matrix."""
+    host = to_scipy(entries)
+    difference = abs(host - host.T)
+    beyond_rounding = difference > 4 * np.finfo(host.dtype).eps * abs(host)
+    if entries.values.requires_grad or not difference.count_nonzero() or beyond_rounding.nnz:
+        return entries
+    mean = sparse_entries("matrix", host / 2 + host.T / 2)
+    return mean._replace(values=mean.values.to(entries.values.device))
+
+
+def _state_of_early_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
+    matrices = attributes["_exact"]  # L and, unless it is symmetric, its transpose
+    return {
+        "format_version": _FORMAT_VERSION,
+        "adjacency": (*matrices[0], *matrices[-1]),
+        "symmetric": len(matrices) == 1,
+        "is_ordered": not attributes.get("_is_quick"),
+        "is_as_given": attributes.get("_is_as_given", False),
+        **{name: attributes[f"_{name}"] for name in ("order", "spectrum", "lambda_max")},
+    }
+
+
+# `torch.export` takes an operator as an argument once it can see the tensors inside.
+def _flatten(operator: GraphOperator) -> tuple[list[Any], list[Any]]:
+    tensors = [operator.order, *operator._exact[:6], *operator._single[:6]]
+    return tensors, [operator.lambda_max, operator.symmetric, *operator.spectrum]
+
+
+def _flatten_with_keys(operator: GraphOperator) -> tuple[list[tuple[Any, Tensor]], list[Any]]:
+    tensors, context = _flatten(operator)
+    return [(_pytree.SequenceKey(i), tensor) for i, tensor in enumerate(tensors)], context
+
+
+def _unflatten(tensors: Iterable[Tensor], context: list[Any]) -> GraphOperator:
+    operator = object.__new__(GraphOperator)
+    operator.order, *parts = tensors
+    operator._exact, operator._single = Adjacency(*parts[:6]), Adjacency(*parts[6:])
+    operator._lambda_max, operator._symmetric, *bounds = context
+    operator.spectrum = Spectrum(*bounds)
+    return operator
+
+
+_pytree.register_pytree_node(
+    GraphOperator,
+    _flatten,
+    _unflatten,
+    serialized_type_name="dfnets.GraphOperator",
+    flatten_with_keys_fn=_flatten_with_keys,
+)

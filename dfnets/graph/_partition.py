@@ -1,8 +1,6 @@
-"""An operator whose signals are spread over the ranks of torch.distributed, by rows."""
+"""How the rows of a signal are spread over the ranks of torch.distributed."""
 
-from typing import Any, NamedTuple
-
-from dfnets.graph._operator import GraphOperator
+from typing import NamedTuple
 
 
 def even_counts(total: int, parts: int) -> list[int]:
@@ -10,7 +8,7 @@ def even_counts(total: int, parts: int) -> list[int]:
 
 
 class Partition(NamedTuple):
-    """Consecutive rows for each rank."""
+    """Each rank holds so many consecutive rows."""
 
     counts: list[int]
     rank: int
@@ -23,18 +21,3 @@ class Partition(NamedTuple):
     def own(self) -> slice:
         first = sum(self.counts[: self.rank])
         return slice(first, first + self.counts[self.rank])
-
-
-class PartitionedOperator(GraphOperator):
-    """Every rank holds all of `whole`, and filters its own rows together with the other ranks."""
-
-    def __init__(self, whole: GraphOperator, partition: Partition) -> None:
-        vars(self).update(vars(whole))
-        self.whole, self.partition = whole, partition
-
-    def _transposed(self) -> "PartitionedOperator":
-        return PartitionedOperator(self.whole._transposed(), self.partition)
-
-
-def partition_of(graph: Any) -> Partition | None:
-    return graph.partition if type(graph) is PartitionedOperator else None

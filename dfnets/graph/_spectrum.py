@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-import scipy.sparse.linalg
 
-from dfnets.graph._csr import Entries
-
+HOW_TO_CENTRE = (
+    "build it from the adjacency matrix, as operator = dfnets.laplacian(adjacency, normalization="
+    "None) for D - A, and design the filter with lambda_max=operator.lambda_max"
+)
 _MOST_NODES_SOLVED_DENSELY = 256
-_TOLERANCE = 1e-4
 _PADDING = 2e-3  # Lanczos approaches the largest eigenvalue from below
+_SLACK = 1e-6
 _POWER_STEPS = 20
 # From a random start, so many Lanczos steps miss by this share of the spectrum's width with a
 # chance below 1e-8, on any graph (Kuczynski and Wozniakowski 1992).
@@ -20,7 +21,7 @@ _LANCZOS_STEPS, _LANCZOS_MISS = 160, 0.009
 
 
 class Spectrum(NamedTuple):
-    """For every polynomial f, the 2-norm of f(L) is at most `distortion` times
+    """Bounds each polynomial f of the operator L. The 2-norm of f(L) is at most `distortion` times
 
     - the maximum of |f| on [-radius, radius], if `real`;
     - the sum of |f_j| radius^j otherwise.
@@ -31,39 +32,24 @@ class Spectrum(NamedTuple):
     distortion: float
 
 
-def to_scipy(entries: Entries) -> scipy.sparse.csr_array:
-    values = entries.values.detach().cpu().numpy()
-    return scipy.sparse.csr_array((values, (entries.rows, entries.columns)), entries.shape)
-
-
-def largest_frequency(laplacian: Entries) -> float:
-    """The largest eigenvalue of a symmetric normalised Laplacian, rounded up and at most 2."""
-    matrix = to_scipy(laplacian)
-    if not (abs(matrix.data) > 1e-12).any():
-        return 2.0  # every frequency is 0, and an interval needs a length
-    if matrix.shape[0] <= _MOST_NODES_SOLVED_DENSELY:
-        return min(float(np.linalg.eigvalsh(matrix.toarray())[-1]) * (1 + 1e-12), 2.0)
-    start = np.random.default_rng(0).standard_normal(matrix.shape[0])
-    try:
-        [largest] = scipy.sparse.linalg.eigsh(
-            matrix, 1, which="LA", v0=start, tol=_TOLERANCE, return_eigenvectors=False
-        )
-    except scipy.sparse.linalg.ArpackError:
-        return 2.0
-    # ARPACK restarts at random, so its last digits vary.
-    return min(round(float(largest) * (1 + _PADDING), 5), 2.0)
+UNKNOWN = Spectrum(math.inf, real=False, distortion=math.inf)
 
 
 class Range(NamedTuple):
-    """The extreme eigenvalues as seen from within, and a bound that none exceeds."""
+    """The extreme eigenvalues as found, which may lie a little inside, and a bound on them all."""
 
     lowest: float
     highest: float
     highest_bound: float
 
+    @property
+    def estimate(self) -> float:
+        """The highest eigenvalue with a small margin, which suffices on all but rare graphs."""
+        return min(round(self.highest * (1 + _PADDING), 5), self.highest_bound)
+
 
 def eigenvalue_range(matrix: scipy.sparse.csr_array) -> Range:
-    """For a symmetric matrix. Unlike ARPACK's, its time does not depend on gaps in the spectrum."""
+    """Finds them for a symmetric matrix, by a fixed number of Lanczos steps from a seeded start."""
     matrix = matrix.astype(np.float64)
     unit = abs(matrix).sum(1).max(initial=0)  # which also bounds every eigenvalue
     if unit == 0:
@@ -90,7 +76,7 @@ def _ritz_values(matrix: scipy.sparse.csr_array) -> np.ndarray:
 
 
 def bound_spectrum(matrix: scipy.sparse.csr_array, symmetric: bool) -> Spectrum:
-    """A proven bound for any matrix M: each positive v gives max (|M| v) / v (Collatz-Wielandt)."""
+    """Bounds any matrix M, also an asymmetric one, by max (|M| v) / v (Collatz-Wielandt)."""
     magnitudes = abs(matrix).astype(np.float64)
     radius, spread = math.inf, 1.0
     # The second start is the best vector for a normalised adjacency matrix without weights.
@@ -105,3 +91,37 @@ def bound_spectrum(matrix: scipy.sparse.csr_array, symmetric: bool) -> Spectrum:
             vector += image / ratio
     distortion = 1.0 if symmetric else spread * math.sqrt(matrix.shape[0])
     return Spectrum(radius, symmetric, distortion)
+
+
+def spectrum_of(
+    host: scipy.sparse.csr_array, symmetric: bool, lambda_max: float | None
+) -> Spectrum:
+    """Bounds a user's matrix. Raises if it is said to be centred for `lambda_max`, and is not."""
+    spectrum = bound_spectrum(host, symmetric)
+    if lambda_max is None:
+        return spectrum
+    half, is_off = lambda_max / 2, is_uncentred_laplacian(host, symmetric)
+    if symmetric and not is_off and spectrum.radius > half * (1 + 1e-12):
+        lowest, highest, bound = eigenvalue_range(host)
+        # A lambda_max that is only too low leaves the lowest frequency in its place.
+        is_off = lowest < -half * (1 + _SLACK) or (highest > half and lowest > -0.98 * half)
+        radius = half if highest <= half * (1 + _SLACK) else min(bound, spectrum.radius)
+        spectrum = spectrum._replace(radius=radius)
+    if is_off:
+        raise ValueError(
+            f"with lambda_max={lambda_max:g}, matrix must be a Laplacian less {half:g} times the "
+            f"identity, but its eigenvalues are elsewhere; subtract that, or {HOW_TO_CENTRE}."
+        )
+    return spectrum
+
+
+def is_uncentred_laplacian(host: scipy.sparse.csr_array, symmetric: bool) -> bool:
+    """Says whether its entries off the diagonal are negative, and its lowest frequency is 0."""
+    diagonal = host.diagonal()
+    joining = host - scipy.sparse.diags_array(diagonal)
+    if not joining.count_nonzero() or joining.max() > 0 or diagonal.min() < 0 or not diagonal.any():
+        return False
+    small = _SLACK * diagonal.max()
+    if any(abs(host.sum(axis)).max() <= small for axis in (0, 1)):
+        return True
+    return symmetric and eigenvalue_range(host).lowest >= -small

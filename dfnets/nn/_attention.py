@@ -7,22 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, whole_number
-from dfnets.graph import GraphOperator
+from dfnets._dispatch import can_read_values
+from dfnets.graph import Adjacency, GraphOperator
 from dfnets.nn._conv import FeedbackConv
-from dfnets.nn._dropout import dense_dropout
 from dfnets.nn._features import as_blocks
 from dfnets.nn._linear import BlockLinear, Init, initialize
-from dfnets.nn._protocols import SelectsRows
+from dfnets.nn._protocols import operator_for, pattern_of
 from dfnets.ops import (
     Backend,
-    Pattern,
+    activate,
     check_operator,
     edge_softmax,
-    head_product,
-    pattern_around,
-    pattern_of,
-    project,
+    matmul,
     select,
+    spmm,
+    use_backend,
 )
 
 
@@ -65,24 +64,40 @@ class EdgeAttention(nn.Module):
         pattern, read = pattern_of(operator), None
         # The smaller pattern's sizes depend on values, so a GPU would wait, and tracing would fail.
         is_few = nodes is not None and 0 < 4 * nodes.numel() <= operator.num_nodes
-        if nodes is not None and is_few and nodes.is_cpu and not torch.compiler.is_compiling():
-            pattern, read, nodes = pattern_around(pattern, nodes)
-        return select(self._attend(z(read) if callable(z) else select(z, read), pattern), nodes)
+        if nodes is not None and is_few and nodes.is_cpu and can_read_values():
+            pattern, read, nodes = _pattern_around(pattern, nodes)
+        rows = z(read) if callable(z) else select(z, read)
+        with use_backend(self.backend):
+            return select(self._attend(rows, pattern), nodes)
 
-    def _attend(self, z: Tensor, pattern: Pattern) -> Tensor:
+    def _attend(self, z: Tensor, pattern: Adjacency) -> Tensor:
         if z.ndim == 3:
             return torch.stack([self._attend(one, pattern) for one in z])
         # Each head's channels meet only its own two vectors.
         own_head = torch.eye(self.heads, dtype=self.vectors.dtype, device=z.device)[:, None, None]
         weight = (self.vectors[..., None] * own_head).view(-1, 2 * self.heads)
-        ends = project([z], weight, nn.functional.pad(self.bias, (0, self.heads)), self.backend)
+        ends = matmul(z, weight, nn.functional.pad(self.bias, (0, self.heads)))
         slope = getattr(self.activation, "negative_slope", None)
-        weights = edge_softmax(ends.unflatten(1, (2, -1)), pattern, slope, self.backend)
-        weights = dense_dropout(weights, self.dropout, self.training, None, self.backend)
-        return head_product(weights, z, pattern, self.backend)
+        weights = edge_softmax(ends.unflatten(1, (2, -1)), pattern, slope)
+        return spmm(
+            pattern.with_values(activate(weights, "linear", self.dropout * self.training)), z
+        )
 
 
-class FeedbackAttentionConv(SelectsRows):
+def _pattern_around(pattern: Adjacency, nodes: Tensor) -> tuple[Adjacency, Tensor, Tensor]:
+    """Keeps only the rows `nodes`, and numbers them and their neighbours anew.
+
+    Returns that pattern, the old number of each of its nodes, and the new ones of `nodes`.
+    """
+    is_near, rows = torch.zeros(pattern.shape[0], dtype=torch.bool), pattern.entry_rows()
+    entries = is_near.index_fill_(0, nodes.long(), True)[rows].nonzero()[:, 0]
+    rows, columns = rows[entries], pattern.columns[entries].long()
+    near, places = is_near.index_fill_(0, columns, True).nonzero()[:, 0], is_near.cumsum(0) - 1
+    smaller = Adjacency.from_edges(places[rows], places[columns], (len(near), len(near)))
+    return smaller, near, places.index_select(0, nodes)
+
+
+class FeedbackAttentionConv(nn.Module):
     """Runs a `FeedbackConv` for each head, then attention with ELU scores, as in DFNet-ATT.
 
     The heads are concatenated, so the result has `heads * out_channels` columns. Other arguments
@@ -97,7 +112,7 @@ class FeedbackAttentionConv(SelectsRows):
         backend: As in `feedback_filter`.
     """
 
-    takes_operator = True
+    takes_operator = selects_rows = True
 
     def __init__(
         self,
@@ -131,13 +146,13 @@ class FeedbackAttentionConv(SelectsRows):
     ) -> Tensor:
         """Returns `[N, heads * out_channels]`, or only the rows `nodes`."""
         x = as_blocks("x", x, self.conv.in_channels, self)
-        operator = self.conv._operator(x[0], edge_index, edge_weight)
+        operator = operator_for(self, x[0], edge_index, edge_weight)
         return self.attention(
             lambda read: self.conv(x, operator, source=source, nodes=read), operator, nodes
         )
 
 
-class GATConv(SelectsRows):
+class GATConv(nn.Module):
     """Lets each node attend to its neighbours (Velickovic et al. 2018). Call it with an operator.
 
     Args:
@@ -149,7 +164,7 @@ class GATConv(SelectsRows):
         backend: As in `feedback_filter`.
     """
 
-    takes_operator = True
+    takes_operator = selects_rows = True
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The paper's layer."""
+"""The paper's layer, and its form for directed graphs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from dfnets._checks import whole_number
 from dfnets.filters import Filter, FixedCoefficients, LearnableFilter, first_order_filter
-from dfnets.graph import GraphOperator, laplacian
+from dfnets.graph import GraphOperator, once_for_each_operator
 from dfnets.nn._features import as_blocks, is_narrow
-from dfnets.nn._graph_cache import GraphCache
 from dfnets.nn._linear import Init, initialize
-from dfnets.ops import Backend, Block, feedback_filter, project
+from dfnets.nn._protocols import call_layer, operator_for
+from dfnets.ops import Backend, Block, feedback_filter, project, use_backend
 
 DEFAULT_STEPS = 10
 _DEFAULT_TOLERANCE = 1e-2
@@ -89,7 +89,6 @@ class FeedbackConv(nn.Module):
             None if tie_weights else nn.Parameter(torch.empty(sources, out_channels))
         )
         self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
-        self._graphs = GraphCache()
         self._reset_weights()  # a learnable filter that is given may already be trained
 
     @property
@@ -124,12 +123,13 @@ class FeedbackConv(nn.Module):
             nodes: Indices of the only rows to return.
         """
         blocks = as_blocks("x", x, self.in_channels, self)
-        operator = self._operator(blocks[0], edge_index, edge_weight)
+        operator = operator_for(self, blocks[0], edge_index, edge_weight)
         is_shared = getattr(self.filter, "channels", None) is None
-        if source is None and is_shared and is_narrow(blocks, self.out_channels):
-            return self._filter_first(blocks[0], operator, nodes)
-        signal, state = self._project(blocks, source)
-        return self._filter(operator, signal, state, nodes, self.bias)
+        with use_backend(self.backend):
+            if source is None and is_shared and is_narrow(blocks, self.out_channels):
+                return self._filter_first(blocks[0], operator, nodes)
+            signal, state = self._project(blocks, source)
+            return self._filter(operator, signal, state, nodes, self.bias)
 
     def _filter(
         self,
@@ -146,7 +146,6 @@ class FeedbackConv(nn.Module):
             steps=self.steps,
             state=state,
             basis=self.filter.basis,
-            backend=self.backend,
             nodes=nodes,
             bias=bias,
         )
@@ -160,31 +159,76 @@ class FeedbackConv(nn.Module):
             state = nn.functional.pad(x, (self.in_channels, 0))
             weight = torch.cat([self.source_weight, weight])
         filtered = self._filter(operator, signal, state, nodes, None)
-        return project([filtered], weight, self.bias, self.backend)
+        return project([filtered], weight, self.bias)
 
     def _project(self, blocks: list[Block], source: Any) -> Sequence[Any]:
-        """The filter's signal and its state."""
+        """Returns the filter's signal and its state."""
         weight, source_weight = self.weight, self.source_weight
         if source_weight is None:
             if source is not None:
                 raise ValueError("a layer with tie_weights takes no source; omit one of the two.")
-            return project(blocks, weight, None, self.backend), None
+            return project(blocks, weight), None
         sources = as_blocks(
             "source", blocks if source is None else source, self.source_channels, self
         )
         if source is None and weight.numel() <= _MOST_JOINED_WEIGHTS:
             joined = torch.cat([source_weight, weight], 1)
-            return project(blocks, joined, None, self.backend).chunk(2, -1)
-        signal = project(sources, source_weight, None, self.backend)
-        state = project(blocks, weight, None, self.backend)
+            return project(blocks, joined).chunk(2, -1)
+        signal = project(sources, source_weight)
+        state = project(blocks, weight)
         is_one_batched = state.ndim != signal.ndim
         return torch.broadcast_tensors(signal, state) if is_one_batched else (signal, state)
 
     def _reset_weights(self) -> None:
         initialize(self.init, [self.weight, self.source_weight], self.bias)
 
-    def _operator(self, x: Block, graph: Any, edge_weight: Tensor | None) -> GraphOperator:
-        return self._graphs.get(laplacian, x, graph, edge_weight, lambda_max=self.filter.lambda_max)
-
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, steps={self.steps}"
+
+
+class BothWays(nn.Module):
+    """Adds up one layer that filters along the edges and one that filters against them.
+
+    A model that holds it builds `laplacian(graph, directed=True, normalization="in_out")` from an
+    `edge_index`. No signal grows under that operator, or under its transpose.
+
+    Args:
+        along: Gives each node what comes from the sources of its edges.
+        against: Gives each node what comes from the targets of its edges.
+
+    Examples:
+        >>> import torch
+        >>> from dfnets.nn import FeedbackConv
+        >>> layer = BothWays(FeedbackConv(4, 2), FeedbackConv(4, 2))
+        >>> layer(torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])).shape
+        torch.Size([3, 2])
+    """
+
+    takes_operator = selects_rows = follows_direction = True
+
+    def __init__(self, along: nn.Module, against: nn.Module) -> None:
+        super().__init__()
+        self.along, self.against = along, against
+        self.out_channels = along.out_channels
+        self.reads_source = getattr(along, "reads_source", False)
+
+    def forward(
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_weight: Tensor | None = None,
+        *,
+        source: Any = None,
+        nodes: Tensor | None = None,
+    ) -> Tensor:
+        """Returns `[N, out_channels]`, for the arguments of `FeedbackConv.forward`."""
+        x = as_blocks("x", x, None, self)
+        operator = operator_for(self, x[0], edge_index, edge_weight)
+        options = {"source": source, "nodes": nodes}
+        along = call_layer(self.along, x, operator, **options)
+        return along + call_layer(self.against, x, _reversed(operator), **options)
+
+
+@once_for_each_operator
+def _reversed(operator: GraphOperator) -> GraphOperator:
+    return operator.transposed().replace()  # a symmetric one would hold itself

@@ -1,22 +1,123 @@
-"""The paper's model."""
+"""The paper's model, and its block of layers that each read everything before them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from dfnets._checks import fraction
+from dfnets._checks import fraction, whole_number
 from dfnets.filters import Filter
 from dfnets.graph import partition_of
 from dfnets.nn._conv import FeedbackConv
-from dfnets.nn._dense_block import DenseBlock
-from dfnets.nn._dropout import dropout
-from dfnets.nn._features import as_blocks
-from dfnets.nn._graph_cache import operator_for
+from dfnets.nn._features import as_blocks, drop, dropout_of
 from dfnets.nn._linear import BlockLinear, Init
-from dfnets.nn._protocols import call_layer, lambda_max_of, make_layer
-from dfnets.ops import Backend
+from dfnets.nn._norm import FeatureBatchNorm
+from dfnets.nn._protocols import call_layer, lambda_max_of, make_layer, operator_for, run_layer
+from dfnets.ops import Backend, Block, activate, partition_like, select, select_rows, use_backend
+
+
+def check_widths(hidden_channels: Any) -> list[int]:
+    if not isinstance(hidden_channels, Sequence) or not hidden_channels:
+        raise ValueError(
+            f"hidden_channels must list a width for each layer, but it is {hidden_channels!r}."
+        )
+    return [whole_number("each of hidden_channels", width, 1) for width in hidden_channels]
+
+
+class DenseBlock(nn.Module):
+    """Stacks layers that each read the features and the results of all earlier ones.
+
+    Each has batch norm before it, if asked, and ReLU and dropout after it.
+
+    Args:
+        in_channels: Columns of the features.
+        hidden_channels: The width of each layer.
+        layer: Makes each layer, as `functools.partial(FeedbackConv, steps=4)`, a baseline's class
+            or one of PyG's does; see `LayerFactory`.
+        dense: If false, each layer reads only the one before it, and the last is the result.
+        batch_norm: Normalises each layer's input, sparse features included.
+        fresh_statistics: Batch norm measures the graph in evaluation too; see `FeatureBatchNorm`.
+        dropout: On each layer's output: one rate, or one for each layer.
+        backend: As in `feedback_filter`, for the block and those of its layers that have "auto".
+        recompute: Keeps only each layer's input, and runs the layer again in backward.
+    """
+
+    backend: Backend = "auto"  # for pickles that lack it
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: Sequence[int],
+        *,
+        layer: Callable[..., nn.Module] = FeedbackConv,
+        dense: bool = True,
+        batch_norm: bool = False,
+        fresh_statistics: bool = False,
+        dropout: float | Sequence[float] = 0.0,
+        backend: Backend = "auto",
+        recompute: bool = False,
+    ) -> None:
+        super().__init__()
+        self.in_channels = whole_number("in_channels", in_channels, 1)
+        count = len(check_widths(hidden_channels))
+        rates = dropout if isinstance(dropout, Sequence) else [dropout] * count
+        if len(rates) != count:
+            raise ValueError(f"dropout has {len(rates)} rates for {count} layers; give one each.")
+        self.dense, self.dropout = dense, [fraction("dropout", rate) for rate in rates]
+        self.recompute, self.backend = recompute, backend
+        self.layers, self.norms = nn.ModuleList(), nn.ModuleList()
+        widths = [in_channels]  # of the features and of all hidden columns, as two blocks
+        for width in hidden_channels:
+            made, width = make_layer(layer, sum(widths), width, in_channels)
+            self.layers.append(made)
+            norms = [
+                FeatureBatchNorm(columns, fresh=fresh_statistics, backend=backend)
+                for columns in widths
+                if batch_norm
+            ]
+            self.norms.append(nn.ModuleList(norms))
+            widths = [in_channels, sum(widths[1:]) + width] if dense else [width]
+        self.out_channels = sum(widths)
+
+    def forward(
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_weight: Tensor | None = None,
+        *,
+        nodes: Tensor | None = None,
+    ) -> list[Block]:
+        """Returns blocks of columns, which the layers of this package take as they are.
+
+        With `dense` these are the features, still sparse if they were, and all hidden columns.
+        With `nodes` they have only those rows, and the last layer computes no others.
+        """
+        [source] = as_blocks("x", x, self.in_channels, self)
+        edges = (edge_index,) if edge_weight is None else (edge_index, edge_weight)
+        if getattr(self.layers[0], "takes_operator", False):
+            edges = (operator_for(self, source, edge_index, edge_weight),)
+        partition, last = partition_of(edges[0]), len(self.layers) - 1
+        of_nodes = partition and (partition if nodes is None else partition_like(nodes, partition))
+
+        def run(depth: int, *inputs: Block) -> Tensor:
+            kept, rows = (nodes, of_nodes) if depth == last else (None, partition)
+            hidden = call_layer(self.layers[depth], list(inputs), *edges, source=source, nodes=kept)
+            return activate(hidden, "relu", *dropout_of(self, self.dropout[depth], rows))
+
+        blocks: list[Any] = [source]
+        with use_backend(self.backend):
+            for depth in range(len(self.layers)):
+                # Outside of what is run again, since batch norm counts its calls.
+                norms: Any = self.norms[depth]
+                normed = [n(b, partition=partition) for n, b in zip(norms, blocks, strict=False)]
+                hidden = run_layer(self.recompute, run, depth, *(normed or blocks))
+                if self.dense and depth:
+                    earlier = select(blocks[1], nodes if depth == last else None)
+                    hidden = torch.cat([earlier, hidden], -1)
+                blocks = [source, hidden] if self.dense else [hidden]
+        return [select_rows(source, nodes), hidden] if self.dense else blocks
 
 
 class DFNet(nn.Module):
@@ -99,16 +200,8 @@ class DFNet(nn.Module):
         """Returns the logits of all nodes, or of the indices `nodes` alone, which is faster."""
         [features] = as_blocks("x", x, self.block.in_channels, self)
         operator = operator_for(self, features, edge_index, edge_weight)
-        features = dropout(
-            features, self.input_dropout, self.training, partition_of(operator), self.block.backend
-        )
-        if not isinstance(self.head, BlockLinear):
+        with use_backend(self.block.backend):
+            features = drop(features, *dropout_of(self, self.input_dropout, partition_of(operator)))
+            if isinstance(self.head, BlockLinear):
+                return self.head(self.block(features, operator, nodes=nodes))
             return call_layer(self.head, self.block(features, operator), operator, nodes=nodes)
-        if self.block._forward_hooks or self.block._forward_pre_hooks:  # they see every row
-            return self.head(self.block(features, operator), nodes)
-        if not self.block.dense:
-            return self.head(self.block._run(features, operator, None, nodes))
-        if nodes is None or type(self.head) is not BlockLinear:
-            return self.head(self.block(features, operator), nodes)
-        source, hidden = self.block._run(features, operator, None, nodes)
-        return self.head(source, nodes, _selected=hidden)

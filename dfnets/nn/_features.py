@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dfnets.graph import is_sparse
-from dfnets.ops import Block, SparseFeatures
+from dfnets.graph import Partition, is_sparse
+from dfnets.ops import Block, SparseFeatures, activate
 
 
 def as_blocks(name: str, features: Any, channels: int | None, reader: nn.Module) -> list[Block]:
-    """A scipy matrix, which has no device, goes to that of its reader."""
+    """Checks features and lists their blocks. A scipy matrix goes to the device of its reader."""
     given = features if isinstance(features, (list, tuple)) else [features]
     blocks = [_as_block(name, part, reader) for part in given]
     found = sum([block.shape[-1] for block in blocks])
@@ -22,17 +22,33 @@ def as_blocks(name: str, features: Any, channels: int | None, reader: nn.Module)
 
 
 def is_narrow(blocks: list[Block], out_channels: int) -> bool:
-    """Whether it is clearly cheaper to filter the features than their projection."""
+    """Says whether it is clearly cheaper to filter the features than their projection."""
     first = blocks[0]
     return len(blocks) == 1 and isinstance(first, Tensor) and 4 * first.shape[-1] <= out_channels
 
 
 def side_by_side(features: Any, reader: nn.Module) -> Tensor:
-    """Any features as one dense tensor."""
+    """Returns any features as one dense tensor."""
     given = features if isinstance(features, (list, tuple)) else [features]
     parts = [part.to_dense() for part in (_as_block("x", part, reader) for part in given)]
     batch = max([part.shape[:-2] for part in parts])
     return torch.cat([part.expand(*batch, -1, -1) for part in parts], -1) if parts[1:] else parts[0]
+
+
+def dropout_of(
+    module: nn.Module, probability: float, partition: Partition | None
+) -> tuple[float, int | None]:
+    """Returns the `dropout` and the `first_row` that a module's ops take in its present mode.
+
+    With `partition`, each rank draws its own rows of the mask that one process would.
+    """
+    return probability * module.training, None if partition is None else partition.own.start
+
+
+def drop(block: Block, dropout: float, first_row: int | None) -> Block:
+    if isinstance(block, SparseFeatures):
+        return block.dropout(dropout, first_row)
+    return activate(block, "linear", dropout, first_row)
 
 
 def _as_block(name: str, part: Any, reader: nn.Module) -> Block:

@@ -7,14 +7,14 @@ from torch import Tensor, nn
 
 from dfnets._checks import one_of, whole_number
 from dfnets.nn._features import as_blocks
-from dfnets.ops import Backend, project_rows
+from dfnets.ops import Backend, project, select_rows, use_backend
 
 Init = Literal["glorot", "paper"]
 """This names how weights start; see `FeedbackConv`."""
 
 
 def initialize(init: str, weights: list[Tensor | None], bias: Tensor | None) -> None:
-    """ "glorot" is Xavier-uniform with zero biases; "paper" is Xavier-normal for both."""
+    """Draws Xavier-uniform weights and a zero bias for "glorot", or Xavier-normal for "paper"."""
     paper = one_of("init", init, ("glorot", "paper")) == "paper"
     for weight in weights:
         if weight is not None:
@@ -52,15 +52,11 @@ class BlockLinear(nn.Module):
         """Draws the weights anew."""
         initialize(self.init, [self.weight], self.bias)
 
-    def forward(
-        self, x: Any, nodes: Tensor | None = None, *, _selected: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, x: Any, nodes: Tensor | None = None) -> Tensor:
         """Returns `[N, out_channels]`, or only the rows `nodes` if those are given."""
-        selected = [] if _selected is None else [_selected]
-        blocks = as_blocks(
-            "x", x, self.in_channels - sum([rows.shape[-1] for rows in selected]), self
-        )
-        return project_rows(blocks, self.weight, self.bias, nodes, self.backend, selected)
+        blocks = [select_rows(block, nodes) for block in as_blocks("x", x, self.in_channels, self)]
+        with use_backend(self.backend):
+            return project(blocks, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}"

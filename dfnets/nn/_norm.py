@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dfnets._checks import fraction, positive, whole_number
 from dfnets.graph import Partition
 from dfnets.nn._features import as_blocks
-from dfnets.ops import Backend, Block, SparseFeatures, sum_over_ranks
+from dfnets.ops import Backend, Block, SparseFeatures, sum_over_ranks, use_backend
 
 
 class FeatureBatchNorm(nn.Module):
@@ -55,27 +55,28 @@ class FeatureBatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(channels))
         self.register_buffer("updates", torch.tensor(0))
 
-    def forward(self, x: Any, *, _partition: Partition | None = None) -> Block:
-        """Normalises `[N, channels]` features, dense or sparse."""
+    def forward(self, x: Any, *, partition: Partition | None = None) -> Block:
+        """Normalises `[N, channels]` features, dense or sparse, on all ranks of a `partition`."""
         [block] = as_blocks("x", x, self.channels, self)
         mean, variance, nodes = self.running_mean, self.running_var, block.shape[-2]
-        nodes = nodes if _partition is None else _partition.total
+        nodes = nodes if partition is None else partition.total
         if self.training and nodes < 2:
             raise ValueError(f"batch norm needs two nodes to train, but x has {nodes}.")
         measures = self.training or (self.fresh and nodes > 1)
         if isinstance(block, SparseFeatures):
             if measures:
                 dtype = torch.promote_types(mean.dtype, torch.float32)
-                mean, variance = block._column_moments(dtype, self.backend)
-                if _partition is not None:
-                    mean, variance = _over_ranks(mean, variance, _partition)
+                with use_backend(self.backend):
+                    mean, variance = block.column_moments(dtype)
+                if partition is not None:
+                    mean, variance = _over_ranks(mean, variance, partition)
                 self._track(mean, variance * nodes / (nodes - 1))
             scale = self.weight * (variance + self.eps).rsqrt()
-            return block._scaled_and_shifted(scale, self.bias.addcmul(mean, scale, value=-1))
-        if measures and _partition is not None:
+            return block.scale_columns(scale, self.bias.addcmul(mean, scale, value=-1))
+        if measures and partition is not None:
             block = block.to(torch.promote_types(block.dtype, torch.float32))
             variance, mean = torch.var_mean(block.flatten(0, -2), 0, correction=0)
-            mean, variance = _over_ranks(mean, variance, _partition)
+            mean, variance = _over_ranks(mean, variance, partition)
             count = nodes * block.shape[:-2].numel()
             self._track(mean, variance * count / (count - 1))
             scale = self.weight * (variance + self.eps).rsqrt()

@@ -9,12 +9,11 @@ from torch import Tensor, nn
 from dfnets._checks import fraction, whole_number
 from dfnets.filters import Filter, first_order_filter
 from dfnets.graph import GraphOperator, Partition
-from dfnets.nn._dense_block import check_widths
-from dfnets.nn._dropout import dense_dropout
-from dfnets.nn._features import as_blocks
-from dfnets.nn._graph_cache import operator_for
+from dfnets.nn._dfnet import check_widths
+from dfnets.nn._features import as_blocks, dropout_of
 from dfnets.nn._linear import BlockLinear
-from dfnets.ops import Backend, SparseFeatures, select
+from dfnets.nn._protocols import operator_for
+from dfnets.ops import Backend, SparseFeatures, activate, select, use_backend
 
 
 class PrefilteredNet(nn.Module):
@@ -71,14 +70,13 @@ class PrefilteredNet(nn.Module):
             result[..., stage] = x
         return result.flatten(-2)
 
-    def classify(self, rows: Tensor, *, _partition: Partition | None = None) -> Tensor:
-        """Returns the logits for any rows of `prefilter`'s result."""
-        rows = dense_dropout(rows, self.input_dropout, self.training, _partition, self.backend)
-        for layer in self.layers:
-            rows = dense_dropout(
-                layer(rows), self.dropout, self.training, _partition, self.backend, "relu"
-            )
-        return self.head(rows)
+    def classify(self, rows: Tensor, *, partition: Partition | None = None) -> Tensor:
+        """Returns the logits for any rows of `prefilter`'s result, or for a rank's part of them."""
+        with use_backend(self.backend):
+            rows = activate(rows, "linear", *dropout_of(self, self.input_dropout, partition))
+            for layer in self.layers:
+                rows = activate(layer(rows), "relu", *dropout_of(self, self.dropout, partition))
+            return self.head(rows)
 
     def forward(
         self,

@@ -6,10 +6,20 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from dfnets.graph import GraphOperator, once_for_each_operator, partition_of
+from dfnets._dispatch import current_backend, use_backend
+from dfnets.graph import (
+    ALONG_AND_AGAINST,
+    Adjacency,
+    GraphOperator,
+    cached_operator,
+    laplacian,
+    once_for_each_operator,
+    partition_of,
+)
 from dfnets.nn._features import side_by_side
-from dfnets.ops import pattern_of, select
+from dfnets.ops import select
 
 
 class LayerFactory(Protocol):
@@ -51,13 +61,6 @@ class NetworkFactory(Protocol):
     def __call__(self, *, in_channels: int, out_channels: int) -> nn.Module: ...
 
 
-class SelectsRows(nn.Module):
-    @property
-    def selects_rows(self) -> bool:
-        """False for a user's subclass with a `forward` of its own, which may not take `nodes`."""
-        return type(self).forward.__module__.startswith("dfnets.")
-
-
 def make_layer(
     factory: Callable[..., nn.Module],
     in_channels: int,
@@ -94,19 +97,55 @@ def call_layer(
     return select(layer(x, *graph, **options), nodes)
 
 
+def run_layer(recompute: bool, layer: Callable[..., Tensor], *inputs: Any) -> Tensor:
+    """With `recompute`, only the inputs are kept, and backward runs `layer` again."""
+    if not (recompute and torch.is_grad_enabled()):
+        return layer(*inputs)
+    backend = current_backend()
+
+    def run(*given: Any) -> Tensor:
+        with use_backend(backend):
+            return layer(*given)
+
+    return checkpoint(run, *inputs, use_reentrant=False)
+
+
+def operator_for(
+    model: nn.Module, x: Any, graph: Any, edge_weight: Tensor | None, *, self_loops: bool = True
+) -> GraphOperator:
+    """Returns the Laplacian that the filters within `model` are for."""
+    if isinstance(graph, GraphOperator) and edge_weight is None:
+        return graph
+    settings: dict[str, Any] = {} if self_loops else {"self_loops": False}
+    if any([getattr(module, "follows_direction", False) for module in model.modules()]):
+        settings |= ALONG_AND_AGAINST
+    bound = lambda_max_of(model)
+    return cached_operator(model, laplacian, x, graph, edge_weight, lambda_max=bound, **settings)
+
+
 def lambda_max_of(model: nn.Module) -> float:
-    """The frequency bound that the filters within a model are for, and 2 if it has none."""
+    """Returns the frequency bound that the filters within a model are for, and 2 if it has none."""
     filters = [getattr(module, "filter", None) for module in model.modules()]
     return next((found.lambda_max for found in filters if hasattr(found, "lambda_max")), 2.0)  # type: ignore[union-attr]
 
 
 @once_for_each_operator
+def pattern_of(operator: GraphOperator) -> Adjacency:
+    """Returns an operator's edges in the caller's numbering, each with the weight 1."""
+    is_edge, count = operator.adjacency(operator.dtype).values != 0, operator.num_nodes
+    rows, columns = (ends[is_edge] for ends in operator.entries())
+    return Adjacency.from_edges(rows, columns, (count, count))
+
+
+@once_for_each_operator
 def edge_index_of(operator: GraphOperator) -> Tensor:
-    """An operator's edges as PyG lists them, without weights and without loops."""
+    """Returns an operator's edges as PyG lists them, without weights and without loops."""
     if partition_of(operator) is not None:
         raise ValueError("PyG's layers cannot run on several processes; use one device.")
     pattern = pattern_of(operator)
-    return torch.stack([pattern.columns, pattern.rows])[:, pattern.rows != pattern.columns]
+    sources, targets = pattern.columns.long(), pattern.entry_rows()
+    order = (targets * operator.num_nodes + sources).argsort()
+    return torch.stack([sources, targets])[:, order[(sources != targets)[order]]]
 
 
 def _is_pyg(layer: Any) -> bool:

@@ -9,14 +9,11 @@ from torch import Tensor, nn
 from dfnets._checks import fraction
 from dfnets.graph import partition_of
 from dfnets.nn._conv import FeedbackConv
-from dfnets.nn._dense_block import check_widths
-from dfnets.nn._dropout import dropout, mask_settings
-from dfnets.nn._features import as_blocks
-from dfnets.nn._graph_cache import operator_for
+from dfnets.nn._dfnet import check_widths
+from dfnets.nn._features import as_blocks, drop, dropout_of
 from dfnets.nn._linear import BlockLinear
-from dfnets.nn._protocols import call_layer, make_layer
-from dfnets.nn._recompute import run_layer
-from dfnets.ops import Backend, activate, activate_and_project, layer_norm, select
+from dfnets.nn._protocols import call_layer, make_layer, operator_for, run_layer
+from dfnets.ops import Backend, activate, activated_matmul, layer_norm, select, use_backend
 
 
 class WithOwnFeatures(nn.Module):
@@ -44,12 +41,8 @@ class WithOwnFeatures(nn.Module):
 
 
 class _LayerNorm(nn.LayerNorm):
-    def __init__(self, channels: int, backend: Backend) -> None:
-        super().__init__(channels)
-        self.backend = backend
-
     def forward(self, input: Tensor) -> Tensor:
-        return layer_norm(input, self.weight, self.bias, self.eps, self.backend)
+        return layer_norm(input, self.weight, self.bias, self.eps)
 
 
 class ResidualNet(nn.Module):
@@ -102,9 +95,7 @@ class ResidualNet(nn.Module):
             raise ValueError(
                 f"residual blocks need one width and one head, but got {hidden_channels}."
             )
-        self.norms = nn.ModuleList(
-            _LayerNorm(width, backend) for _ in range(len(hidden_channels) + 1)
-        )
+        self.norms = nn.ModuleList(_LayerNorm(width) for _ in range(len(hidden_channels) + 1))
         self.mixers = nn.ParameterList(torch.zeros(width, width) for _ in hidden_channels)
         self.head = BlockLinear(width, out_channels, backend=backend)
 
@@ -119,19 +110,19 @@ class ResidualNet(nn.Module):
         """Returns `[N, out_channels]`, for the arguments of `DFNet.forward`."""
         [features] = as_blocks("x", x, self.embedding.in_channels, self)
         operator = operator_for(self, features, edge_index, edge_weight)
-        partition, backend = partition_of(operator), self.embedding.backend
-        mask = mask_settings(self.dropout, self.training, partition)
+        partition = partition_of(operator)
+        mask = dropout_of(self, self.dropout, partition)
 
         def advance(block: int, hidden: Tensor) -> Tensor:
             filtered = call_layer(self.layers[block], self.norms[block](hidden), operator)
-            return activate_and_project(
-                filtered, self.mixers[block], hidden, "gelu", *mask, backend
-            )
+            return activated_matmul(filtered, self.mixers[block], hidden, "gelu", *mask)
 
-        features = dropout(features, self.input_dropout, self.training, partition, backend)
-        hidden = self.embedding(features)
-        if self.activate_embedding:
-            hidden = activate(hidden, "gelu", *mask, backend)
-        for block in range(len(self.layers)):
-            hidden = run_layer(self.recompute, advance, block, hidden)
-        return self.head(self.norms[-1](select(hidden, nodes)))
+        with use_backend(self.embedding.backend):
+            hidden = self.embedding(
+                drop(features, *dropout_of(self, self.input_dropout, partition))
+            )
+            if self.activate_embedding:
+                hidden = activate(hidden, "gelu", *mask)
+            for block in range(len(self.layers)):
+                hidden = run_layer(self.recompute, advance, block, hidden)
+            return self.head(self.norms[-1](select(hidden, nodes)))

@@ -9,8 +9,8 @@ from dfnets._checks import positive, whole_number
 from dfnets.filters import Filter, first_order_filter
 from dfnets.graph import GraphOperator
 from dfnets.nn._features import as_blocks
-from dfnets.nn._graph_cache import operator_for
-from dfnets.ops import Backend, Block, SparseFeatures, project, select
+from dfnets.nn._protocols import operator_for
+from dfnets.ops import Backend, Block, SparseFeatures, project, select, use_backend
 
 _MOST_LABELS = 5000  # the solve grows with their cube
 _LABELS_AT_ONCE = 128
@@ -98,8 +98,8 @@ class FilteredRidge(nn.Module):
         return nn.functional.normalize(scores, dim=-1, eps=1e-30) * self.log_scale.exp()
 
     def _scores(self, features: Block, operator: GraphOperator, weight: Tensor) -> Tensor:
-        signal = project([features], weight, None, self.backend)
-        return self.filter.apply(operator, signal, self.steps, backend=self.backend)
+        with use_backend(self.backend):
+            return self.filter.apply(operator, project([features], weight), self.steps)
 
     @torch.enable_grad()
     def _rows(self, features: Block, operator: GraphOperator, nodes: Tensor) -> Tensor:

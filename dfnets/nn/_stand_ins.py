@@ -1,6 +1,6 @@
 """Fused layers with the names, arguments, weights and results of PyTorch Geometric's.
 
-`cached` is accepted and ignored: the last graph is always cached, and is compared by content. A
+`cached` is accepted and ignored: graphs are always cached, and are compared by content. A
 `GraphOperator` in place of `edge_index` is taken as the matrix that is propagated with, so most
 refuse a Laplacian.
 """
@@ -11,16 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import finite, one_of, whole_number
+from dfnets._dispatch import can_read_values
 from dfnets.graph import (
     GraphOperator,
-    has_plain_tensors,
+    cached_operator,
+    inverse_order,
     once_for_each_operator,
-    quick_chebyshev_operator,
-    quick_gcn_operator,
+    traceable_chebyshev_operator,
+    traceable_gcn_operator,
 )
-from dfnets.nn._graph_cache import GraphCache
-from dfnets.nn._hops import monomial, sum_over_hops
-from dfnets.ops import check_signal, draw_key, feedback_filter, sparse_product
+from dfnets.nn._polynomials import appnp, power, sum_over_hops
+from dfnets.ops import check_signal, draw_key, spmm
 
 
 class _Propagation(nn.Module):
@@ -33,7 +34,6 @@ class _Propagation(nn.Module):
             add_self_loops,
             normalize,
         )
-        self._graphs = GraphCache()
 
     def reset_parameters(self) -> None:
         for module in self.modules():
@@ -47,7 +47,9 @@ class _Propagation(nn.Module):
                 "a Laplacian; pass the edges, or dfnets.gcn_operator(edge_index)."
             )
         settings = {"self_loops": self.add_self_loops, "normalize": self.normalize}
-        return self._graphs.get(quick_gcn_operator, _checked(x), graph, edge_weight, **settings)
+        return cached_operator(
+            self, traceable_gcn_operator, _checked(x), graph, edge_weight, **settings
+        )
 
 
 class APPNP(_Propagation):
@@ -84,26 +86,19 @@ class APPNP(_Propagation):
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         """Propagates `[N, F]` features over an `edge_index` or a `gcn_operator`."""
         operator = self._operator(x, edge_index, edge_weight)
-        dropout, rows = self.dropout * self.training, _batched(x)
-        if 0 < dropout < 1:
-            return self._with_dropout(rows, operator).reshape(x.shape)
-        coefficients = monomial((self.alpha - 1) * (1 - dropout), x), monomial(self.alpha, x)
-        return feedback_filter(operator, rows, *coefficients, steps=self.K).reshape(x.shape)
-
-    def _with_dropout(self, x: Tensor, operator: GraphOperator) -> Tensor:
-        """A call for each step, since each has a mask of its own."""
-        check_signal("x", x, operator)
-        dtype, order = torch.promote_types(x.dtype, torch.float32), operator._order.long()
-        matrices, rows = operator._matrices(dtype), x.movedim(-2, 0)
-        y = start = rows.flatten(1)[order].to(dtype)
-        for _ in range(self.K):
-            y = sparse_product(
-                matrices[0], matrices[-1], y, draw_key(x.device), self.dropout, "auto"
+        if not (self.training and self.dropout):
+            return appnp(operator, x, self.K, self.alpha)
+        check_signal("x", _batched(x), operator)
+        matrix = operator.adjacency(torch.promote_types(x.dtype, torch.float32))
+        y = start = x.index_select(-2, operator.order)
+        for _ in range(self.K):  # a call for each step, since each has a mask of its own
+            hopped = (
+                spmm(matrix, y, draw_key(x.device), self.dropout)
+                if self.dropout < 1
+                else torch.zeros_like(y)
             )
-            y = torch.lerp(y, start, self.alpha)
-        return (
-            y.new_empty(y.shape).index_copy(0, order, y).view(rows.shape).movedim(0, -2).to(x.dtype)
-        )
+            y = torch.lerp(hopped, start, self.alpha)
+        return y.index_select(-2, inverse_order(operator.order))
 
 
 class SGConv(_Propagation):
@@ -138,14 +133,11 @@ class SGConv(_Propagation):
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         """Maps features `[N, in_channels]` on a graph to `[N, out_channels]`."""
-        operator, power = self._operator(x, edge_index, edge_weight), monomial(1.0, x, self.K)
-        rows = _batched(x)
+        operator = self._operator(x, edge_index, edge_weight)
         if self.in_channels <= self.out_channels:  # as it is for a lazy layer
-            y = self.lin(feedback_filter(operator, rows, power[:0], power, steps=1))
-        else:
-            y = feedback_filter(operator, rows @ self.lin.weight.T, power[:0], power, steps=1)
-            y = y if self.lin.bias is None else y + self.lin.bias
-        return y.reshape(*x.shape[:-1], self.out_channels)
+            return self.lin(power(operator, x, self.K))
+        y = power(operator, x @ self.lin.weight.T, self.K)
+        return y if self.lin.bias is None else y + self.lin.bias
 
 
 class TAGConv(_Propagation):
@@ -225,7 +217,6 @@ class ChebConv(nn.Module):
             for _ in range(whole_number("K", K, 1))
         )
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
-        self._graphs = GraphCache()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -256,13 +247,15 @@ class ChebConv(nn.Module):
             lambda_max = torch.tensor(lambda_max, dtype=torch.float64)
         inputs = edge_index, edge_weight, lambda_max, None if lambda_max is None else batch
         settings = {"normalization": self.normalization}
-        operator = self._graphs.get(quick_chebyshev_operator, _checked(x), *inputs, **settings)
+        operator = cached_operator(
+            self, traceable_chebyshev_operator, _checked(x), *inputs, **settings
+        )
         return _sum_terms(operator, x, self.lins, self.bias, chebyshev=True)
 
     def _is_own(self, laplacian: GraphOperator) -> bool:
         if (self.normalization, laplacian.symmetric, laplacian.lambda_max) != ("sym", True, 2):
             return False
-        return not has_plain_tensors() or not _has_diagonal(laplacian)
+        return not can_read_values() or not _has_diagonal(laplacian)
 
 
 class _LazyGlorot(nn.LazyLinear):
@@ -273,12 +266,12 @@ class _LazyGlorot(nn.LazyLinear):
 
 @once_for_each_operator
 def _has_diagonal(operator: GraphOperator) -> bool:
-    matrix = operator._single[0]
-    return bool(matrix.values[matrix.rows() == matrix.columns].any())
+    matrix = operator.adjacency()
+    return bool(matrix.values[matrix.entry_rows() == matrix.columns].any())
 
 
 def _is_laplacian(graph: Any) -> bool:
-    return isinstance(graph, GraphOperator) and not (graph._is_as_given or graph.lambda_max is None)
+    return isinstance(graph, GraphOperator) and not (graph.is_as_given or graph.lambda_max is None)
 
 
 def _checked(x: Any) -> Tensor:

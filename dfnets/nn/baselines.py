@@ -15,10 +15,9 @@ from dfnets.graph import GraphOperator, once_for_each_operator
 from dfnets.nn._attention import GATConv
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._features import as_blocks, is_narrow
-from dfnets.nn._hops import sum_over_hops
 from dfnets.nn._linear import BlockLinear, Init
-from dfnets.nn._protocols import SelectsRows
-from dfnets.ops import Backend, feedback_filter, project, select
+from dfnets.nn._polynomials import sum_over_hops
+from dfnets.ops import Backend, feedback_filter, matmul, select, use_backend
 
 __all__ = [
     "ARMA1Conv",
@@ -61,14 +60,14 @@ class GCNConv(FeedbackConv):
         )
 
 
-class _Terms(SelectsRows):
+class _Terms(nn.Module):
     """A sum of terms f_k(L) x W_k and a bias.
 
     The products x W_k come first and `_combine` filters them, unless x is narrow. Then `_expand`
     gives each f_k(L) x.
     """
 
-    takes_operator = True
+    takes_operator = selects_rows = True
 
     def __init__(
         self, in_channels: int, out_channels: int, terms: int, init: Init, backend: Backend
@@ -83,14 +82,13 @@ class _Terms(SelectsRows):
     def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
         check_centring(operator, 2.0, "monomial")
         blocks: list[Any] = as_blocks("x", x, self.linear.in_channels, self)
-        if is_narrow(blocks, self.out_channels):
-            rows = torch.cat(
-                [select(part, nodes) for part in self._expand(blocks[0], operator)], -1
-            )
-            weight = torch.cat(self.linear.weight.split(self.out_channels, -1))
-            return project([rows], weight, self.bias, self.backend)
-        terms = list(self.linear(blocks).split(self.out_channels, -1))
-        return select(self._combine(terms, operator), nodes) + self.bias
+        with use_backend(self.backend):
+            if is_narrow(blocks, self.out_channels):
+                parts = [select(part, nodes) for part in self._expand(blocks[0], operator)]
+                weight = torch.cat(self.linear.weight.split(self.out_channels, -1))
+                return matmul(torch.cat(parts, -1), weight, self.bias)
+            terms = list(self.linear(blocks).split(self.out_channels, -1))
+            return select(self._combine(terms, operator), nodes) + self.bias
 
     def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
         raise NotImplementedError
@@ -99,7 +97,7 @@ class _Terms(SelectsRows):
         raise NotImplementedError
 
     def _hop(self, x: Tensor, operator: GraphOperator, factor: float = 1.0) -> Tensor:
-        return feedback_filter(operator, x, [], [0.0, factor], steps=1, backend=self.backend)
+        return feedback_filter(operator, x, [], [0.0, factor], steps=1)
 
 
 class ChebyshevConv(_Terms):
@@ -127,7 +125,7 @@ class ChebyshevConv(_Terms):
         )
 
     def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
-        return sum_over_hops(operator, terms, chebyshev=True, backend=self.backend)
+        return sum_over_hops(operator, terms, chebyshev=True)
 
     def _expand(self, x: Tensor, operator: GraphOperator) -> list[Tensor]:
         count = self.linear.out_channels // self.out_channels
@@ -170,7 +168,7 @@ class LanczosConv(_Terms):
         self.scales = [whole_number("each of scales", scale, 1) for scale in scales]
 
     def _combine(self, terms: list[Tensor], operator: GraphOperator) -> Tensor:
-        near = sum_over_hops(operator, terms[: self.order + 1], factor=-1.0, backend=self.backend)
+        near = sum_over_hops(operator, terms[: self.order + 1], factor=-1.0)
         values, vectors = (part.to(near) for part in _ritz_pairs(operator, self.rank))
         far = zip(self.scales, terms[self.order + 1 :], strict=True)
         return sum(((vectors * values**scale) @ (vectors.T @ term) for scale, term in far), near)
@@ -253,7 +251,7 @@ class CayleyConv(_Terms):
         return z - 2j * solved
 
 
-class ARMA1Conv(SelectsRows):
+class ARMA1Conv(nn.Module):
     """Averages parallel stacks of h <- S h W + x V + b, from h = x (Bianchi et al. 2019).
 
     Args:
@@ -265,7 +263,7 @@ class ARMA1Conv(SelectsRows):
         backend: As in `feedback_filter`.
     """
 
-    takes_operator = True
+    takes_operator = selects_rows = True
 
     def __init__(
         self,

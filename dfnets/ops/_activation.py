@@ -6,11 +6,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from dfnets.ops._backends import Backend
-from dfnets.ops._fused import Gradients, can_fuse, fuse, launch
-from dfnets.ops._product import draw_key, kept_entries
-from dfnets.ops._projection import fits_kernels, project
-from dfnets.ops._tall import BLOCK_ROWS, beats_blas, column_sums
+from dfnets._dispatch import is_recorded
+from dfnets.ops._kernel import Gradients, Op, is_key, launch
+from dfnets.ops._matmul import BLOCK_ROWS, beats_blas, bias_gradient, fits_product, matmul
+from dfnets.ops._spmm import draw_key, kept_entries
 
 Activation = Literal["linear", "relu", "gelu"]
 _CODES = {"linear": 0, "relu": 1, "gelu": 2}
@@ -18,47 +17,42 @@ _PLAIN: dict[str, Any] = {"linear": lambda x: x, "relu": torch.relu, "gelu": nn.
 
 
 def activate(
-    x: Tensor, activation: Activation, dropout: float, first_row: int | None, backend: Backend
+    x: Tensor, activation: Activation, dropout: float = 0.0, first_row: int | None = None
 ) -> Tensor:
     """Applies the activation to `[..., N, F]`, and then dropout.
 
     With `first_row`, the mask is the one that these rows have in a matrix where they start there.
     """
     if not dropout:
-        is_quicker = activation == "gelu" and can_fuse(backend, x)
-        return _fused(x, activation, None, 0.0, 0) if is_quicker else _PLAIN[activation](x)
-    if first_row is None and (not x.is_cpu or torch.compiler.is_compiling()):
+        return _activate(x, "gelu", None, 0.0, 0) if activation == "gelu" else _PLAIN[activation](x)
+    if first_row is None and (not x.is_cpu or is_recorded()):
         return nn.functional.dropout(_PLAIN[activation](x), dropout)
     mask = draw_key(x.device), dropout, (first_row or 0) * x.shape[-1]
-    if can_fuse(backend, x):
-        return _fused(x, activation, *mask)
+    if x.dtype == torch.float32:
+        return _activate(x, activation, *mask)
     # In other precisions the kernel still draws the mask, many times faster than torch can.
-    if x.dtype != torch.float32 and can_fuse(
-        backend, ones := x.new_ones(x.shape, dtype=torch.float32)
-    ):
-        return _PLAIN[activation](x) * (_run(ones, None, "linear", *mask) != 0) / (1 - dropout)
-    return _plain(x, activation, *mask)
+    kept = _activate(x.new_ones(x.shape, dtype=torch.float32), "linear", *mask) != 0
+    return _PLAIN[activation](x) * kept / (1 - dropout)
 
 
-def activate_and_project(
+def activated_matmul(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     activation: Activation,
-    dropout: float,
-    first_row: int | None,
-    backend: Backend,
+    dropout: float = 0.0,
+    first_row: int | None = None,
 ) -> Tensor:
-    """`project` of `activate`, whose result is never stored."""
-    if not (fits_kernels(None, (weight, bias, x), backend) and beats_blas(*weight.shape)):
-        return project(
-            [activate(x, activation, dropout, first_row, backend)], weight, bias, backend
-        )
-    key = draw_key(x.device) if dropout else None
-    return _fused_product(x, weight, bias, activation, key, dropout, (first_row or 0) * x.shape[-1])
+    """Returns the `matmul` of `activate`, whose result is never stored."""
+    if not (x.is_cpu and x.dtype == torch.float32 and beats_blas(*weight.shape)) or is_recorded():
+        return matmul(activate(x, activation, dropout, first_row), weight, bias)
+    mask = draw_key(x.device) if dropout else None, dropout, (first_row or 0) * x.shape[-1]
+    return _activated_matmul(x, weight, bias, activation, *mask)
 
 
-def _plain(x: Tensor, activation: str, key: Tensor | None, dropout: float, first: int) -> Tensor:
+def _reference(
+    x: Tensor, activation: str, key: Tensor | None, dropout: float, first: int
+) -> Tensor:
     if key is None:
         return _PLAIN[activation](x)
     copies = torch.arange(math.prod(x.shape[:-2]), device=x.device)[:, None]
@@ -82,11 +76,27 @@ def _backward(_: Any, upstream: Tensor, x: Tensor, *settings: Any) -> Gradients:
     return [_run(x, upstream, *settings)]
 
 
-_fused = fuse(_plain, _forward, _backward)
+def _fits(x: Tensor, _: str, key: Tensor | None, *__: Any) -> bool:
+    return x.ndim > 1 and is_key(key, x)
 
 
-def _plain_product(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    return project([_plain(x, *settings)], weight, bias, "reference")
+_activate = Op("activate", _reference, _forward, _backward, fits=_fits)
+
+
+def _product_reference(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str,
+    key: Tensor | None,
+    dropout: float,
+    first: int,
+) -> Tensor:
+    return matmul(_activate(x, activation, key, dropout, first), weight, bias)
+
+
+def _product_fits(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> bool:
+    return _fits(x, *settings) and fits_product(x.shape[:-1], x.shape[-1], weight, bias)
 
 
 def _launch_product(kernel: str, x: Tensor, settings: Any, *rest: Any, **options: Any) -> None:
@@ -108,9 +118,14 @@ def _product_gradients(
     of_x, of_weight = torch.empty_like(x), torch.empty_like(weight)
     operands = weight.T.contiguous(), weight.shape[1], upstream, of_x
     _launch_product("activated_matmul_gradients", x, settings, *operands, sums=of_weight)
-    if not needed[2]:
-        return of_x, of_weight
-    return of_x, of_weight, column_sums(upstream) if bias.ndim == 1 else upstream
+    return of_x, of_weight, bias_gradient(upstream, bias) if needed[2] else None
 
 
-_fused_product = fuse(_plain_product, _product, _product_gradients)
+_activated_matmul = Op(
+    "activated_matmul",
+    _product_reference,
+    _product,
+    _product_gradients,
+    fits=_product_fits,
+    unread=lambda _: (2,),
+)

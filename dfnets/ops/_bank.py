@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dfnets.graph import Csr, GraphOperator, once_for_each_operator
-from dfnets.ops._backends import Backend, runs_natively
-from dfnets.ops._filter import feedback_filter
-from dfnets.ops._launch import can_skip_dispatcher, launch_product
+from dfnets._dispatch import route
+from dfnets.graph import GraphOperator, inverse_order, once_for_each_operator
+from dfnets.ops._feedback_filter import feedback_filter
+from dfnets.ops._spmm import launch_spmm
 
 _MOST_SIDE_BY_SIDE = 16  # channels that cost the fused op little more than one
 _HOPS_AT_ONCE = 8
@@ -23,42 +23,38 @@ _COLUMNS_AT_ONCE = 32
 _Spare = Callable[[torch.dtype, str, int], Tensor]  # gives so many blocks of columns, for a use
 
 
-def analysis(
-    operator: GraphOperator, x: Tensor, table: Tensor, precise_hops: int, backend: Backend
-) -> Tensor:
-    """From `[..., N, F]` to `[K, ..., N, F]`, working in the dtype of a `[degree + 1, K]` table.
+def analysis(operator: GraphOperator, x: Tensor, table: Tensor, precise_hops: int) -> Tensor:
+    """Maps `[..., N, F]` to `[K, ..., N, F]`, working in the dtype of a `[degree + 1, K]` table.
 
     After `precise_hops` it may go on in float32.
     """
     count, width = table.shape[1], x.shape[-1]
-    if _shares_by_hand(operator, x, count, backend):
+    if _shares_hops(operator, x, count):
         return _Shared.apply(x, operator, table, precise_hops, False)
-    side_by_side = _filter(operator, torch.cat([x] * count, -1) if count > 1 else x, table, backend)
+    side_by_side = _filter(operator, torch.cat([x] * count, -1) if count > 1 else x, table)
     return side_by_side.unflatten(-1, (count, width)).movedim(-2, 0)
 
 
-def synthesis(operator: GraphOperator, parts: Tensor, table: Tensor, backend: Backend) -> Tensor:
-    """From `[K, ..., N, F]` to `[..., N, F]`."""
+def synthesis(operator: GraphOperator, parts: Tensor, table: Tensor) -> Tensor:
+    """Maps `[K, ..., N, F]` to `[..., N, F]`."""
     count, width = table.shape[1], parts.shape[-1]
-    if _shares_by_hand(operator, parts, count, backend):
+    if _shares_hops(operator, parts, count):
         return _Shared.apply(parts, operator, table, len(table), True)
-    side_by_side = _filter(operator, parts.movedim(0, -2).flatten(-2), table, backend)
+    side_by_side = _filter(operator, parts.movedim(0, -2).flatten(-2), table)
     return side_by_side.unflatten(-1, (count, width)).sum(-2)
 
 
-def _shares_by_hand(operator: GraphOperator, x: Tensor, count: int, backend: Backend) -> bool:
-    is_plain = type(operator) is GraphOperator and not operator.requires_grad and x.numel() > 0
+def _shares_hops(operator: GraphOperator, x: Tensor, count: int) -> bool:
+    is_plain = operator.partition is None and not operator.requires_grad and x.numel() > 0
     is_wide = count > 2 and count * x.shape[-1] > _MOST_SIDE_BY_SIDE
-    return is_wide and is_plain and can_skip_dispatcher(x) and runs_natively(backend, x.device)
+    return is_wide and is_plain and route(x, on_gpu=True) == "direct"
 
 
-def _filter(operator: GraphOperator, x: Tensor, table: Tensor, backend: Backend) -> Tensor:
-    """The reference: each response in channels of its own."""
+def _filter(operator: GraphOperator, x: Tensor, table: Tensor) -> Tensor:
+    """This is the reference, which gives each response channels of its own."""
     count = table.shape[1]
     per_channel = table.repeat_interleave(x.shape[-1] // count, 1) if count > 1 else table[:, 0]
-    return feedback_filter(
-        operator, x.to(table.dtype), [], per_channel, steps=1, basis="chebyshev", backend=backend
-    )
+    return feedback_filter(operator, x.to(table.dtype), [], per_channel, steps=1, basis="chebyshev")
 
 
 class _Shared(torch.autograd.Function):
@@ -66,11 +62,9 @@ class _Shared(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, operator: GraphOperator, table: Tensor, precise_hops: int, sums: bool
     ) -> Tensor:
-        transposed = operator if operator.symmetric else operator._transposed()
-        ctx.transposed = transposed, table, precise_hops, not sums
+        ctx.transposed = operator.transposed(), table, precise_hops, not sums
         result = x.new_empty(x.shape[1:] if sums else (table.shape[1], *x.shape))
-        order = operator._order.long()
-        places = order.scatter(0, order, torch.arange(len(order), device=x.device))
+        order, places = operator.order.long(), inverse_order(operator.order)
         run = _synthesise if sums else partial(_analyse, precise_hops=precise_hops)
         given, made = (t.reshape(k, -1, *x.shape[-2:]) for t, k in _with_counts(x, result, sums))
 
@@ -100,9 +94,9 @@ def _with_counts(x: Tensor, result: Tensor, sums: bool) -> list[tuple[Tensor, in
 
 
 @once_for_each_operator
-def _recurrence(operator: GraphOperator, dtype: torch.dtype) -> Csr:
+def _recurrence(operator: GraphOperator, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     """The N x 2N matrix [-I, 2 L'], which makes T_(j+1) from T_(j-1) stacked on T_j."""
-    (offsets, columns, values), count = operator._matrices(dtype)[0], operator.num_nodes
+    (offsets, columns, values), count = operator.adjacency(dtype)[:3], operator.num_nodes
     rows = torch.arange(count + 1, device=offsets.device)
     is_own = torch.ones(len(columns) + count, dtype=torch.bool, device=offsets.device)
     is_own[(offsets + rows)[:-1]] = False
@@ -112,12 +106,12 @@ def _recurrence(operator: GraphOperator, dtype: torch.dtype) -> Csr:
     all_values = values.new_full(is_own.shape, -1).masked_scatter_(
         is_own, values * (4 / (operator.lambda_max or 2))
     )
-    return Csr(offsets + rows, all_columns.masked_scatter_(~is_own, rows.int()), all_values)
+    return offsets + rows, all_columns.masked_scatter_(~is_own, rows.int()), all_values
 
 
 def _advance(operator: GraphOperator, terms: Tensor, place: int) -> Tensor:
     matrix, last_two = _recurrence(operator, terms.dtype), terms[place - 2 : place].flatten(0, 1)
-    return launch_product(matrix, last_two, None, 0.0, False, terms[place])
+    return launch_spmm(matrix, last_two, out=terms[place])
 
 
 def _analyse(

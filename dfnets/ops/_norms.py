@@ -5,25 +5,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dfnets.ops._backends import Backend
-from dfnets.ops._fused import Gradients, can_fuse, fuse, launch
-from dfnets.ops._tall import column_sums
+from dfnets.ops._kernel import Gradients, Op, launch
+from dfnets.ops._matmul import column_sums
 
 
-def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, backend: Backend) -> Tensor:
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     """Normalises over the last dimension."""
-    fits = can_fuse(backend, x, weight, bias) and x.shape[-1:] == weight.shape == bias.shape
-    return (_fused if fits else _plain)(x, weight, bias, eps)
+    return _op(x, weight, bias, eps)
 
 
 def column_lengths(x: Tensor) -> Tensor:
-    """The length of each column of a matrix, or that of a vector. It has no gradient."""
-    if x.ndim == 2 and x.is_contiguous() and can_fuse("auto", x):
-        return column_sums(x, of_squares=True).sqrt_()
+    """Returns the length of each column of a matrix, or that of a vector, without a gradient."""
+    if x.ndim == 2 and x.dtype == torch.float32 and x.is_cpu and x.is_contiguous():
+        return column_sums(x.detach(), of_squares=True).sqrt_()
     return torch.linalg.vector_norm(x.detach(), dim=0)
 
 
-def _plain(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+def _reference(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     return nn.functional.layer_norm(x, weight.shape, weight, bias, eps)
 
 
@@ -43,4 +41,8 @@ def _backward(
     return of_x, *sums
 
 
-_fused = fuse(_plain, _forward, _backward)
+def _fits(x: Tensor, weight: Tensor, bias: Tensor, _: float) -> bool:
+    return x.shape[-1:] == weight.shape == bias.shape and x.dtype == weight.dtype == bias.dtype
+
+
+_op = Op("layer_norm", _reference, _forward, _backward, fits=_fits)

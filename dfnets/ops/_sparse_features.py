@@ -1,5 +1,6 @@
-"""Node features that stay sparse from the file to the product."""
+"""Node features that stay sparse from the file to the product, alone or beside dense columns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import scipy.sparse
@@ -7,10 +8,14 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import fraction
-from dfnets.graph import Csr, compress, sparse_entries, transpose
-from dfnets.ops._backends import Backend
-from dfnets.ops._fused import can_fuse, launch
-from dfnets.ops._product import draw_key, dropped_values, kept_entries, sparse_product
+from dfnets._dispatch import Backend, can_read_values, use_backend
+from dfnets.graph import Adjacency, sparse_entries
+from dfnets.ops._feedback_filter import select
+from dfnets.ops._matmul import matmul
+from dfnets.ops._sparse_matmul import column_moments, sparse_matmul
+from dfnets.ops._spmm import draw_key, dropout_factors
+
+LEAST_WORK_TO_SELECT = 2**21  # multiply-adds that take as long as building a sparse matrix
 
 
 class SparseFeatures:
@@ -27,40 +32,48 @@ class SparseFeatures:
                 [3.]])
     """
 
-    _moments: tuple[Tensor, Tensor] | None = None  # of X without dropout
+    # What is done to X is only noted here, and happens within the next product.
+    _key: Tensor | None = None
+    _dropout = 0.0
+    _affine: tuple[Tensor, Tensor] | None = None
+    _row_scale: Tensor | None = None
+    _nodes: Tensor | None = None
+    _moments: Tensor | None = None  # of X without dropout, once they have been measured
 
     def __init__(self, matrix: Any) -> None:
-        entries = sparse_entries("the feature matrix", matrix)
-        self._store(compress(entries), compress(transpose(entries)))
-        self._key: Tensor | None = None
-        self._dropout = 0.0
-        self._affine: tuple[Tensor, Tensor] | None = None
-        self._row_scale: Tensor | None = None
+        rows, columns, values, shape = sparse_entries("the feature matrix", matrix)
+        listed = Adjacency.from_edges(
+            torch.tensor(rows), torch.tensor(columns), shape, values.cpu()
+        )
+        self._store(listed.compact().to(values.device))
 
     @property
     def shape(self) -> torch.Size:
         """This is `(N, C)`."""
-        return torch.Size([matrix.offsets.shape[0] - 1 for matrix in self._exact])
+        rows, columns = self._exact.shape
+        return torch.Size([rows if self._nodes is None else self._nodes.shape[0], columns])
 
     @property
     def dtype(self) -> torch.dtype:
-        return self._exact[0].values.dtype
+        return self._exact.values.dtype
 
     @property
     def device(self) -> torch.device:
-        return self._exact[0].values.device
+        return self._exact.values.device
 
-    def dropout(self, probability: float) -> "SparseFeatures":
+    def dropout(self, probability: float, first_row: int | None = None) -> "SparseFeatures":
         """Returns X with stored values dropped with this probability, and the rest scaled up.
 
-        Nothing is copied: the kernel draws the same mask in every product of the result.
+        Nothing is copied: the kernel draws the same mask in every product of the result. With
+        `first_row`, it is the mask that these rows have in a matrix where they start there.
         """
         if fraction("dropout", probability) == 0:
             return self
         self._require_plain("dropout")
-        dropped = self._copy()
-        dropped._key, dropped._dropout = draw_key(self.device), probability
-        return dropped
+        key = draw_key(self.device)
+        if first_row:
+            key = torch.cat([key[:2], (key[2:] + first_row * (key[0] | 1)) % 2**32])
+        return self._replace(_key=key, _dropout=probability)
 
     def matmul(self, weight: Tensor, *, backend: Backend = "auto") -> Tensor:
         """Returns X @ weight for a `[C, F]` weight, computed in float32 at least."""
@@ -74,17 +87,8 @@ class SparseFeatures:
                 f"weight is on {weight.device} but the features are on {self.device}; use "
                 "features.to(weight.device)."
             )
-        if weight.dtype == torch.float64:
-            dense, matrices = weight, tuple([m.with_dtype(weight.dtype) for m in self._exact])
-        else:
-            dense, matrices = weight.float(), self._single
-        scaled = dense if self._affine is None else self._affine[0][:, None] * dense
-        result = sparse_product(matrices[0], matrices[1], scaled, self._key, self._dropout, backend)
-        if self._affine is not None:
-            result = result + self._affine[1].to(dense.dtype) @ dense
-        if self._row_scale is not None:
-            result = result * self._row_scale
-        return result.to(weight.dtype)
+        with use_backend(backend):
+            return self.project(weight, None, None)
 
     def __matmul__(self, weight: Tensor) -> Tensor:
         return self.matmul(weight)
@@ -96,123 +100,134 @@ class SparseFeatures:
         if (target.device, dtype) == (self.device, self.dtype):
             return self
         self._require_plain("to")
-        moved = self._copy()
-        moved._store(*(matrix.with_dtype(dtype).to(target.device) for matrix in self._exact))
-        return moved
+        return self._replace()._store(self._exact.with_dtype(dtype).to(target.device))
 
     def to_dense(self) -> Tensor:
         """Returns X as an ordinary tensor, with any dropout and batch norm applied."""
-        matrix = self._exact[0]
-        places = matrix.rows(), matrix.columns.long()
-        values = dropped_values(matrix, self._key, self._dropout)
-        dense = values.new_zeros(self.shape).index_put_(places, values)
+        places, values = (self._exact.entry_rows(), self._exact.columns.long()), self._exact.values
+        if self._key is not None:
+            values = values * dropout_factors(*places, self._key, self._dropout, values)
+        dense = values.new_zeros(self._exact.shape).index_put_(places, values)
         if self._affine is not None:
             dense = torch.addcmul(self._affine[1], dense, self._affine[0])
-        return dense if self._row_scale is None else dense * self._row_scale
+        return select(dense if self._row_scale is None else dense * self._row_scale, self._nodes)
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Returns a copy of X."""
         self._require_plain("to_scipy")
-        offsets, columns, values = (part.detach().cpu().numpy() for part in self._exact[0])
-        return scipy.sparse.csr_array((values, columns, offsets), tuple(self.shape), copy=True)
+        return self._exact.to_scipy().copy()
 
     def __repr__(self) -> str:
-        return f"SparseFeatures(shape={list(self.shape)}, entries={len(self._exact[0].values)})"
+        return f"SparseFeatures(shape={list(self.shape)}, entries={len(self._exact.values)})"
 
-    def _store(self, *matrices: Csr) -> None:
-        self._exact = matrices  # X and its transpose
-        self._single = tuple([matrix.with_dtype(torch.float32) for matrix in matrices])
-        self._moments = None
+    # What follows serves the layers, and so has no place in the reference.
 
-    def _copy(self) -> "SparseFeatures":
+    def project(self, weight: Tensor, bias: Tensor | None, dense: Tensor | None) -> Tensor:
+        # X and any dense columns after it, times `weight`, plus `bias`.
+        nodes, columns = self._nodes, self.shape[1]
+        if nodes is not None and self._pays_to_select(nodes, weight):
+            return self._selected(nodes).project(weight, bias, dense)
+        if nodes is not None:
+            own, rest = weight.split([columns, weight.shape[0] - columns])
+            rows = select(self._replace(_nodes=None).project(own, None, None), nodes)
+            rows = rows if bias is None else rows + bias
+            return rows if dense is None else matmul(dense, rest, rows)
+        folded = *(self._affine or (None, None)), self._row_scale, self._adjacency(weight.dtype)
+        return sparse_matmul(weight, bias, dense, *folded, self._key, self._dropout)
+
+    def column_moments(self, dtype: torch.dtype) -> Tensor:
+        # The mean and the biased variance of each column, zeros included.
+        if self._affine is not None or self._nodes is not None:
+            raise ValueError("these features already had batch norm; normalise the originals.")
+        columns = self._adjacency(dtype).transposed()
+        if self._key is not None or columns.values.requires_grad or not can_read_values():
+            return column_moments(columns.values, columns, self._key, self._dropout)
+        if self._moments is None or self._moments.dtype != dtype:
+            with torch.inference_mode(False):
+                self._moments = column_moments(columns.values, columns, None, 0.0)
+        return self._moments
+
+    def scale_columns(self, scale: Tensor, shift: Tensor) -> "SparseFeatures":
+        # X * scale + shift, which would be dense if it were formed.
+        return self._replace(_affine=(scale, shift))
+
+    def scale_rows(self, scale: Tensor) -> "SparseFeatures":
+        # X times a constant `[B, N, 1]`, so that products become batches.
+        return self._replace(_row_scale=scale.detach())
+
+    def select_rows(self, nodes: Tensor) -> "SparseFeatures":
+        return self._replace(_nodes=nodes if self._nodes is None else self._nodes[nodes])
+
+    def _store(self, matrix: Adjacency) -> "SparseFeatures":
+        self._exact, self._single, self._moments = matrix, matrix.with_dtype(torch.float32), None
+        return self
+
+    def _adjacency(self, dtype: torch.dtype) -> Adjacency:
+        return self._exact.with_dtype(dtype) if dtype == torch.float64 else self._single
+
+    def _replace(self, **attributes: Any) -> "SparseFeatures":
         twin = object.__new__(SparseFeatures)  # torch.compile cannot trace copy.copy
-        twin._exact, twin._single = self._exact, self._single
-        twin._key, twin._dropout, twin._affine = self._key, self._dropout, self._affine
-        twin._row_scale = self._row_scale
+        for name, value in {**self.__dict__, "_moments": None, **attributes}.items():
+            setattr(twin, name, value)
         return twin
 
     def _require_plain(self, action: str) -> None:
-        if self._key is not None or self._affine is not None:
+        if self._key is not None or self._affine is not None or self._nodes is not None:
             raise ValueError(
                 f"these features had dropout or batch norm; call {action} on the originals."
             )
 
-    def _column_moments(self, dtype: torch.dtype, backend: Backend) -> tuple[Tensor, Tensor]:
-        """The mean and the biased variance of each column, zeros included."""
-        if self._affine is not None:
-            raise ValueError("these features already had batch norm; normalise the originals.")
-        transposed = self._single[1]
-        is_fixed = not self._exact[0].values.requires_grad and can_fuse(backend, transposed.values)
-        if is_fixed and self._key is None:
-            if self._moments is None or self._moments[0].dtype != dtype:
-                with torch.inference_mode(False):
-                    self._moments = self._measure_columns(dtype, backend)
-            return self._moments
-        if not is_fixed or dtype != torch.float32:
-            return self._measure_columns(dtype, backend)
-        sums, share = transposed.values.new_empty(2, self.shape[1]), 1 - self._dropout
-        operands = *transposed, self._key, self._dropout, *sums
-        launch("dropped_sums", transposed.offsets, transposed.values.shape[0], *operands)
-        mean, square = sums.div_(share * self.shape[0])
-        return mean, (square / share - mean.square()).clamp_min_(0)
+    def _pays_to_select(self, nodes: Tensor, weight: Tensor) -> bool:
+        """Says whether a matrix of these rows alone is quicker than multiplying all rows."""
+        values, rows = self._single.values, self._single.shape[0]
+        is_few = nodes.ndim == 1 and 8 * nodes.shape[0] <= rows
+        is_large = (values.shape[0] + rows) * weight.shape[1] >= LEAST_WORK_TO_SELECT
+        # Its sizes depend on values, so a GPU would wait, and tracing would fail.
+        return is_few and is_large and values.is_cpu and can_read_values()
 
-    def _measure_columns(self, dtype: torch.dtype, backend: Backend) -> tuple[Tensor, Tensor]:
-        matrix, transposed = (part.with_dtype(dtype) for part in self._exact)
-        ones = torch.ones(self.shape[0], 1, dtype=dtype, device=self.device)
-        # The transpose's key; indexing by a list would make a GPU wait for the host.
-        key = None if self._key is None else torch.cat([self._key[:2].flip(0), self._key[2:]])
-
-        def mean_of(values: Tensor) -> Tensor:
-            columns = transposed._replace(values=values)
-            total = sparse_product(columns, matrix, ones, key, self._dropout, backend)
-            return total[:, 0] / self.shape[0]
-
-        mean = mean_of(transposed.values)
-        mean_square = mean_of(transposed.values.square()) / (1 - self._dropout)
-        return mean, (mean_square - mean.square()).clamp_min(0)
-
-    def _scaled_and_shifted(self, scale: Tensor, shift: Tensor) -> "SparseFeatures":
-        """Stands for X * scale + shift, which would be dense; both fold into the product."""
-        twin = self._copy()
-        twin._affine = (scale, shift)
-        return twin
-
-    def _select(self, nodes: Tensor) -> "SparseFeatures":
-        """The rows `nodes`, with any dropout applied."""
-        offsets, columns, values = self._single[0]
+    def _selected(self, nodes: Tensor) -> "SparseFeatures":
+        """Returns a matrix of these rows alone, with any dropout applied."""
+        offsets, columns, values = self._exact[:3]
         starts = offsets[:-1].index_select(0, nodes)
         lengths = offsets[1:].index_select(0, nodes) - starts
-        rows, own_offsets = torch.repeat_interleave(lengths), _offsets(lengths)
-        places = torch.arange(len(rows)) + (starts - own_offsets[:-1])[rows]
+        rows = torch.repeat_interleave(lengths)
+        places = torch.arange(len(rows)) + (starts + lengths - lengths.cumsum(0))[rows]
         columns, values = columns[places], values[places]
         if self._key is not None:
-            kept = kept_entries(nodes.long()[rows], columns.long(), self._key, self._dropout)
-            values = values * kept / (1 - self._dropout)
-        by_column = columns.argsort(stable=True)
-        counts = columns.bincount(minlength=self.shape[1])
-        twin = self._copy()
-        twin._store(
-            Csr(own_offsets, columns, values),
-            Csr(_offsets(counts), rows[by_column].int(), values[by_column]),
-        )
-        twin._key, twin._dropout = None, 0.0
-        if self._row_scale is not None:
-            twin._row_scale = self._row_scale.index_select(-2, nodes)
-        return twin
+            values = values * dropout_factors(
+                nodes[rows], columns, self._key, self._dropout, values
+            )
+        scale = None if self._row_scale is None else self._row_scale.index_select(-2, nodes)
+        twin = self._replace(_key=None, _dropout=0.0, _row_scale=scale, _nodes=None)
+        return twin._store(Adjacency.from_edges(rows, columns, (len(nodes), self.shape[1]), values))
 
-    def _starting_at(self, row: int) -> "SparseFeatures":
-        """With the dropout mask that these rows have in a matrix where they start at `row`."""
-        assert self._key is not None
-        twin = self._copy()
-        twin._key = torch.cat([self._key[:2], (self._key[2:] + row * (self._key[0] | 1)) % 2**32])
-        return twin
-
-    def _with_rows_scaled(self, scale: Tensor) -> "SparseFeatures":
-        """Products are multiplied by `scale`, which is `[B, N, 1]`, and so become batches."""
-        twin = self._copy()
-        twin._row_scale = scale
-        return twin
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        matrix = state["_exact"]
+        if not isinstance(matrix, Adjacency):  # pickles 1 and 2 hold X and its transpose apart
+            matrix = Adjacency(*matrix[0], *matrix[1])
+        vars(self).update(state)
+        self._store(matrix)
 
 
-def _offsets(lengths: Tensor) -> Tensor:
-    return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+Block = Tensor | SparseFeatures
+"""A block of feature columns is dense or sparse."""
+
+
+def project(blocks: Sequence[Block], weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Returns the blocks side by side, times `weight`, plus `bias`, which is one row or all."""
+    first, last = blocks[0], blocks[-1]
+    if len(blocks) == 1 and isinstance(first, Tensor):
+        return matmul(first, weight, bias)
+    if isinstance(first, SparseFeatures) and len(blocks) == 1 + isinstance(last, Tensor):
+        return first.project(weight, bias, last if isinstance(last, Tensor) else None)
+    parts = zip(blocks, weight.split([block.shape[-1] for block in blocks]), strict=True)
+    products = [project([block], part) for block, part in parts]
+    product = sum(products[1:], products[0])
+    return product if bias is None else product + bias
+
+
+def select_rows(block: Block, nodes: Tensor | None) -> Block:
+    """Returns the rows `nodes` of a block, or all of them if that is None."""
+    if isinstance(block, Tensor):
+        return select(block, nodes)
+    return block if nodes is None else block.select_rows(nodes)

@@ -4,18 +4,25 @@ PyG's own `forward` still runs, with two things swapped: its normalisation is re
 graph, and `propagate` is a sparse product.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dfnets.graph import has_plain_tensors, is_recorded, under_transform
-from dfnets.ops import can_skip_dispatcher, on_nodes, runs_natively
+from dfnets._dispatch import can_read_values, is_recorded, route
+from dfnets.nn import appnp, mean_of_powers, power
 from dfnets.pyg._coverage import WEIGHT_ARGUMENTS, aggregation_of, covered_class, passing_obstacle
 from dfnets.pyg._normalising import remembering_gcn_norm, with_remembered_norm
-from dfnets.pyg._polynomials import POLYNOMIALS
 from dfnets.pyg._sums import Form, edge_sum, needs_gradient, operator_of
+
+# The layers whose hops are one polynomial of the graph.
+POLYNOMIALS: dict[str, Callable[..., Tensor]] = {
+    "APPNP": lambda layer, *given: appnp(*given, layer.K, layer.alpha),
+    "SGConv": lambda layer, *given: power(*given, layer.K),
+    "SSGConv": lambda layer, *given: mean_of_powers(*given, layer.K, layer.alpha),
+}
 
 
 def is_ours(method: Any) -> bool:
@@ -24,7 +31,7 @@ def is_ours(method: Any) -> bool:
 
 def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     pygs = type(layer).forward
-    if not has_plain_tensors() or passing_obstacle(layer):
+    if not can_read_values() or passing_obstacle(layer):
         return pygs(layer, *arguments, **options)
     if not is_ours(vars(layer).get("propagate")):  # PyG replaces it after explaining
         vars(layer)["propagate"] = partial(propagate, layer)
@@ -50,7 +57,9 @@ def propagate(layer: Any, /, edge_index: Any, size: Any = None, **given: Any) ->
     dtype = source.dtype if weights is None else torch.promote_types(source.dtype, weights.dtype)
     rows = source.to(torch.promote_types(dtype, torch.float32))
     try:
-        return edge_sum(edge_index, weights, rows, _form(layer, edge_index, size, x)).to(dtype)
+        return edge_sum(edge_index, weights, rows, _form(layer, edge_index, size, x), layer).to(
+            dtype
+        )
     except IndexError:  # for PyG to say what is wrong
         return type(layer).propagate(layer, edge_index, size=size, **given)
 
@@ -75,7 +84,7 @@ def _polynomial(layer: Any, kind: Any, x: Any, edge_index: Any, edge_weight: Any
         operator = operator_of(edge_index, edge_weight, form, precise, layer)
     except IndexError:
         return None
-    filtered = on_nodes(partial(POLYNOMIALS[kind.__name__], layer, operator), x.to(dtype))
+    filtered = POLYNOMIALS[kind.__name__](layer, operator, x.to(dtype))
     return filtered if kind.__name__ == "APPNP" else layer.lin(filtered)
 
 
@@ -94,9 +103,8 @@ def _can_run(layer: Any, edge_index: Any, weights: Any, x: Any) -> bool:
         return False
     if torch.compiler.is_compiling():
         is_plain = type(edge_index) is Tensor and not needs_gradient(weights)
-        return is_plain and runs_natively("auto", x.device)
-    is_plain = not under_transform() and can_skip_dispatcher(x, weights)
-    return is_plain and runs_natively("auto", x.device)
+        return is_plain and route(x, weights, on_gpu=True) == "registered"
+    return route(x, weights, on_gpu=True) == "direct"
 
 
 def _is_list(edge_index: Any) -> bool:

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dfnets.ops import can_skip_dispatcher
+from dfnets._dispatch import route
+from dfnets.graph import as_plain, remember
 from dfnets.pyg._coverage import covered_class
-from dfnets.pyg._memory import as_plain, remembered, trust
 from dfnets.pyg._sums import needs_gradient
 
 
@@ -103,7 +103,8 @@ def _is_on_host(edges: Any, num_nodes: int | None, dtype: torch.dtype | None) ->
     if (
         dtype not in (torch.float32, torch.float64)
         or not num_nodes
-        or not can_skip_dispatcher(edges)
+        or route(as_plain(edges)) != "direct"
+        or type(edges) is not Tensor
     ):
         return False
     if not (edges.is_cpu and edges.dtype == torch.int64 and edges.ndim == 2 and len(edges) == 2):
@@ -132,10 +133,17 @@ def _symmetric_norm(
 
 def _normalised(name: Any, normalise: Callable[..., Any], edge_index: Any, *others: Any) -> Any:
     tensors = [as_plain(tensor) for tensor in (edge_index, *others) if tensor is not None]
-    if not can_skip_dispatcher(*tensors) or any(map(needs_gradient, tensors)):
+    if (
+        tensors[0].layout != torch.strided
+        or route(*tensors, on_gpu=True) != "direct"
+        or any(map(needs_gradient, tensors))
+    ):
         return normalise(edge_index, *others)
 
-    def privately(*copies: Any) -> tuple[Tensor, ...]:
-        return tuple(map(trust, normalise(*copies)))
+    def privately() -> Any:
+        copies = [
+            None if t is None else as_plain(t).detach().clone() for t in (edge_index, *others)
+        ]
+        return normalise(*copies)
 
-    return remembered(name, privately, edge_index, *others)
+    return remember(_normalised, name, privately, edge_index, *others)

@@ -25,7 +25,7 @@ from dfnets.data import (
     is_worth_caching,
     whole_graph_loader,
 )
-from dfnets.graph import Partition, PartitionedOperator, even_counts
+from dfnets.graph import Partition, even_counts
 from dfnets.nn import Block, PrefilteredNet, edge_index_of, select
 from dfnets.ops import SparseFeatures
 
@@ -86,7 +86,7 @@ class WholeGraph:
         firsts = np.searchsorted(nodes, np.cumsum([0, *counts]))
         partition = Partition(np.diff(firsts).tolist(), rows.rank)
         own = torch.tensor(nodes[partition.own] - rows.own.start, device=device).long()
-        operator = PartitionedOperator(graph.operator(device), rows)
+        operator = graph.operator(device).replace(partition=rows)
         features = self.stored(task, graph, graph.features(device, rows.own))
         labels = graph.labels(nodes, device)
         return Once(_RowsBatch(features, operator, own, labels[partition.own], labels, partition))
@@ -232,7 +232,7 @@ class Prefiltered(WholeGraph):
         if not network.training:
             return batch.features.outputs(network, batch.nodes)
         rows = batch.features.rows(batch.nodes).to(network.head.weight, non_blocking=True)
-        return network.classify(rows, _partition=over_ranks(batch)[1])
+        return network.classify(rows, partition=over_ranks(batch)[1])
 
     def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
         every_node = torch.arange(graph.dataset.num_nodes)

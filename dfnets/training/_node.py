@@ -21,7 +21,7 @@ from dfnets._plain import plain
 from dfnets.data import Arrays, DataRecord, GraphDataModule, PreparedGraph, Schema, Task
 from dfnets.graph import Partition, partition_of
 from dfnets.nn import Block, NetworkFactory, as_blocks, lambda_max_of, operator_for
-from dfnets.ops import Backend, SparseFeatures, activate, all_rows, disagreement, sum_over_ranks
+from dfnets.ops import SparseFeatures, activate, all_rows, consistency, sum_over_ranks, use_backend
 from dfnets.training._calibration import Calibration, fit_calibration
 from dfnets.training._checkpoints import SECTION
 from dfnets.training._loaders import EdgeList, Prefiltered, WholeGraph, over_ranks
@@ -396,7 +396,8 @@ class NodePredictor(BaseTask):
             return self._label_loss(passes, batch)
         sharpening = settings["temperature"], settings["confidence"], partition_of(batch.operator)
         loss = self._label_loss(passes.index_select(1, batch.nodes), batch)
-        return loss + weight * consistency_loss(passes, *sharpening, settings["backend"])
+        with use_backend(settings["backend"]):
+            return loss + weight * consistency_loss(passes, *sharpening)
 
     def _label_loss(self, passes: Tensor, batch: Any) -> Tensor:
         if passes.shape[1:] != (len(batch.labels), self.objective.width):
@@ -433,10 +434,10 @@ def drop_nodes(
     """Returns a batch of copies, each with its own rows set to zero and the rest scaled up."""
     ones = torch.ones(copies, features.shape[0], 1, device=features.device)
     scale = activate(
-        ones, "linear", probability, None if partition is None else partition.own.start, "auto"
+        ones, "linear", probability, None if partition is None else partition.own.start
     )
     if isinstance(features, SparseFeatures):
-        return features._with_rows_scaled(scale)  # one product then serves all copies
+        return features.scale_rows(scale)  # one product then serves all copies
     return features * scale
 
 
@@ -445,10 +446,9 @@ def consistency_loss(
     temperature: float,
     confidence: float,
     partition: Partition | None = None,
-    backend: Backend = "auto",
 ) -> Tensor:
-    """Returns the mean of `disagreement`. With `partition` it is this rank's part of a sum."""
-    total, count = disagreement(logits, temperature, confidence, backend)
+    """Returns the mean of `consistency`. With `partition` it is this rank's part of a sum."""
+    total, count = consistency(logits, temperature, confidence)
     count = sum_over_ranks(count.detach()) if partition else count.detach()
     return total / count.clamp_min(1)
 

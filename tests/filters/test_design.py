@@ -9,8 +9,7 @@ from numpy.polynomial import Polynomial
 from numpy.polynomial.polynomial import polyval
 
 from dfnets import design_filter, filters
-from dfnets.filters import PoorFitWarning, authors_filter
-from dfnets.filters._settings import filter_from_settings
+from dfnets.filters import PoorFitWarning, authors_filter, filter_from_settings
 
 GRID = np.linspace(0, 2, 20_001)
 

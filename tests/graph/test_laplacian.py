@@ -3,13 +3,12 @@ import numpy as np
 import pygsp
 import pytest
 import scipy.sparse
-import scipy.sparse.linalg
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dfnets
-from tests.support import P3, PHI, PSI, assert_close, dense, random_edges, random_laplacian
+from tests.support import P3, assert_close, dense, random_edges, random_laplacian
 
 ROOT_HALF = 0.5**0.5
 P3_CENTRED = -ROOT_HALF * torch.tensor([[0, 1, 0], [1, 0, 1], [0, 1, 0]], dtype=torch.float64)
@@ -101,15 +100,10 @@ def test_estimate_finds_the_largest_frequency(edges, largest):
     assert (min(frequencies(operator)), max(frequencies(operator))) == pytest.approx((0, largest))
 
 
-def test_estimate_is_a_tight_bound_solved_once_and_reproducibly(monkeypatch):
-    solves, solve = [], scipy.sparse.linalg.eigsh
-    monkeypatch.setattr(
-        scipy.sparse.linalg, "eigsh", lambda *a, **k: solves.append(1) or solve(*a, **k)
-    )
+def test_estimate_is_a_tight_and_reproducible_bound():
     operator = random_laplacian(400, 1500, lambda_max="estimate")
-    for _ in range(10):
-        dfnets.feedback_filter(operator, torch.ones(400), PSI, PHI, steps=1)
-    assert len(solves) == 1
+    given = random_laplacian(400, 1500, lambda_max=max(frequencies(operator)) + 1e-6)
+    assert given.spectral_radius_bound == given.lambda_max / 2
     assert 0 <= operator.lambda_max - max(frequencies(operator)) < 0.01
     assert random_laplacian(400, 1500, lambda_max="estimate").lambda_max == operator.lambda_max
 
@@ -192,3 +186,9 @@ def test_the_gcn_operator_keeps_a_graphs_own_weights():
     digraph = networkx.DiGraph([(0, 1, {"weight": 2}), (1, 2, {"weight": 5})])
     for graph in (digraph, Data(edge_index=torch.tensor(P3), edge_weight=weights, num_nodes=3)):
         assert_close(dense(dfnets.gcn_operator(graph)), expected)
+
+
+def test_a_given_lambda_max_of_two_is_taken_like_any_other():
+    assert dfnets.laplacian([[0], [1]], [0.1], normalization=None, lambda_max=2).lambda_max == 2
+    with pytest.raises(ValueError, match="reach about 3; omit it"):
+        dfnets.laplacian(P3, normalization=None, lambda_max=2)

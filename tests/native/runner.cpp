@@ -9,8 +9,8 @@
 #include "cuda/api.h"
 #else
 #include "cpu/dispatch.h"
-#include "cpu/filter.h"
-#include "cpu/product.h"
+#include "cpu/feedback_filter.h"
+#include "cpu/spmm.h"
 #endif
 
 using namespace dfnets;
@@ -59,17 +59,17 @@ void run(const Call& call, [[maybe_unused]] Request& request) {
   if constexpr (std::is_same_v<Call, FilterCall>) {
     request.number<double>();  // the CPU's shortcuts
     if (request.array() || request.number() || request.array() || request.number()) std::abort();
-    cuda::filter(call, context);
+    cuda::feedback_filter(call, context);
   } else {
-    cuda::product(call, context);
+    cuda::spmm(call, context);
   }
 #else
   if constexpr (std::is_same_v<Call, FilterCall>) {
     const cpu::Shortcuts shortcuts{request.number<double>(), request.array<int64_t>(),
                                    request.number(), request.array(), request.number() != 0};
-    cpu::filter(call, shortcuts, cpu::kernels_for(RUN_SET), 2);
+    cpu::feedback_filter(call, shortcuts, cpu::kernels_for(RUN_SET), 2);
   } else {
-    cpu::product(call, cpu::kernels_for(RUN_SET), 2);
+    cpu::spmm(call, cpu::kernels_for(RUN_SET), 2);
   }
 #endif
 }
@@ -94,8 +94,8 @@ int main() {
                      r.array()},
           r);
     } else {
-      run(ProductCall{r.csr(), r.number<int>(), r.array(), r.number(), r.number(), r.array(),
-                      r.array<int64_t>(), r.number<double>(), r.number<bool>()},
+      run(SpmmCall{r.csr(), r.number<int>(), r.array(), r.number(), r.number(), r.array(),
+                   r.array<int64_t>(), r.number<double>(), r.number<bool>()},
           r);
     }
     r.reply();

@@ -46,7 +46,7 @@ class Runner:
     def __init__(self, process):
         self.process, self.calls = process, 0
 
-    def filter(self, arguments, _set, _threads, shortcuts):
+    def feedback_filter(self, arguments, _set, _threads, shortcuts):
         matrix, order, dtype, batches, channels, steps, scale, *rest = arguments
         tables, signals, gradient = rest[:2], rest[2:7], rest[7]
         size = 8 if dtype else 4
@@ -59,11 +59,11 @@ class Runner:
             items += [Array(address, end - address), kind, *(0, *strides)[-3:]]
         rows = tables[0][1] + tables[1][1]
         items += [Array(gradient, bool(gradient) * rows * channels * size)]
-        pattern_scale, nodes, count, bias, halves = shortcuts
+        pattern_scale, nodes, count, bias, bfloat16 = shortcuts
         items += [pattern_scale, Array(nodes, 8 * count), count]
-        self._call([*items, Array(bias, bool(bias) * channels * size), halves])
+        self._call([*items, Array(bias, bool(bias) * channels * size), bfloat16])
 
-    def product(self, arguments, *_):
+    def spmm(self, arguments, *_):
         matrix, dtype, dense, rows, channels, result, key, *rest = arguments
         size = 8 if dtype else 4
         items = [False, *csr(matrix, size), dtype, Array(dense, rows * channels * size), rows]
@@ -107,8 +107,8 @@ def running(command, **settings):
         pytest.MonkeyPatch.context() as patch,
     ):
         runner = Runner(process)
-        patch.setattr(modules["cpu"], "filter", runner.filter)
-        patch.setattr(modules["cpu"], "product", runner.product)
+        patch.setattr(modules["cpu"], "feedback_filter", runner.feedback_filter)
+        patch.setattr(modules["cpu"], "spmm", runner.spmm)
         yield
     assert runner.calls
     assert process.returncode == 0

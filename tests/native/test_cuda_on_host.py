@@ -6,8 +6,7 @@ import scipy.sparse
 import torch
 
 import dfnets
-from dfnets.ops._launch import launch_filter
-from dfnets.ops._plan import Plan
+from dfnets.ops._feedback_filter import launch_filter
 from tests.native.runner import CSRC, HERE, build, running
 from tests.ops.test_kernel import compare, operands, run
 from tests.ops.test_sparse_features import compare_dropout, random_features
@@ -83,10 +82,11 @@ def test_a_launch_per_hop_gives_the_same_bits(gpu):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_is_rounded_once(gpu, dtype):
     operator, x = awkward_operator(), torch.randn(40, 6).to(dtype)
-    plan, result = Plan(2, 0.0, operator._order, *operator._single), torch.empty_like(x)
+    settings = operator.order, operator.adjacency(), 2, 0.0, None, None, 0.0, False
+    tables, result = (torch.tensor(PSI), torch.tensor(PHI)), torch.empty_like(x)
     with gpu():
         expected = dfnets.feedback_filter(operator, x.float(), PSI, PHI, steps=2).to(dtype)
-        launch_filter(plan, torch.tensor(PSI), torch.tensor(PHI), (x, None, None, result, None))
+        launch_filter((x, None, None, result, None), None, *tables, *settings)
     assert torch.equal(result, expected)
 
 
@@ -100,7 +100,7 @@ def test_sparse_products_with_dropout(gpu, width, cooperative):
 @pytest.mark.parametrize("value", [-1, 2**31 - 1])
 def test_edited_indices_stay_in_bounds(gpu, value):
     operator = awkward_operator()
-    matrix = operator._single[0]
-    operator._order[3] = matrix.offsets[30] = matrix.columns[0] = value
+    matrix = operator.adjacency()
+    operator.order[3] = matrix.offsets[30] = matrix.columns[0] = value
     with gpu(32, 8):
         assert dfnets.feedback_filter(operator, torch.ones(40, 32), PSI, PHI, steps=1).isnan().any()

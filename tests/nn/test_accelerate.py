@@ -146,8 +146,8 @@ def test_the_model_stays_pygs_and_can_be_restored():
 
 
 def test_layers_share_a_graph_until_it_changes_and_keep_none_alive(monkeypatch):
-    sorted_, link = [], _sums.link
-    monkeypatch.setattr(_sums, "link", lambda *a: sorted_.append(link(*a)) or sorted_[-1])
+    sorted_, link = [], _sums._sorted
+    monkeypatch.setattr(_sums, "_sorted", lambda *a: sorted_.append(link(*a)) or sorted_[-1])
     model, x, edges = pyg.GCN(4, 8, 3), torch.randn(13, 4), EDGES.clone()
     fast, weights = dfnets.accelerate(copy.deepcopy(model)), torch.rand(29)
     with torch.inference_mode():
@@ -157,8 +157,9 @@ def test_layers_share_a_graph_until_it_changes_and_keep_none_alive(monkeypatch):
     for edited in (edges.numpy()[0], weights.numpy()):
         edited[5] += 1
         torch.testing.assert_close(fast(x, edges, weights), model(x, edges, weights))
-    alive = weakref.ref(sorted_[-1].by_row.columns)
+    alive = weakref.ref(sorted_[-1].columns)
     del edges, edited, sorted_[:]
+    fast(x, EDGES)
     gc.collect()
     assert alive() is None
 

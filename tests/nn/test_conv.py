@@ -1,4 +1,5 @@
 import copy
+import gc
 import pickle
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 
 import dfnets
 from dfnets import Filter, SparseFeatures
-from dfnets.nn import FeedbackConv, _conv
+from dfnets.nn import FeedbackConv, _protocols
 from tests.support import (
     P3,
     PHI,
@@ -112,7 +113,7 @@ def test_compiles_around_an_edge_index():
 def builds(monkeypatch):
     calls = []
     monkeypatch.setattr(
-        _conv, "laplacian", lambda *a, **k: calls.append(1) or dfnets.laplacian(*a, **k)
+        _protocols, "laplacian", lambda *a, **k: calls.append(1) or dfnets.laplacian(*a, **k)
     )
     return calls
 
@@ -132,6 +133,40 @@ def test_an_edge_index_is_normalised_once_and_never_stale(builds):
     assert len(builds) == 3
 
 
+def test_layers_share_graphs_that_come_in_turn(builds):
+    layers, x = [FeedbackConv(4, 4) for _ in range(3)], torch.randn(30, 4)
+    edges = random_edges(30, 70)
+    graphs = [
+        (edges,),
+        (random_edges(30, 70, 1),),
+        (edges, torch.rand(70)),
+        (edges, torch.rand(70)),
+    ]
+    for graph in graphs * 3:
+        for layer in layers:
+            layer(x, *graph)
+    assert len(builds) == len(graphs)
+
+
+def test_the_cache_is_bounded_and_keeps_no_graph_that_is_gone(monkeypatch):
+    def held():
+        return sum(type(value) is dfnets.GraphOperator for value in gc.get_objects()) - before
+
+    before = 0
+    conv, edges, before = FeedbackConv(1, 1), random_edges(30, 70), held()
+    for nodes in range(30, 70):
+        conv(torch.ones(nodes, 1), edges)
+    assert held() <= 16
+    del edges
+    monkeypatch.setattr("dfnets.graph._cache._MOST_BYTES", 1)
+    graphs = [random_edges(30, 70, seed) for seed in range(9)]
+    for graph in graphs:
+        conv(torch.ones(30, 1), graph)
+    assert held() <= 4
+    del graphs, graph, conv
+    assert held() <= 0
+
+
 def test_learnable_edge_weights_are_never_cached(builds):
     conv, x = FeedbackConv(2, 2, steps=2).double(), torch.randn(3, 2).double()
     weights = torch.tensor([0.5, 2.0], dtype=torch.float64, requires_grad=True)
@@ -144,7 +179,7 @@ def test_copies_work_and_carry_no_graph(duplicate):
     conv, x, edges = FeedbackConv(4, 3, filter=STABLE), torch.randn(30, 4), random_edges(30, 70)
     expected = value_and_gradients(lambda x: conv(x, edges), [x])
     twin = duplicate(conv)
-    assert twin._graphs._last is None
+    assert b"GraphOperator" not in pickle.dumps(twin)
     assert all(map(torch.equal, value_and_gradients(lambda x: twin(x, edges), [x]), expected))
 
 

@@ -7,8 +7,9 @@ import scipy.sparse
 import torch
 
 from dfnets import SparseFeatures
-from dfnets.nn import DFNet, FeatureBatchNorm
-from dfnets.nn._dropout import dense_dropout
+from dfnets._native import modules
+from dfnets.nn import DFNet, FeatureBatchNorm, PrefilteredNet, ResidualNet
+from dfnets.ops import activate
 from tests.nn.test_conv import STABLE, sparse_rows
 from tests.support import PHI, PSI, assert_close, dense, dense_recursion, random_laplacian
 
@@ -70,7 +71,7 @@ def test_features_that_would_be_a_terabyte_if_dense():
 
 @pytest.mark.parametrize("probability", [0.1, 0.9])
 def test_dense_dropout_keeps_the_mean(probability):
-    dropped = dense_dropout(torch.ones(301, 333), probability, training=True)
+    dropped = activate(torch.ones(301, 333), "linear", probability)
     assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - probability)], rel=1e-3)
     assert (dropped == 0).float().mean().item() == pytest.approx(probability, abs=0.005)
 
@@ -93,8 +94,32 @@ def test_fresh_statistics_predict_as_training_computes_and_track_nothing(sparse)
     torch.testing.assert_close(predicted, model.train()(x, edges))
 
 
-def test_hooks_on_the_block_see_every_row_whatever_the_nodes():
+def test_hooks_on_the_block_see_the_rows_that_were_asked_for():
     model, seen = DFNet(4, [5, 6], 3), []
-    model.block.register_forward_hook(lambda _, __, blocks: seen.append(blocks[1].shape))
-    logits = model(torch.randn(20, 4), torch.randint(20, (2, 40)), nodes=torch.tensor([3]))
-    assert (seen, logits.shape) == ([(20, 11)], (1, 3))
+    model.block.register_forward_hook(lambda _, __, blocks: seen.extend(b.shape for b in blocks))
+    x = SparseFeatures(torch.randn(20, 4).to_sparse())
+    logits = model(x, torch.randint(20, (2, 40)), nodes=torch.tensor([3]))
+    assert (seen, logits.shape) == ([(1, 4), (1, 11)], (1, 3))
+
+
+@pytest.mark.parametrize("network", [DFNet, ResidualNet, PrefilteredNet])
+def test_a_networks_backend_reaches_every_op_within_it(network, monkeypatch):
+    options = {} if network is PrefilteredNet else {"recompute": True}
+    model, operator = network(6, [8, 8], 3, backend="reference", **options), random_laplacian()
+    x = SparseFeatures(sparse_rows().to_sparse())
+    monkeypatch.setitem(modules, "cpu", None)
+    model(x, operator).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(
+    "network", [paper_model, lambda **o: ResidualNet(6, [8], 3, dropout=0, **o)]
+)
+def test_a_network_compiles_as_one_graph_on_the_same_kernels(network):
+    torch.compiler.reset()
+    model, x = network(backend="native").float(), SparseFeatures(sparse_rows().to_sparse())
+    operator, nodes, found = random_laplacian(), torch.tensor([7]), []
+    for each in (torch.compile(model, fullgraph=True, backend="aot_eager"), model):
+        y = each(x, operator, nodes=nodes)
+        found.append([y, *torch.autograd.grad(y.square().sum(), list(model.parameters()))])
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)

@@ -122,9 +122,9 @@ def test_appnp_can_drop_every_edge():
 
 def test_a_graph_is_reordered_only_when_it_comes_back_and_gives_the_same_bits():
     layer, x, edges = dfnets.nn.APPNP(3, 0.1), torch.randn(1500, 16), random_edges(1500, 6000)
-    found = [(layer(x, edges), layer._graphs._last[2]._order.diff().eq(1).all()) for _ in range(2)]
-    assert [bool(is_in_order) for _, is_in_order in found] == [True, False]
-    assert torch.equal(found[0][0], found[1][0])
+    first, second = (layer._operator(x, edges, None) for _ in range(2))
+    assert [bool(o.order.diff().eq(1).all()) for o in (first, second)] == [True, False]
+    assert torch.equal(layer(x, first), layer(x, second))
 
 
 def test_appnp_dropout_keeps_the_mean():

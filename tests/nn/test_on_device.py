@@ -1,4 +1,4 @@
-"""Layers give the CPU's results on a second device, and do not make the host wait."""
+"""Layers give the CPU's results on a second device, where only comparing graphs makes it wait."""
 
 import copy
 from functools import partial
@@ -48,7 +48,10 @@ def compare(layer, moved, x, graph, second_device):
         assert_close(results(moved, *there), results(layer, x, *graph), 1e-4)
     with second_device.waits() as waits:
         results(moved, *there)
-    assert waits == []
+    if isinstance(graph[0], dfnets.GraphOperator):
+        assert waits == []
+    else:  # only to see that the graph is the same
+        assert all("graph/_cache.py" in place for place in waits)
 
 
 @pytest.mark.parametrize("name", [*ON_EDGES, *STAND_INS])
@@ -100,10 +103,8 @@ def test_an_edit_in_place_is_seen(make, second_device):
     after = layer(x, edges)
     assert_close(after, copy.deepcopy(layer)(x, edges.clone()))
     assert not torch.allclose(before.cpu(), after.cpu())
-    if second_device.device.type != "cuda":  # which a failed assertion would leave unusable
-        edges.data[0].zero_()
-        with pytest.raises(RuntimeError, match=r"edited through \.data"):
-            layer(x, edges)
+    edges.data[0].zero_()  # which counts no version
+    assert_close(layer(x, edges), copy.deepcopy(layer)(x, edges.clone()))
 
 
 def test_the_waits_are_really_counted(second_device):

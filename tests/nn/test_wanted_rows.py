@@ -43,6 +43,8 @@ def test_rows_and_gradients(network, nodes, is_sparse, self_loops, device):
 
 def test_a_subclass_need_not_take_nodes():
     class Doubled(FeedbackAttentionConv):
+        selects_rows = False
+
         def forward(self, x, edge_index, edge_weight=None, *, source=None):
             return 2 * super().forward(x, edge_index, edge_weight, source=source)
 

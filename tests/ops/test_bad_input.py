@@ -2,7 +2,8 @@ import pytest
 import torch
 
 import dfnets
-from dfnets.ops import _backends, use_instruction_set
+from dfnets import _dispatch
+from dfnets.ops import use_instruction_set
 from tests.support import P3, PHI, PSI, assert_close, random_laplacian
 
 GOOD = {"x": torch.ones(3, 2), "feedback": PSI, "feedforward": PHI, "steps": 1}
@@ -39,18 +40,18 @@ def test_errors_name_the_argument(change, error, message):
 @pytest.mark.parametrize("value", [-1, 2**31 - 1])
 def test_edited_indices_are_refused(part, at, value):
     operator = random_laplacian()
-    (operator._order if part == "order" else getattr(operator._single[0], part))[at] = value
+    (operator.order if part == "order" else getattr(operator.adjacency(), part))[at] = value
     with pytest.raises(ValueError, match="out of range"):
         dfnets.feedback_filter(operator, torch.ones(30), PSI, PHI, steps=1)
 
 
-@pytest.mark.parametrize("position", [0, 1, 2, 3, 6, 7, 8, 9])
+@pytest.mark.parametrize("position", [*range(11), 15])
 @pytest.mark.parametrize("spoil", [lambda t: t[..., :-1], lambda t: t.to(torch.int16)])
 def test_the_registered_op_checks_every_tensor(position, spoil, device):
     operator = random_laplacian().to(device)
-    [matrix] = operator._matrices(torch.float32)
     x, table = torch.ones(30, 4, device=device), torch.ones(2, 4, device=device)
-    arguments = [x, x, table, table, 1, 0.0, operator._order, *matrix, *matrix]
+    arguments = [x, x, table, table, operator.order, *operator.adjacency(), 1, 0.0]
+    arguments += [x[0], None, 0.0, False]
     arguments[position] = spoil(arguments[position])
     with pytest.raises(ValueError, match="does not fit this call"):
         torch.ops.dfnets.feedback_filter(*arguments)
@@ -71,8 +72,8 @@ def test_an_unknown_instruction_set_is_refused():
 def test_without_a_build_auto_warns_once_and_native_raises(monkeypatch, device, recwarn):
     operator, arguments = dfnets.laplacian(P3).to(device), {**GOOD, "x": GOOD["x"].to(device)}
     expected = dfnets.feedback_filter(operator, **arguments)
-    monkeypatch.setattr(_backends, "_native_devices", frozenset())
-    monkeypatch.setattr(_backends, "_warned", set())
+    monkeypatch.setattr(_dispatch, "_native_devices", frozenset())
+    monkeypatch.setattr(_dispatch, "_warned", set())
     for _ in range(2):
         assert_close(dfnets.feedback_filter(operator, **arguments), expected)
     assert ["slower reference" in str(warning.message) for warning in recwarn] == [True]

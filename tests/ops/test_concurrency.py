@@ -49,14 +49,14 @@ def test_loader_workers_can_filter_after_their_parent_has():
 
 
 def test_other_threads_run_during_a_call(monkeypatch):
-    native, inside, seen = modules["cpu"].filter, threading.Event(), []
+    native, inside, seen = modules["cpu"].feedback_filter, threading.Event(), []
 
     def marked(*arguments):
         inside.set()
         native(*arguments)
         inside.clear()
 
-    monkeypatch.setattr(modules["cpu"], "filter", marked)
+    monkeypatch.setattr(modules["cpu"], "feedback_filter", marked)
     operator, x, interval = graph(), torch.ones(NODES, 64), sys.getswitchinterval()
     other = threading.Thread(target=lambda: seen.append(inside.wait() and inside.is_set()))
     sys.setswitchinterval(1000)  # so the GIL changes hands only where it is released

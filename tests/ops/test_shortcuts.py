@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import dfnets
 from dfnets.ops import available_instruction_sets, use_instruction_set
-from dfnets.ops._launch import pattern_scale_of
 from tests.ops.test_kernel import compare, operands
 from tests.support import (
     PHI,
@@ -25,10 +24,10 @@ from tests.support import (
 
 def test_only_unweighted_graphs_take_the_pattern_form():
     edges = random_edges(30, 70)
-    assert pattern_scale_of(dfnets.laplacian(edges)) == -1
-    assert pattern_scale_of(dfnets.laplacian(edges, torch.rand(70) + 0.5)) == 0
-    assert pattern_scale_of(dfnets.laplacian(edges, directed=True)) == 0
-    assert pattern_scale_of(awkward_operator()) == 0
+    assert dfnets.laplacian(edges).pattern_scale == -1
+    assert dfnets.laplacian(edges, torch.rand(70) + 0.5).pattern_scale == 0
+    assert dfnets.laplacian(edges, directed=True).pattern_scale == 0
+    assert awkward_operator().pattern_scale == 0
 
 
 @pytest.mark.parametrize("instruction_set", available_instruction_sets())

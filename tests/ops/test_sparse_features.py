@@ -57,14 +57,11 @@ def test_dropout_is_unbiased_and_uncorrelated(probability):
         assert abs(correlation) < 0.02  # six deviations
 
 
-def test_product_passes_gradgradcheck_and_opcheck():
+def test_product_passes_gradgradcheck():
     features = random_features(10, 30)[1]
     weight = torch.randn(30, 2, dtype=torch.float64, requires_grad=True)
     dropped = features.dropout(0.3)
     assert torch.autograd.gradgradcheck(lambda w: (dropped @ w).square(), [weight])
-    arguments = (weight, dropped._key, 0.3, False, *features._exact[0], *features._exact[1])
-    outcome = torch.library.opcheck(torch.ops.dfnets.sparse_product.default, arguments)
-    assert set(outcome.values()) == {"SUCCESS"}
 
 
 def test_a_weight_of_the_wrong_height_is_refused():

@@ -46,8 +46,7 @@ def test_opcheck(state, device):
     inputs = [
         t if t is None else t.to(device).requires_grad_() for t in operands((40, 3), state=state)
     ]
-    matrix, transposed = operator._matrices(torch.float32)
-    arguments = (*inputs, 3, 0.0, operator._order, *matrix, *transposed)
+    arguments = (*inputs, operator.order, *operator.adjacency(), 3, 0.0, None, None, 0.0, False)
     outcome = torch.library.opcheck(torch.ops.dfnets.feedback_filter.default, arguments)
     assert set(outcome.values()) == {"SUCCESS"}
 
@@ -62,6 +61,28 @@ def test_compiles_as_one_graph(backend, make, device):
         value_and_gradients(compiled, inputs), value_and_gradients(call, inputs), strict=True
     ):
         assert_close(actual, expected)
+
+
+def test_compiles_without_losing_a_shortcut():
+    def call(x, bias):
+        options = {"steps": 3, "nodes": nodes, "bias": bias, "backend": "bfloat16"}
+        return dfnets.feedback_filter(operator, x, PSI, PHI, **options)
+
+    torch.compiler.reset()
+    operator, nodes = random_laplacian(200, 300), torch.tensor([3, 9])
+    inputs = torch.randn(200, 16), torch.randn(16)
+    compiled = torch.compile(call, fullgraph=True, backend="aot_eager")
+    found = (value_and_gradients(each, inputs) for each in (compiled, call))
+    assert all(map(torch.equal, *found))
+
+
+def test_gradients_can_be_batched():
+    call, x = native(awkward_operator(7)), torch.randn(7, 2)
+    found = [
+        torch.autograd.functional.jacobian(lambda x: call(x, None, PSI, PHI), x, vectorize=batched)
+        for batched in (True, False)
+    ]
+    assert_close(*found)
 
 
 def test_compiles_with_lists_of_coefficients():

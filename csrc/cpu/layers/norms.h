@@ -29,23 +29,42 @@ void column_sums(Share share, const float* x, int64_t width, bool of_squares) {
   }
 }
 
-// For each row of a transposed matrix, the sums of the values that dropout keeps and of their
-// squares.
-void dropped_sums(Share share, const int64_t* offsets, const int32_t* columns, const float* values,
-                  const int64_t* key, double dropout, float* sums, float* of_squares) {
-  const DropoutMask mask = dropout_mask(key, dropout, true);
+// The mean and the biased variance of each column of a matrix with `count` rows, after any dropout.
+// The matrix is given transposed.
+void column_moments(Share share, const int64_t* offsets, const int32_t* columns,
+                    const float* values, int64_t count, const int64_t* key, double dropout,
+                    float* means, float* variances) {
+  const DropoutMask mask = key ? dropout_mask(key, dropout, true) : DropoutMask{};
+  const double kept_share = 1 - dropout;
   for (int64_t row = share.begin; row < share.end; ++row) {
     const uint32_t seed = seed_of(mask, static_cast<uint32_t>(row), 0);
-    Floats total = {}, squares = {};
-    for (int64_t at = offsets[row], end = offsets[row + 1]; at < end; at += kLanes) {
-      const auto own = load_first<Words>(reinterpret_cast<const uint32_t*>(columns + at), end - at);
-      const Ints is_kept = scrambled(seed + own * mask.column_factor) >= mask.threshold;
-      const Floats value = is_kept ? load(values + at, end - at) : Floats{};
-      total += value;
-      squares += value * value;
-    }
-    sums[row] = sum_of_lanes(total);
-    of_squares[row] = sum_of_lanes(squares);
+    const int64_t begin = offsets[row], end = offsets[row + 1];
+    double mean = 0, variance = 0;
+    const auto measure_around = [&](float centre) {
+      const double zeros = static_cast<double>(count - (end - begin));
+      double sum = -zeros * centre, of_squares = zeros * centre * centre;
+      for (int64_t first = begin; first < end; first += 256 * kLanes) {
+        Floats total = {}, squares = {};
+        for (int64_t at = first; at < least(first + 256 * kLanes, end); at += kLanes) {
+          const auto* own = reinterpret_cast<const uint32_t*>(columns + at);
+          const Words seeds = seed + load_first<Words>(own, end - at) * mask.column_factor;
+          Floats value =
+              scrambled(seeds) >= mask.threshold ? load(values + at, end - at) : Floats{};
+          value = first_lanes(value - centre, end - at);
+          total += value;
+          squares += value * value;
+        }
+        sum += sum_of_lanes(total);
+        of_squares += sum_of_lanes(squares);
+      }
+      mean = centre + sum / count;
+      variance = of_squares / count - (sum / count) * (sum / count);
+    };
+    measure_around(0);
+    // Where the mean is large beside the deviation, that difference has cancelled.
+    if (variance < mean * mean) measure_around(static_cast<float>(mean));
+    means[row] = static_cast<float>(mean / kept_share);
+    variances[row] = static_cast<float>((variance < 0 ? 0 : variance) / kept_share / kept_share);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "cpu/layers/copies.h"
 #include "cpu/layers/matmul.h"
 #include "cpu/layers/norms.h"
+#include "cpu/layers/spmm.h"
 
 namespace dfnets::cpu {
 
@@ -12,7 +13,7 @@ const LayerKernels DFNETS_LAYERS = {matmul,
                                     transposed_matmul,
                                     column_sums,
                                     affine_gradients,
-                                    dropped_sums,
+                                    column_moments,
                                     scale_copies,
                                     sum_copies,
                                     activate,
@@ -23,7 +24,7 @@ const LayerKernels DFNETS_LAYERS = {matmul,
                                     consistency,
                                     edge_softmax,
                                     edge_softmax_gradients,
-                                    head_product,
-                                    head_dots};
+                                    spmm_heads,
+                                    sddmm};
 
 }  // namespace dfnets::cpu

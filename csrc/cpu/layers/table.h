@@ -1,5 +1,5 @@
 // The kernels of what layers do around the filter, as a table per instruction set. Arrays are
-// contiguous float32. dfnets/ops/_fused.py calls them, and answers for every size and index.
+// contiguous float32. dfnets/ops/_kernel.py calls them, and answers for every size.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ struct Share {
   float* spare;        // working memory
 };
 
-// Of a tall matrix, so many rows are done at a time. _tall.py has the number too.
+// Of a tall matrix, so many rows are done at a time. dfnets/ops/_matmul.py has the number too.
 constexpr int64_t kBlockRows = 96;
 
 // The numbers are those of _CODES in dfnets/ops/_activation.py.
@@ -28,8 +28,9 @@ struct LayerKernels {
   void (*affine_gradients)(Share, const float* weight, int64_t width, const float* scale,
                            const float* shift, const float* upstream_sums, float* of_weight,
                            float* of_scale, float* of_shift);
-  void (*dropped_sums)(Share, const int64_t* offsets, const int32_t* columns, const float* values,
-                       const int64_t* key, double dropout, float* sums, float* of_squares);
+  void (*column_moments)(Share, const int64_t* offsets, const int32_t* columns, const float* values,
+                         int64_t count, const int64_t* key, double dropout, float* means,
+                         float* variances);
   void (*scale_copies)(Share, const float* x, int64_t width, const float* scales, int64_t copies,
                        int64_t rows, float* result);
   void (*sum_copies)(Share, const float* x, int64_t width, const float* scales, int64_t copies,
@@ -57,11 +58,10 @@ struct LayerKernels {
                                  const float* ends, int64_t heads, float slope,
                                  const float* weights, const float* upstream, float* of_scores,
                                  float* of_ends);
-  void (*head_product)(Share, const int64_t* offsets, const int32_t* columns, const int64_t* places,
-                       const float* weights, const float* x, int64_t heads, int64_t channels,
-                       float* result);
-  void (*head_dots)(Share, const int64_t* offsets, const int32_t* columns, const float* by_row,
-                    const float* by_column, int64_t heads, int64_t channels, float* result);
+  void (*spmm_heads)(Share, const int64_t* offsets, const int32_t* columns, const float* weights,
+                     const float* x, int64_t heads, int64_t channels, float* result);
+  void (*sddmm)(Share, const int64_t* offsets, const int32_t* columns, const float* by_row,
+                const float* by_column, int64_t heads, int64_t channels, float* result);
 };
 
 extern const LayerKernels layers_portable, layers_avx2, layers_avx512, layers_neon;

@@ -1,0 +1,156 @@
+"""Decides whether a call runs on a kernel or in plain torch. Nothing else makes that choice."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+
+from dfnets._checks import one_of
+from dfnets._native import modules, why_missing
+
+Backend = Literal["auto", "native", "reference", "bfloat16"]
+"""This names the code that runs a call; see `feedback_filter`."""
+BACKENDS = ("auto", "native", "reference", "bfloat16")
+
+# A kernel is called "direct" on tensors that are just memory. A tracer must see the call, so there
+# it goes through the "registered" op, which on a small graph costs a third as much as the kernel.
+Route = Literal["reference", "direct", "registered"]
+
+_PLAIN_TYPES: tuple[type, ...] = Tensor, torch.nn.Parameter
+# ROCm builds of torch call their GPUs "cuda" too.
+_native_devices = frozenset(modules) - ({"cuda"} if torch.version.hip else set())
+_warned: set[str] = set()
+
+
+class _Choice(threading.local):
+    backend: Backend = "auto"
+    is_plain = False
+
+
+_choice = _Choice()
+
+
+class _Choosing:
+    """It is a class because torch.compile can trace one."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    def __enter__(self) -> None:
+        self.previous, _choice.backend = _choice.backend, self.backend
+
+    def __exit__(self, *_: object) -> None:
+        _choice.backend = self.previous
+
+
+class AllocationWatcher(TorchDispatchMode):
+    """A mode that needs to see only allocations, so that kernels run as they do without it."""
+
+
+def use_backend(backend: Backend) -> AbstractContextManager[None]:
+    """Within it, this thread's ops run on `backend`. "auto" keeps the enclosing choice."""
+    if backend == "auto":
+        return nullcontext()
+    one_of("backend", backend, BACKENDS)
+    return _Choosing(backend)
+
+
+def full_precision() -> AbstractContextManager[None]:
+    """Within it, no signal is stored as bfloat16."""
+    return _Choosing("auto") if _choice.backend == "bfloat16" else nullcontext()
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Within it, this thread's calls use torch's own ops alone, whatever their `backend`.
+
+    A model that is exported or traced there runs where dfnets is not installed.
+    """
+    previous, _choice.is_plain = _choice.is_plain, True
+    try:
+        yield
+    finally:
+        _choice.is_plain = previous
+
+
+def current_backend() -> Backend:
+    return "reference" if _choice.is_plain else _choice.backend
+
+
+def route(*tensors: Tensor | None, on_gpu: bool = False) -> Route:
+    """Says how a call on these tensors runs. The first is not None, and gives the device.
+
+    Args:
+        on_gpu: The op has a CUDA kernel too. Only such ops stay in an exported program, which may
+            move to a GPU, and only they warn or raise where their kernel cannot run.
+    """
+    backend, first = current_backend(), tensors[0]
+    assert first is not None
+    if backend == "reference":
+        return "reference"
+    if not on_gpu:
+        is_served = first.is_cpu and "cpu" in _native_devices and not is_recorded()
+        return _route_of(tensors) if is_served else "reference"
+    kind = "cpu" if first.is_cpu else first.device.type
+    if kind in _native_devices:
+        found = _route_of(tensors)
+        obstacle = "no kernel takes tensor subclasses, torch.func or forward-mode gradients"
+    else:
+        found, obstacle = "reference", why_missing(kind)
+        if backend != "native" and not torch.compiler.is_compiling() and kind not in _warned:
+            _warned.add(kind)
+            warnings.warn(f"Using the slower reference, since {obstacle}.", stacklevel=3)
+    if found == "reference" and backend == "native":
+        raise RuntimeError(f"backend='native' cannot run: {obstacle}. Or use backend='auto'.")
+    return found
+
+
+def _route_of(tensors: tuple[Tensor | None, ...]) -> Route:
+    if torch.compiler.is_compiling():
+        return "registered"
+    if under_transform():
+        return "reference"
+    is_watched = torch._C._is_tracing() or (
+        torch._C._len_torch_dispatch_stack()
+        and not all(isinstance(m, AllocationWatcher) for m in _get_current_dispatch_mode_stack())
+    )
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if isinstance(tensor, (FakeTensor, FunctionalTensor)):
+            is_watched = True
+        elif type(tensor) not in _PLAIN_TYPES or not torch._C._has_storage(tensor):
+            return "reference"
+        elif tensor.is_neg():  # torch's dispatcher applies the sign
+            is_watched = True
+    return "registered" if is_watched else "direct"
+
+
+def runs_natively(backend: Backend, device: torch.device) -> bool:
+    """Says whether the filter would run on a kernel there. Raises if "native" cannot."""
+    with use_backend(backend):
+        return route(torch.empty(0, device=device), on_gpu=True) != "reference"
+
+
+def is_recorded() -> bool:
+    """Says whether a tracer is making a program that must hold for other graphs too."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+
+
+def under_transform() -> bool:
+    # A registered op would drop forward-mode tangents silently, and torch has no public query.
+    return (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def can_read_values() -> bool:
+    """Says whether code may branch on what a tensor holds, which no tracer or transform allows."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or under_transform())
