@@ -91,7 +91,8 @@ def laplacian(
         simple, is_first = simple_graph(_as_list(edges, "cpu"), self_loops, directed)
         degrees = check_degrees(simple.in_degrees().detach())
         entries = laplacian_entries(simple, is_first, normalization, bound / 2)
-        distinct = EdgeList(*[part[is_first] for part in entries[:3]], edges.num_nodes)
+        sources, targets, values = (part[is_first] for part in entries[:3])
+        distinct = EdgeList(sources, targets, values, edges.num_nodes)
         adjacency, order = _as_adjacency(distinct), None
     else:
         precision = dtype if normalization else torch.float64  # D - A may exceed float32's range

@@ -51,7 +51,9 @@ def large_laplacian(
     if normalization == "in_out":
         leaving = check_degrees(torch.from_numpy(np.bincount(columns, counted, n) + loops))
         column_scale = node_scales(leaving, normalization).numpy()
-    diagonal = (1 - centre) - scale * column_scale * loops if normalization else totals - centre
+    diagonal = (1 - centre) - scale * column_scale * loops
+    if normalization is None:
+        diagonal[:] = totals - centre
     if directed:  # a node that nothing points to sends nothing
         sends = (column_scale != 0)[columns]
         rows, columns, weights = (part[sends] for part in (rows, columns, weights))

@@ -255,7 +255,7 @@ def _fits(x: Tensor, state: Any, feedback: Tensor, feedforward: Tensor, *rest: A
     order, matrix, _, _, bias, nodes, *_ = rest
     count, dtype, width = matrix.shape[0], matrix.values.dtype, x.shape[-1:]
     is_half = x.is_cuda and x.itemsize == 2 and dtype == torch.float32
-    expected = [
+    expected: list[tuple[Any, torch.dtype, list[Any]]] = [
         (state, x.dtype, [x.shape]),
         *[
             (table, dtype, [table.shape[:1], (len(table), *width)])

@@ -241,7 +241,7 @@ def _plain_gradients(
         result = plain(*views)
     chosen = [view for view, need in zip(views, needed, strict=True) if need]
     options = {"create_graph": creates_graph, "allow_unused": True}
-    found = iter(torch.autograd.grad(result, chosen, upstream, **options))  # type: ignore[arg-type]
+    found = iter(torch.autograd.grad(result, chosen, upstream, **options))
     return [next(found) if need else None for need in needed]
 
 

@@ -19,9 +19,9 @@ from dfnets.pyg._sums import Form, edge_sum, needs_gradient, operator_of
 
 # The layers whose hops are one polynomial of the graph.
 POLYNOMIALS: dict[str, Callable[..., Tensor]] = {
-    "APPNP": lambda layer, *given: appnp(*given, layer.K, layer.alpha),
-    "SGConv": lambda layer, *given: power(*given, layer.K),
-    "SSGConv": lambda layer, *given: mean_of_powers(*given, layer.K, layer.alpha),
+    "APPNP": lambda layer, operator, x: appnp(operator, x, layer.K, layer.alpha),
+    "SGConv": lambda layer, operator, x: power(operator, x, layer.K),
+    "SSGConv": lambda layer, operator, x: mean_of_powers(operator, x, layer.K, layer.alpha),
 }
 
 

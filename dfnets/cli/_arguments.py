@@ -1,1 +1,0 @@
-from dfnets.experiments import shipped_configs  # noqa: F401
