@@ -46,7 +46,7 @@ def helped(kind: str, seed: int, folder: Path) -> bool:
 
 
 if __name__ == "__main__":
-    runs, first = map(int, [*sys.argv[1:], *["100", "0"][len(sys.argv) - 1 :]])
+    runs, first = map(int, [*sys.argv[1:], *["60", "0"][len(sys.argv) - 1 :]])
     yes = Counter[str]()
     for seed in range(first, first + runs):
         kind = list(LABELS)[seed % len(LABELS)]

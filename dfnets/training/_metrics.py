@@ -29,10 +29,7 @@ def score(
             **{name: value for name, value in ranking.items() if name == "roc_auc"},
         }
     classes = probabilities.shape[1]
-    found = {
-        "accuracy": (predicted == labels).float().mean(),
-        "f1": _macro_f1(predicted, labels, classes),
-    }
+    found = class_metrics(predicted, labels, classes)
     if classes == 2:
         rarer = int(2 * labels.sum() <= len(labels)) if rare_class is None else rare_class
         found |= _ranking_metrics(probabilities[:, rarer], labels == rarer)
@@ -41,6 +38,18 @@ def score(
         found["precision"] = (said & truths).sum().double() / said.sum().clamp_min(1)
         found |= {"recall": (said & truths).sum().double() / truths.sum()} if truths.any() else {}
     return found
+
+
+def class_metrics(predicted: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
+    """Returns the accuracy, and the mean F1 of the classes that occur.
+
+    torchmetrics would build a table of all pairs of classes, which slows short epochs.
+    """
+    zeros = torch.zeros(classes, dtype=torch.float64, device=labels.device)
+    hits = zeros.index_add(0, labels, (predicted == labels).to(zeros))
+    mentions = zeros.index_add(0, torch.cat([predicted, labels]), zeros.new_ones(2 * len(labels)))
+    f1 = (2 * hits / mentions).nanmean()
+    return {"accuracy": (hits.sum() / len(labels)).float(), "f1": f1.float()}
 
 
 def calibration_error(probabilities: Tensor, labels: Tensor) -> Tensor:
@@ -77,14 +86,6 @@ def _ranking_metrics(chances: Tensor, truths: Tensor) -> dict[str, Tensor]:
         "roc_auc": area / (hits[-1] * misses[-1]),
         "pr_auc": (gains * hits / said).sum() / hits[-1],
     }
-
-
-def _macro_f1(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """Averages over the classes that occur. torchmetrics' table of all pairs slows short epochs."""
-    zeros = torch.zeros(classes, dtype=torch.float64, device=labels.device)
-    hits = zeros.index_add(0, labels, (predicted == labels).to(zeros))
-    mentions = zeros.index_add(0, torch.cat([predicted, labels]), zeros.new_ones(2 * len(labels)))
-    return (2 * hits / mentions).nanmean()
 
 
 def _regression_metrics(predicted: Tensor, truths: Tensor) -> dict[str, Tensor]:

@@ -25,7 +25,7 @@ from dfnets.ops import SparseFeatures, activate, all_rows, consistency, sum_over
 from dfnets.training._calibration import Calibration, fit_calibration
 from dfnets.training._checkpoints import SECTION
 from dfnets.training._loaders import EdgeList, Prefiltered, WholeGraph, over_ranks
-from dfnets.training._metrics import calibration_error, score
+from dfnets.training._metrics import calibration_error, class_metrics, score
 from dfnets.training._networks import (
     ARCHITECTURES,
     NetworkSettings,
@@ -266,10 +266,13 @@ class NodePredictor(BaseTask):
         `outputs` are the logits that `predict` decides from, or a regression's standardised values.
         """
         task, rule = self.hparams["task"], self.calibration or Calibration()
+        found = {"loss": self.objective.loss(outputs, labels, weighted=False)}
+        if task == "multiclass" and outputs.shape[1] > 2 and self.calibration is None:
+            # No metric reads the probabilities, which would slow short epochs.
+            return found | class_metrics(outputs.argmax(1), labels, outputs.shape[1])
         if self.awaits_calibration and self.calibration is None:
             rule = rule.with_threshold(outputs, labels)
         predicted, chances = rule.decide(task, self.objective.in_units(outputs))
-        found = {"loss": self.objective.loss(outputs, labels, weighted=False)}
         found |= score(task, predicted, chances, labels, rule.rare_class)
         if self.calibration is not None and task == "multiclass" and chances is not None:
             found["calibration_error"] = calibration_error(chances, labels)

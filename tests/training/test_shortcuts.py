@@ -17,7 +17,7 @@ from tests.support import random_edges
 def test_f1_is_that_of_torchmetrics(pairs):
     predicted, labels = torch.tensor(pairs).T
     found = NodePredictor(1, 8).scores(torch.eye(8)[predicted], labels)["f1"]
-    torch.testing.assert_close(found.float(), multiclass_f1_score(predicted, labels, 8))
+    torch.testing.assert_close(found, multiclass_f1_score(predicted, labels, 8))
 
 
 @pytest.mark.parametrize(
