@@ -1,7 +1,9 @@
 """Real subprocesses, which talk over the loopback interface alone."""
 
 import contextlib
+import multiprocessing
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -9,13 +11,18 @@ import time
 from pathlib import Path
 
 PATIENCE = 240  # seconds, after which a test counts a process as hung
+ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+ENVIRONMENT["PYTHONPATH"] = str(Path(__file__).parents[1])
+FORK_SERVER = multiprocessing.get_context("forkserver")
+FORK_SERVER.set_forkserver_preload(
+    ["dfnets.experiments", "sklearn.datasets", "sklearn.neighbors", "torch._dynamo", "pytest"]
+)
 
 
 @contextlib.contextmanager
 def started(*arguments, **options):
     """A Python process in a group of its own, which is ended afterwards."""
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    environment |= {"PYTHONPATH": str(Path(__file__).parents[1]), **options.pop("env", {})}
+    environment = os.environ | ENVIRONMENT | options.pop("env", {})
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     command = [sys.executable, *map(str, arguments)]
     with subprocess.Popen(
@@ -26,6 +33,58 @@ def started(*arguments, **options):
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+class forked:
+    """Like `started` for `-m` or `-c`, but a copy of a process that has imported dfnets already."""
+
+    def __init__(self, *arguments, env=None):
+        self._output, sink = FORK_SERVER.Pipe(duplex=False)
+        given = [*map(str, arguments)], os.environ | ENVIRONMENT | (env or {}), sink
+        self._process = FORK_SERVER.Process(target=_as_main, args=given)
+        with sink:
+            self._process.start()
+        self.pid = self._process.pid
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        with self._output, contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def poll(self):
+        return self._process.exitcode
+
+    def communicate(self, timeout):
+        said = b""
+        while self._output.poll(timeout) and (part := os.read(self._output.fileno(), 1 << 16)):
+            said += part
+        assert self._output.poll(), f"it hangs, after {said}"
+        self._process.join(timeout)
+        self.returncode = self.poll()
+        return said.decode(), None
+
+
+def _as_main(arguments, environment, sink):
+    import torch
+
+    os.setsid()
+    os.environ.clear()
+    os.environ.update(environment)
+    for stream in (1, 2):
+        os.dup2(sink.fileno(), stream)
+    torch.set_num_threads(1)
+    multiprocessing.set_start_method(None, force=True)
+    kind, program, *sys.argv[1:] = arguments
+    if kind == "-m":
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        exec(program, {})
 
 
 def ended(process):
@@ -42,6 +101,6 @@ def run(*arguments, **options):
 def wait_for(path, process):
     deadline = time.monotonic() + PATIENCE
     while not Path(path).exists():
-        assert process.poll() is None, process.stdout.read()
+        assert process.poll() is None, ended(process)
         assert time.monotonic() < deadline
         time.sleep(0.005)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import signal
 import socket
 from pathlib import Path
@@ -14,7 +16,7 @@ import torch
 from dfnets.cli import main
 from dfnets.experiments._run import watching_ranks
 from dfnets.training import read_checkpoint
-from tests.processes import ended, run, started, wait_for
+from tests.processes import ended, forked, wait_for
 
 FIT = ["fit", "--config=demo", "--trainer.default_root_dir=run", "--save_seconds=0"]
 RESUME = "--ckpt_path=run/last.ckpt"
@@ -61,6 +63,11 @@ def assert_same_runs(first, second, **tolerance):
     assert sorted(os.listdir(first)) == sorted(os.listdir(second))
 
 
+def run(*arguments):
+    with forked(*arguments) as process:
+        return ended(process)
+
+
 def epochs_saved():
     return len(Path("run/metrics.csv").read_text().splitlines()) - 1
 
@@ -89,15 +96,18 @@ def test_a_run_killed_within_a_write_ends_as_an_unbroken_one(name, count, fit):
     ],
 )
 def test_a_signal_loses_nothing(number, options, fit, refused):
-    with started("-m", "dfnets", *FIT, FOREVER, *options) as process:
+    with forked("-m", "dfnets", *FIT, FOREVER, *options) as process:
         wait_for("run/metrics.csv", process)
         assert "another run is writing" in refused(*FIT, RESUME, *options)
         process.send_signal(number)
         status, said = ended(process)
-    if number != signal.SIGKILL:
-        assert (status, "Resume with" in said, "Traceback" in said) == (128 + number, True, False)
     epochs = read_checkpoint("run/last.ckpt")["epoch"] + 4
-    fit("run", RESUME, *options, epochs=epochs)
+    if number == signal.SIGKILL:
+        fit("run", RESUME, *options, epochs=epochs)
+    else:
+        assert (status, "Traceback" in said) == (128 + number, False)
+        advice = shlex.split(re.search("Resume with: dfnets (.*)", said)[1])
+        assert main([*advice, f"--trainer.max_epochs={epochs}"]) == 0
     fit("whole", *options, epochs=epochs)
     assert_same_runs("run", "whole")
 
@@ -123,7 +133,7 @@ def test_a_lost_rank_ends_the_run_which_resumes_in_one_process(number, fit):
         "--trainer.devices=2",
         "--rank_timeout=20" if number == signal.SIGSTOP else "--rank_timeout=600",
     ]
-    with started("-m", "dfnets", *FIT, FOREVER, *options) as process:
+    with forked("-m", "dfnets", *FIT, FOREVER, *options) as process:
         wait_for("run/metrics.csv", process)
         [child] = psutil.Process(process.pid).children()
         child.send_signal(number)
@@ -132,6 +142,7 @@ def test_a_lost_rank_ends_the_run_which_resumes_in_one_process(number, fit):
     assert "lost another rank" in said or "terminated with code" in said, said
     assert "Traceback" not in said
     epochs = read_checkpoint("run/last.ckpt")["epoch"] + 3
+    assert "terminated" in said or "resume with --ckpt_path run/last.ckpt" in said
     assert fit("run", RESUME, epochs=epochs)["epochs"] == epochs
 
 
@@ -152,9 +163,9 @@ def test_whichever_wait_fails_first_the_lost_rank_is_named(message, expected):
 
 def test_two_ranks_save_on_sigterm_and_one_goes_on_alike(fit):
     precise = "--trainer.precision=64-true"
-    with started("-m", "dfnets", *FIT, FOREVER, "--trainer.devices=2", precise) as process:
+    with forked("-m", "dfnets", *FIT, FOREVER, "--trainer.devices=2", precise) as process:
         wait_for("run/metrics.csv", process)
-        process.terminate()
+        process.send_signal(signal.SIGTERM)
         status, said = ended(process)
     assert (status, said.count("Resume with")) == (143, 1), said
     epochs = epochs_saved() + 3
@@ -177,8 +188,8 @@ def test_one_processs_checkpoint_resumes_on_two_nodes_under_torchrun(fit):
     ]
     command = ["-m", "dfnets", *FIT, RESUME, "--trainer.max_epochs=6"]
     with (
-        started(*torchrun, "--node-rank=0", *command) as first,
-        started(*torchrun, "--node-rank=1", *command) as second,
+        forked(*torchrun, "--node-rank=0", *command) as first,
+        forked(*torchrun, "--node-rank=1", *command) as second,
     ):
         (status, said), (other_status, _) = ended(first), ended(second)
     assert (status, other_status) == (0, 0), said
@@ -190,7 +201,7 @@ def test_one_processs_checkpoint_resumes_on_two_nodes_under_torchrun(fit):
 def test_two_runs_share_a_cache_and_get_a_folder_each():
     command = ["-m", "dfnets", "fit", "--config=power_law", "--trainer.max_epochs=2"]
     shared = {"DFNETS_CACHE": "cache"}
-    with started(*command, env=shared) as first, started(*command, env=shared) as second:
+    with forked(*command, env=shared) as first, forked(*command, env=shared) as second:
         assert ended(first)[0] == ended(second)[0] == 0
     assert_same_runs("runs/1", "runs/2")
     assert len(list(Path("cache").glob("*.pt"))) == 1
