@@ -26,16 +26,8 @@ def parse(
 
     def declare(*flags: str, help: str = "as in fit") -> None:
         key = flags[-1].removeprefix("--")
-
-        def collect(value: str) -> None:
-            of_fit.append((key, value))
-            if key == "data.help":  # shown at once, before a required option is missed
-                from dfnets.experiments import load_data
-
-                load_data(of_fit[-1:])
-
         bare: Any = {"nargs": "?", "const": ""} if key.endswith(("help", "print_config")) else {}
-        help += "%(type).0s%(default).0s"  # or else the parser would show both
+        collect = _Collector(key, of_fit)
         parser.add_argument(*flags, type=collect, dest="of_fit", metavar="...", help=help, **bare)
 
     if not parser.add_help:
@@ -49,6 +41,23 @@ def parse(
             with suppress(ArgumentError):  # it is declared already
                 declare(flag)
     return parser.parse_args(arguments), of_fit
+
+
+class _Collector:
+    """The type of an option that is only passed on. The parser calls it with each value."""
+
+    def __init__(self, key: str, options: list[tuple[str, str]]) -> None:
+        self.key, self.options = key, options
+
+    def __call__(self, value: str) -> None:
+        self.options.append((self.key, value))
+        if self.key == "data.help":  # shown at once, before a required option is missed
+            from dfnets.experiments import load_data
+
+            load_data(self.options[-1:])
+
+    def __repr__(self) -> str:
+        return "str"  # as the help shows it
 
 
 def require_other_file(output: Path, inputs: Iterable[str | Path]) -> None:
