@@ -109,7 +109,7 @@ class Ledger:
         run.settings.values.trainer.default_root_dir = str(place)
         try:
             with contextlib.redirect_stdout(sys.stdout if folder else io.StringIO()):
-                metrics = run.execute().metrics | measure(run)
+                metrics = run.execute(resume_advice="The run is saved.").metrics | measure(run)
         except FloatingPointError as error:
             metrics = {"diverged": str(error)}
         except (KeyboardInterrupt, SystemExit):

@@ -111,11 +111,12 @@ class Run:
         if checkpoint:
             require_same_task(checkpoint, self.model, resumes=self._trains)
 
-    def execute(self, *, may_launch: bool = False) -> "Run":
+    def execute(self, *, may_launch: bool = False, resume_advice: str = "") -> "Run":
         """Trains or scores, prints the result, and returns this run.
 
         Args:
             may_launch: Whether further ranks may be started with this process's command line.
+            resume_advice: Is printed after Ctrl-C, in place of the command that resumes this run.
         """
         values = self.settings.values
         with warnings.catch_warnings(), ExitStack() as cleanups:
@@ -126,6 +127,7 @@ class Run:
                 recorder = self.recorder if self._trains else None
                 cleanups.enter_context(watching_ranks(trainer, recorder))
                 if self._trains:
+                    self.recorder.resume_advice = resume_advice
                     self.metrics = fit_and_report(
                         trainer,
                         self.model,

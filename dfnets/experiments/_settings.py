@@ -13,7 +13,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -148,17 +148,8 @@ class Settings:
         self.checkpoint: Checkpoint | None = None
         if path := last_value("ckpt_path", options):
             options = self._after_checkpoint(_find_checkpoint(path, options), options, command)
-        self._parser = parser = _parser(command)
-        parser.dump_header = [f"pytorch_lightning=={pytorch_lightning.__version__}"]
-        parser.add_argument("-c", "--config", action="config", help="A file or a shipped name.")
-        parser.add_argument("--seed_everything", type=bool | int, default=0, help="The seed.")
-        parser.add_lightning_class_args(Trainer, "trainer")
-        parser.set_defaults({f"trainer.{key}": value for key, value in _TRAINER_DEFAULTS.items()})
-        _add_model_options(parser, options)
-        parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True)
-        for name, (kind, default, meaning) in _RUN_OPTIONS.items():
-            parser.add_argument(f"--{name}", type=kind, default=default, help=meaning)
-        self.values: Any = _parse(parser, options)
+        self._parser = _run_parser(command, _names_a_task(options))
+        self.values: Any = _parse(self._parser, options)
         check_version("the config", self.values.format_version, _CONFIG_VERSION)
 
     def instantiate(self) -> Any:
@@ -214,8 +205,7 @@ def load_task(checkpoint: Checkpoint, path: str, options: Options) -> BaseTask:
     if not parts_in(checkpoint).keys() & {"task", "network"}:  # no config is needed for a class
         options = [option for option in options if option[0] != "config"]
     options = list(_section("model", [*as_options(_stored_model(checkpoint)), *options]))
-    parser, stored = _parser(), checkpoint["hyper_parameters"]
-    _add_model_options(parser, options)
+    parser, stored = _model_parser(_names_a_task(options)), checkpoint["hyper_parameters"]
     values = _parse(parser, options)
     built = _instantiate(parser, values)
     task = make_task(values, built, lambda name: stored.get(name, UNLESS_GIVEN.get(name)))
@@ -286,20 +276,46 @@ def _parser(command: str = "") -> LightningArgumentParser:
     return LightningArgumentParser(prog=name, exit_on_error=False, allow_abbrev=False)
 
 
-def _add_model_options(parser: ArgumentParser, options: Options) -> None:
+@cache  # building one takes as long as a short run
+def _run_parser(command: str, names_a_task: bool) -> ArgumentParser:
+    parser = _parser(command)
+    parser.dump_header = [f"pytorch_lightning=={pytorch_lightning.__version__}"]
+    parser.add_argument("-c", "--config", action="config", help="A file or a shipped name.")
+    parser.add_argument("--seed_everything", type=bool | int, default=0, help="The seed.")
+    parser.add_lightning_class_args(Trainer, "trainer")
+    parser.set_defaults({f"trainer.{key}": value for key, value in _TRAINER_DEFAULTS.items()})
+    _add_model_options(parser, names_a_task)
+    parser.add_lightning_class_args(LightningDataModule, "data", subclass_mode=True)
+    for name, (kind, default, meaning) in _RUN_OPTIONS.items():
+        parser.add_argument(f"--{name}", type=kind, default=default, help=meaning)
+    return parser
+
+
+@cache
+def _model_parser(names_a_task: bool) -> ArgumentParser:
+    _add_model_options(parser := _parser(), names_a_task)
+    return parser
+
+
+def _add_model_options(parser: ArgumentParser, names_a_task: bool) -> None:
     """Without a class of the user's, the options stay flat, as `--help` and configs show them."""
     shared: dict[str, Any] = {"skip": set(FROM_DATA), "instantiate": False, "fail_untyped": False}
-    if any(_names_a_class(*option) for option in _section("model", options)):
+    if names_a_task:
         default = {"class_path": "dfnets.training.NodePredictor"}
         parser.add_subclass_arguments(BaseTask, "model", default=default, **shared)
     else:
         parser.add_class_arguments(NodePredictor, "model", sub_configs=True, **shared)
 
 
-def _names_a_class(key: str, value: str) -> bool:
-    if key == "model" and (value.lstrip().startswith("{") or Path(value).is_file()):
-        return "class_path" in load_config(value)
-    return key in ("model", "model.class_path", "model.help")
+def _names_a_task(options: Options) -> bool:
+    """Says whether the options give `model` a class, and not just settings."""
+    for key, value in _section("model", options):
+        if key == "model" and (value.lstrip().startswith("{") or Path(value).is_file()):
+            if "class_path" in load_config(value):
+                return True
+        elif key in ("model", "model.class_path", "model.help"):
+            return True
+    return False
 
 
 def _section(name: str, options: Options) -> Iterator[tuple[str, str]]:
