@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from dfnets.cli import main
@@ -53,14 +54,17 @@ def test_each_molecule_is_tested_once_and_never_trained_on_in_that_fold():
     assert {len(fold.train) + len(fold.val) + len(fold.test) for fold in folds} == {188}
 
 
+# Of the 19 molecules that validate, 13 are mutagenic, so a constant scores 0.68.
 @pytest.mark.parametrize(
     ("name", "metric", "least"),
-    [("link_prediction", "val_roc_auc", 0.9), ("graph_classification", "val_accuracy", 0.6)],
+    [("link_prediction", "val_roc_auc", 0.9), ("graph_classification", "val_accuracy", 0.7)],
 )
 def test_an_own_task_trains_resumes_scores_and_plots(name, metric, least, fit, refused, capsys):
     config, options = EXAMPLES / f"{name}.yaml", ["--test_after_fit=false"]
     whole = fit("whole", *options, config=config, epochs=12)
     assert whole[metric] > least
+    # A constant's loss is 0.64 on the molecules and 0.69 on the links.
+    assert pd.read_csv("whole/metrics.csv").train_loss.iloc[-1] < 0.58
     fit("parts", *options, config=config, epochs=5)
     fit("parts", "--ckpt_path=parts/last.ckpt", config="parts/config.yaml", epochs=12)
     assert Path("parts/metrics.csv").read_text() == Path("whole/metrics.csv").read_text()
