@@ -202,14 +202,16 @@ class Run:
     def _claim_folder(self, cleanups: ExitStack) -> Path:
         """Locks the folder that was asked for, or else the resumed run's, or else a fresh one."""
         values, config = self.settings.values, self.settings.dump()
-        own = values.ckpt_path and Path(values.ckpt_path).parent
+        own = values.ckpt_path and _folder_of_run(Path(values.ckpt_path))
         folder = Path(values.trainer.default_root_dir or own or fresh_folder())
         cleanups.enter_context(locked(folder))
         held = [path for path in folder.iterdir() if path.suffix != ".partial"]
         # The same run may start again if it was killed before its first checkpoint.
         is_restart = held == [folder / "config.yaml"] and held[0].read_bytes() == config.encode()
         if held and not is_restart and not (own and own.samefile(folder)):
-            advice = f", or {_resume_advice(folder)}" if (folder / "last.ckpt").exists() else ""
+            last = folder / "last.ckpt"
+            can_resume = last.exists() and _folder_of_run(last)
+            advice = f", or {_resume_advice(folder)}" if can_resume else ""
             raise FileExistsError(
                 f"{folder} is not empty; choose another --trainer.default_root_dir{advice}."
             )
@@ -245,6 +247,17 @@ def locked(folder: Path, option: str = "--trainer.default_root_dir") -> Iterator
         except OSError:  # some network file systems cannot lock a folder
             pass
         yield
+
+
+def _folder_of_run(checkpoint: Path) -> Path | None:
+    """Returns a checkpoint's folder, unless resuming there would overwrite others' files.
+
+    That is so for a snapshot, which may be older than last.ckpt, and for a checkpoint that was
+    copied beside a config.yaml that no run wrote.
+    """
+    config = checkpoint.with_name("config.yaml")
+    is_foreign = config.exists() and not config.read_bytes().startswith(b"# pytorch_lightning==")
+    return None if checkpoint.name != "last.ckpt" or is_foreign else checkpoint.parent
 
 
 def _resume_advice(folder: Path) -> str:

@@ -1,5 +1,6 @@
 import csv
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -102,6 +103,19 @@ def test_runs_never_overwrite_one_another(refused):
     assert "runs/1 is not empty" in refused(*brief, "--trainer.default_root_dir=runs/1")
     other = ["--trainer.default_root_dir=runs/1", "--ckpt_path=runs/2/last.ckpt"]
     assert "runs/1 is not empty" in refused(*brief, *other)
+
+
+@pytest.mark.parametrize("copy", ["run/earlier.ckpt", "last.ckpt"])
+def test_resuming_from_a_copy_overwrites_neither_later_epochs_nor_a_users_config(copy, fit):
+    fit("run", epochs=2)
+    shutil.copy("run/last.ckpt", copy)
+    shutil.copy(shipped_configs() / "demo.yaml", "config.yaml")
+    fit("run", "--ckpt_path=last", epochs=5)
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    resume = "fit", "--config=config.yaml", f"--ckpt_path={copy}", "--trainer.max_epochs=3"
+    assert main(resume) == 0
+    assert {path: path.read_bytes() for path in before} == before
+    assert log("runs/1") == log("run")[:3]
 
 
 @pytest.mark.parametrize(
