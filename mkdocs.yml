@@ -33,6 +33,7 @@ nav:
   - Manual:
       - Your own files: files.md
       - Training: training.md
+      - Scores and trust: scores.md
       - With PyG: pyg.md
       - The op: op.md
       - Filters: filters.md
@@ -54,6 +55,7 @@ nav:
       - reference/pyg.md
       - reference/data.md
       - reference/training.md
+      - reference/experiments.md
       - reference/cli.md
   - Contributing:
       - Architecture: architecture.md
