@@ -4,5 +4,5 @@ import sys
 
 _HIDDEN = """cvxpy pytorch_lightning lightning_fabric jsonargparse torchmetrics matplotlib sklearn
 pandas pyarrow psutil platformdirs yaml tqdm optuna torch_geometric graphblas pygsp
-charset_normalizer openpyxl"""
+bs4 pooch openpyxl"""
 sys.modules.update(dict.fromkeys(_HIDDEN.split()))

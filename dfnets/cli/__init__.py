@@ -32,6 +32,7 @@ _COMMANDS = {
 }
 _REPORTED = (ValueError, TypeError, OSError, FloatingPointError, MemoryError, RuntimeError)
 _NO_ROOM = "; earlier files are intact. Free some space, or write elsewhere."
+_NO_MEMORY = "the memory ran out; close other programs, or use a smaller input or model."
 _NO_RIGHT = "; change its permissions, or use another place."
 _REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _NO_ROOM)
 _REMEDIES |= dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _NO_RIGHT)
@@ -67,7 +68,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except _REPORTED as error:
         if os.environ.get("DFNETS_DEBUG", "0") != "0":
             raise
-        print(f"error: {error}{_REMEDIES.get(getattr(error, 'errno', 0), '')}", file=sys.stderr)
+        cause = str(error) or (_NO_MEMORY if isinstance(error, MemoryError) else repr(error))
+        print(f"error: {cause}{_REMEDIES.get(getattr(error, 'errno', 0), '')}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -138,6 +138,11 @@ def test_bad_options_are_named_and_leave_no_folder(options, message, refused):
     assert os.listdir() == []
 
 
+def test_an_error_without_words_gets_some(refused, monkeypatch):
+    monkeypatch.setattr(Digits, "read", lambda self: bytearray(2**62))
+    assert "error: the memory ran out" in refused("fit", "--config=demo")
+
+
 def test_a_checkpoint_does_not_override_options_silently(fit, refused):
     fit("run")
     assert "trained with 10" in refused("test", "--ckpt_path=run/best.ckpt", "--model.steps=3")
