@@ -21,7 +21,7 @@ from dfnets.filters._inputs import (
 )
 from dfnets.filters._polynomials import chebyshev_series, series
 from dfnets.filters._responses import NAMED, sample
-from dfnets.filters._rounding import MOST_SHARE, amplification, precision_for, unit_of
+from dfnets.filters._rounding import MOST_SHARE, precision_for, rounding_error, unit_of
 from dfnets.graph import GraphOperator
 from dfnets.ops import Backend, analysis, synthesis, use_backend
 
@@ -139,22 +139,23 @@ class FilterBank:
                 "have others; use an undirected graph's laplacian."
             )
         left, gain = (1 - _SHARE_FOR_SERIES) * self.tolerance, abs(self.coefficients).sum(0).max()
-        dtype, _ = precision_for(signal.dtype, left, self._amplification(operator, 0), gain)
+        dtype, *_ = precision_for(signal.dtype, left, partial(self._rounding, operator), gain)
         return torch.from_numpy(self.coefficients).to(signal.device, dtype)
 
-    def _amplification(self, operator: GraphOperator, first: int) -> float:
-        """Returns how much the hops from number `first` on amplify rounding errors."""
+    def _rounding(self, operator: GraphOperator, dtype: torch.dtype, first: int = 0) -> float:
+        """Returns the rounding error of the hops from number `first` on."""
         each = (
-            series(column, "chebyshev", self.lambda_max) for column in self.coefficients[first:].T
+            series(terms, "chebyshev", self.lambda_max) for terms in self.coefficients[first:].T
         )
-        return operator.spectrum.distortion * max(amplification(p, operator) for p in each)
+        return operator.spectrum.distortion * max(rounding_error(p, operator, dtype) for p in each)
 
     def _precise_hops(self, operator: GraphOperator) -> int:
         """Later terms are small, so float32 serves for them even where it does not for all."""
-        allowed = MOST_SHARE * (1 - _SHARE_FOR_SERIES) * self.tolerance / unit_of(torch.float32)
-        allowed -= len(self.coefficients) * abs(self.coefficients).sum(0).max() / 4  # for summing
+        allowed = MOST_SHARE * (1 - _SHARE_FOR_SERIES) * self.tolerance
+        summed = len(self.coefficients) * abs(self.coefficients).sum(0).max() / 4
+        allowed -= unit_of(torch.float32) * summed + self._rounding(operator, torch.float64)
         tried = range(0, len(self.coefficients), 8)
-        fits = (hops for hops in tried if self._amplification(operator, hops) <= allowed)
+        fits = (hops for hops in tried if self._rounding(operator, torch.float32, hops) <= allowed)
         return next(fits, len(self.coefficients))
 
 

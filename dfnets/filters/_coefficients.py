@@ -21,15 +21,24 @@ _DEFAULT_MOST = 0.95
 
 
 class FullPrecisionModule(nn.Module):
-    """Its tensors follow `.to()`, but never below float32."""
+    """Its tensors follow `.to()`, but never below the precision that its coefficients need."""
+
+    least_dtype = torch.float32
+
+    def __init__(self, filter: Filter) -> None:
+        super().__init__()
+        degree = max(len(filter.feedback), len(filter.feedforward) - 1)
+        # Coefficient j is about lambda_max^-j, which can leave the range of float32.
+        if filter.basis == "monomial" and degree * abs(math.log10(filter.lambda_max / 2)) > 18:
+            self.least_dtype = torch.float64
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        def at_least_float32(tensor: Tensor) -> Tensor:
+        def precise_enough(tensor: Tensor) -> Tensor:
             converted = fn(tensor)
-            is_half = converted.dtype in (torch.float16, torch.bfloat16)
-            return tensor.to(converted.device, torch.float32) if is_half else converted
+            is_coarse = converted.itemsize < self.least_dtype.itemsize
+            return tensor.to(converted.device, self.least_dtype) if is_coarse else converted
 
-        return super()._apply(at_least_float32, recurse)
+        return super()._apply(precise_enough, recurse)
 
 
 class FixedCoefficients(FullPrecisionModule):
@@ -37,10 +46,12 @@ class FixedCoefficients(FullPrecisionModule):
     feedforward: Tensor
 
     def __init__(self, filter: Filter) -> None:
-        super().__init__()
+        super().__init__(filter)
         self.filter = filter
-        self.register_buffer("feedback", torch.tensor(filter.feedback, dtype=torch.float32))
-        self.register_buffer("feedforward", torch.tensor(filter.feedforward, dtype=torch.float32))
+        self.register_buffer("feedback", torch.tensor(filter.feedback, dtype=self.least_dtype))
+        self.register_buffer(
+            "feedforward", torch.tensor(filter.feedforward, dtype=self.least_dtype)
+        )
 
     def forward(self, operator: GraphOperator, steps: int) -> tuple[Tensor, Tensor]:
         self.filter.check_runs(operator, steps)
@@ -92,10 +103,10 @@ class LearnableFilter(FullPrecisionModule):
         channels: int | None = None,
         max_contraction: float | None = None,
     ) -> None:
-        super().__init__()
         initial = first_order_filter() if initial is None else initial
         if not isinstance(initial, Filter):
             raise TypeError(f"initial must be a Filter, but it is {initial!r}; use design_filter.")
+        super().__init__(initial)
         if max_contraction is None:
             max_contraction = max(_DEFAULT_MOST, initial.contraction * (initial.contraction < 1))
         self.max_contraction = fraction("max_contraction", max_contraction)
@@ -107,8 +118,12 @@ class LearnableFilter(FullPrecisionModule):
         self.initial, self.lambda_max, self.basis = initial, initial.lambda_max, initial.basis
         self.channels = None if channels is None else whole_number("channels", channels, 1)
         tail = () if channels is None else (channels,)
-        self.unscaled_feedback = nn.Parameter(torch.empty(len(initial.feedback), *tail))
-        self.feedforward = nn.Parameter(torch.empty(len(initial.feedforward), *tail))
+        self.unscaled_feedback = nn.Parameter(
+            torch.empty(len(initial.feedback), *tail, dtype=self.least_dtype)
+        )
+        self.feedforward = nn.Parameter(
+            torch.empty(len(initial.feedforward), *tail, dtype=self.least_dtype)
+        )
         self.reset_parameters()
 
     @torch.no_grad()
@@ -146,7 +161,7 @@ class LearnableFilter(FullPrecisionModule):
         if steps == 1 or order == 0:
             return feedback, feedforward
         is_covered = spectrum.real or order == 1
-        if spectrum.radius > self.lambda_max / 2 + 1e-9 or not (
+        if spectrum.radius > self.lambda_max / 2 * (1 + 1e-9) or not (
             is_covered or self.basis == "monomial"
         ):
             raise ValueError(

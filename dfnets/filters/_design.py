@@ -73,7 +73,10 @@ def design_filter(
     bound = fraction("max_contraction", max_contraction)
     lambda_max = interval_of(lambda_max)
     radius = lambda_max / 2
-    one_of("basis", basis, BASES)
+    if one_of("basis", basis, BASES) == "monomial" and abs(np.log10(radius)) * max(p, q) > 280:
+        raise ValueError(
+            f"powers of lambda_max={lambda_max:g} do not fit in float64; use basis='chebyshev'."
+        )
     refined = one_of("method", method, ("refined", "linearized")) == "refined"
     if steps is not None and (whole_number("steps", steps, 1) and not refined):
         raise ValueError("method='linearized' fits only the limit; omit steps or method.")

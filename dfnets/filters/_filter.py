@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets.filters._inputs import Signal, as_tensor, check_centring, like, require_centred
 from dfnets.filters._polynomials import Series, bound_on, largest_magnitude, series, stable_radius
-from dfnets.filters._rounding import amplification, precision_for
+from dfnets.filters._rounding import precision_for, rounding_error, unit_of
 from dfnets.filters._solve import Method, Solution, solve_filter
 from dfnets.graph import HOW_TO_CENTRE, GraphOperator, Spectrum
 from dfnets.ops import BASES, Backend, Basis, feedback_filter
@@ -69,7 +70,9 @@ class Filter:
         self._steps = None if steps is None else whole_number("steps", steps, 1)
         self._contraction = largest_magnitude(self._loop(), self._lambda_max / 2)
         # Plain numbers, so that the check in each call is cheap and can be compiled.
-        self._stable_radii = tuple(stable_radius(self._loop(), real) for real in (False, True))
+        self._stable_radii = tuple(
+            stable_radius(self._loop(), real, self._lambda_max / 2) for real in (False, True)
+        )
 
     @property
     def feedback(self) -> np.ndarray:
@@ -199,7 +202,7 @@ class Filter:
                 self.check_runs(operator, 2)
                 if current_backend() != "bfloat16":  # which trades the promise for speed
                     rounding = self._rounding_on(operator)
-                    dtype, tolerance = precision_for(
+                    dtype, tolerance, _ = precision_for(
                         dtype, positive("tolerance", tolerance), *rounding
                     )
                 steps = self.steps_needed(tolerance, operator)
@@ -284,8 +287,8 @@ class Filter:
     def _forcing(self) -> Series:
         return series(self._feedforward, self._basis, self._lambda_max)
 
-    def _rounding_on(self, operator: GraphOperator) -> tuple[float, float]:
-        """How much the recursion amplifies rounding, and its gain."""
+    def _rounding_on(self, operator: GraphOperator) -> tuple[Callable[..., float], float]:
+        """Returns the recursion's rounding error as a function of the dtype, and its gain."""
         spectrum, loop, forcing = operator.spectrum, self._loop(), self._forcing()
         margin = 1 - self._rate_on(spectrum, operator)
         if spectrum.real:
@@ -293,9 +296,12 @@ class Filter:
             gain = float(abs(forcing(points) / (1 - loop(points))).max())
         else:
             gain = bound_on(forcing, spectrum) / margin
-        of_y = (1 + amplification(loop, operator)) * gain
-        of_x = amplification(forcing, operator)
-        return spectrum.distortion * (of_x + of_y) / margin, gain
+
+        def error_in(dtype: torch.dtype) -> float:
+            of_y = (unit_of(dtype) + rounding_error(loop, operator, dtype)) * gain
+            return spectrum.distortion * (rounding_error(forcing, operator, dtype) + of_y) / margin
+
+        return error_in, gain
 
     def _check_fits(self, operator: GraphOperator) -> None:
         check_centring(operator, self._lambda_max, self._basis)

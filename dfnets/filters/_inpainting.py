@@ -13,13 +13,14 @@ from dfnets._checks import non_negative, positive
 from dfnets.filters._correctors import System, by_chebyshev
 from dfnets.filters._inputs import as_tensor, like
 from dfnets.filters._polynomials import series
-from dfnets.filters._rounding import amplification, precision_for
+from dfnets.filters._rounding import hop_error, precision_for, unit_of
 from dfnets.filters._solve import ConvergenceError, Solution, solve_filter
 from dfnets.graph import (
     HOW_TO_CENTRE,
     Adjacency,
     GraphOperator,
     Spectrum,
+    inverse_order,
     once_for_each_operator,
     submatrix,
 )
@@ -27,6 +28,10 @@ from dfnets.ops import feedback_filter
 
 _MARGINS = [0.04 / 10**power for power in range(8)]  # guesses of 1 - the rate of convergence
 _MOST_STEPS = 1_000_000
+_TOO_WEAK = (
+    "some gaps are tied to the known values so weakly, beside the graph's other weights, that the "
+    "tolerance cannot be promised; raise the weakest weights or tolerance, or use float64."
+)
 _ONE_HOP = series([0.0, 1.0], "monomial", 2)
 
 
@@ -73,6 +78,7 @@ def inpaint(
 
     Raises:
         UnreachableError: If some connected part of the graph has no known value.
+        ConvergenceError: If gaps are tied to known values too weakly for the tolerance.
 
     Examples:
         >>> from dfnets import laplacian
@@ -137,45 +143,63 @@ def _solve(
     Without smoothing only the gaps are unknowns, and the known values enter once, through b.
     """
     _require_reachable(operator, known)
-    order, (joining, diagonal) = operator.order.long(), _parts(operator)
+    order, (joining, diagonal, of_edges, of_diagonal) = operator.order.long(), _parts(operator)
     is_known = known.index_select(0, order)
     [kept] = (torch.ones_like(is_known) if smoothing else ~is_known).nonzero(as_tuple=True)
-    weights = (
-        is_known.double() / smoothing + diagonal if smoothing else diagonal.index_select(0, kept)
-    )
-    if not len(weights):
+    if not len(kept):
         return Solution(x.clone(), 0, 0, 0.0, "chebyshev")
+    smoothing *= operator.unit  # everything here is in the unit of the stored matrix
+    weights = is_known.double() / smoothing + diagonal if smoothing else diagonal[kept]
+    if weights.min() <= of_diagonal:
+        raise ConvergenceError(_TOO_WEAK)
     given, free = torch.where(known[:, None], x, 0), order.index_select(0, kept)
     matrix = submatrix(joining, kept, 1 / weights)
     rate, products = _rate(matrix)
     matrix = matrix.with_spectrum(Spectrum(rate, True, math.sqrt(weights.max() / weights.min())))
-    # Rounding b is a change of the known values, which the solve then amplifies.
-    spread = math.sqrt(max(weights.max(), diagonal.max()) / weights.min())
-    amplified = spread / (1 - rate) * amplification(_ONE_HOP / operator.spectrum.radius, operator)
-    dtype, left = precision_for(x.dtype, tolerance, amplified, 1)
-    if smoothing:
-        pulled = given.to(dtype) / smoothing
-    else:  # in a gap, the weighted sum of the neighbours
-        pulled = feedback_filter(operator, given.to(dtype), [], [0.0, -1.0], steps=1)
-    forcing = pulled.index_select(0, free).div_(weights[:, None].to(dtype))
-    found = solve_filter(matrix, forcing, [-1.0], [1.0], tolerance=left, max_steps=_MOST_STEPS)
-    y, error = given.index_copy_(0, free, found.signal.to(x.dtype)), found.error + tolerance - left
-    return found._replace(signal=y, products=found.products + products, error=error)
+    # Rounding B or b is a change of the problem, which the solve then amplifies.
+    reach = math.sqrt(max(weights.max(), diagonal.max()) / weights.min()) / (1 - rate)
+    stored, hop = of_edges + of_diagonal / float(weights.min()), 1 + hop_error(operator)
+    dtype, left, rounding = precision_for(
+        x.dtype, tolerance, lambda dtype: reach * (stored + unit_of(dtype) * hop), 1
+    )
+    pulled, factors = given.to(dtype), 1 / (weights * (smoothing or 1))
+    if not smoothing:  # in a gap, the weighted sum of the neighbours
+        pulled = feedback_filter(operator, pulled, [], [0.0, -1 / operator.unit], steps=1)
+    else:
+        factors *= is_known
+    forcing = pulled.index_select(0, free).mul_(factors[:, None].to(dtype))
+    try:
+        found = solve_filter(matrix, forcing, [-1.0], [1.0], tolerance=left, max_steps=_MOST_STEPS)
+    except ConvergenceError as error:
+        raise error if not forcing.isfinite().all() else ConvergenceError(_TOO_WEAK) from None
+    y = given.index_copy_(0, free, found.signal.to(x.dtype))
+    return found._replace(
+        signal=y, products=found.products + products, error=found.error + rounding
+    )
 
 
 @once_for_each_operator
-def _parts(operator: GraphOperator) -> tuple[Adjacency, Tensor]:
-    """The edges' weights and the uncentred diagonal, in the operator's own order."""
+def _parts(operator: GraphOperator) -> tuple[Adjacency, Tensor, float, float]:
+    """Returns the edges' weights and the uncentred diagonal, in the operator's order and unit.
+
+    Then come the relative error of those weights, and the absolute error of that diagonal.
+    """
     matrix = operator.adjacency(torch.float64).to_scipy()
     joining = scipy.sparse.diags_array(matrix.diagonal(), format="csr") - matrix
     if (joining.data < 0).any():
         raise ValueError(
             "operator has edges of negative weight, so it is no Laplacian to smooth by."
         )
-    diagonal = matrix.diagonal() + (operator.lambda_max or 2) / 2
-    return Adjacency.from_scipy(joining, symmetric=True), torch.from_numpy(diagonal).to(
-        operator.device
-    )
+    precision = unit_of(torch.float32 if operator.is_rounded else operator.dtype)
+    if operator.diagonal is None:
+        half = (operator.lambda_max or 2) / 2 / operator.unit
+        diagonal, errors = matrix.diagonal() + half, (precision, precision * half)
+    else:
+        diagonal = operator.diagonal.numpy()[operator.order.cpu().numpy()] / operator.unit
+        is_exact = np.array_equal(joining.sum(1), diagonal)  # as it is for whole weights
+        errors = (0.0 if is_exact else precision), 0.0
+    edges = Adjacency.from_scipy(joining, symmetric=True)
+    return edges, torch.from_numpy(diagonal).to(operator.device), *errors
 
 
 def _rate(matrix: GraphOperator) -> tuple[float, int]:
@@ -191,9 +215,7 @@ def _rate(matrix: GraphOperator) -> tuple[float, int]:
         image, products = feedback_filter(matrix, v, [], [0.0, 1.0], steps=1), products + used + 1
         if v.min() > 0 and (v - image).min() > 0.3:
             return max(float((image / v).max()) + 1e-12, 1e-3), products
-    raise ConvergenceError(
-        "the gaps are too weakly tied to known values; raise the edges' weights."
-    )
+    raise ConvergenceError(_TOO_WEAK)
 
 
 def _require_reachable(operator: GraphOperator, known: Tensor) -> None:
@@ -207,5 +229,7 @@ def _require_reachable(operator: GraphOperator, known: Tensor) -> None:
 
 @once_for_each_operator
 def _components(operator: GraphOperator) -> tuple[int, np.ndarray]:
+    stored = operator.adjacency(torch.float64).to_scipy()
     # The matrix is symmetric, so this finds the same without making its transpose.
-    return scipy.sparse.csgraph.connected_components(operator.to_scipy(), connection="strong")
+    count, labels = scipy.sparse.csgraph.connected_components(stored, connection="strong")
+    return count, labels[inverse_order(operator.order).cpu().numpy()]

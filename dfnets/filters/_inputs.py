@@ -59,7 +59,7 @@ def check_centring(operator: GraphOperator, lambda_max: float, basis: str) -> No
     centred_for = operator.lambda_max
     if centred_for is None:  # the op then scales Chebyshev polynomials as for 2
         centred_for = lambda_max if basis == "monomial" else 2.0
-    if abs(centred_for - lambda_max) > 1e-9:
+    if abs(centred_for - lambda_max) > 1e-9 * lambda_max:
         raise ValueError(
             f"the filter is for lambda_max={lambda_max} but the operator has lambda_max="
             f"{operator.lambda_max}; "

@@ -1,5 +1,6 @@
 """P and Q as numpy polynomials in the centred frequency, and their exact bounds."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -50,6 +51,10 @@ def largest_magnitude(polynomial: Series, radius: float) -> float:
     """The maximum of |polynomial| on [-radius, radius]: at an end or a stationary point."""
     if len(polynomial.coef) <= 2:  # the commonest case, and finding roots is slow
         return float(abs(polynomial(np.array([-radius, radius]))).max())
+    if isinstance(polynomial, Polynomial) and 0 < radius < math.inf:  # so that terms are comparable
+        with np.errstate(over="ignore", invalid="ignore"):
+            terms = np.nan_to_num(polynomial.coef * radius ** np.arange(len(polynomial.coef)))
+        polynomial, radius = Polynomial(terms.clip(-1e300, 1e300)), 1.0
     slope = polynomial.deriv()
     stationary = slope.trim(1e-15 * np.abs(slope.coef).max()).roots().real
     candidates = np.clip([-radius, radius, *stationary], -radius, radius)
@@ -64,18 +69,20 @@ def bound_on(polynomial: Series, spectrum: Spectrum) -> float:
     return float(Polynomial(np.abs(monomials.coef))(spectrum.radius))
 
 
-def stable_radius(loop: Series, real: bool) -> float:
-    """The spectral radius up to which the loop contracts; below 0 if it never does."""
+def stable_radius(loop: Series, real: bool, start: float) -> float:
+    """Returns a spectral radius up to which the loop contracts, or -1. It searches from `start`."""
 
     def contracts(radius: float) -> bool:
         return bound_on(loop, Spectrum(radius, real, 1.0)) < 1
 
     if not contracts(0.0):
         return -1.0
-    low, high = 0.0, 1.0
+    if not loop.coef.any():
+        return math.inf
+    low, high = 0.0, start
     while contracts(high):
-        if high > _FARTHEST:
-            return float("inf")
+        if high > _FARTHEST * start:
+            return high
         low, high = high, 2 * high
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2

@@ -1,14 +1,16 @@
 """How much rounding can add to a filter's error, and so which precision keeps a promise."""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial.polynomial import polyval
 
 from dfnets._dispatch import runs_natively
 from dfnets.filters._polynomials import Series
-from dfnets.graph import GraphOperator, once_for_each_operator
+from dfnets.graph import GraphOperator, Spectrum, once_for_each_operator
 
 _LONG_ROW = 64  # from here on the CPU kernel's error no longer grows; see csrc/cpu/hop.h
 MOST_SHARE = 0.7  # of a tolerance, that rounding may take before float64 is used
@@ -22,42 +24,65 @@ def unit_of(dtype: torch.dtype) -> float:
     return torch.finfo(dtype).eps / 2
 
 
-def amplification(polynomial: Series, operator: GraphOperator) -> float:
-    """The error of polynomial(L) @ x over |x|, in units of rounding.
+def rounding_error(polynomial: Series, operator: GraphOperator, dtype: torch.dtype) -> float:
+    """Estimates the error of polynomial(L) @ x over |x|, when it is worked out in `dtype`.
 
-    It takes each hop to be off by an eighth of a unit for each entry of the longest row, as sums
-    of equal terms are, and the errors of all hops to point the same way.
+    It takes the errors of all hops to point the same way.
     """
-    longest, spectrum = _longest_row(operator), operator.spectrum
+    spectrum = operator.spectrum
+    size, slope = _size_and_slope(polynomial, spectrum)
+    error = unit_of(dtype) * (size + hop_error(operator) * slope)
+    if not operator.is_rounded or dtype == torch.float32:
+        return error
+    if spectrum.real and spectrum.radius:  # terms that cancel do so for the rounded matrix too
+        domain = [-spectrum.radius, spectrum.radius]
+        _, slope = _size_and_slope(polynomial.convert(kind=Chebyshev, domain=domain), spectrum)
+    return error + 2 * unit_of(torch.float32) * slope
+
+
+def hop_error(operator: GraphOperator) -> float:
+    """Estimates one hop's error in units of rounding: an eighth for each entry of a row."""
+    longest = _longest_row(operator)
     if operator.device.type == "cpu" and runs_natively("auto", operator.device):
         longest = min(longest, _LONG_ROW)
-    hop, degrees = 1 + longest / 8, np.arange(len(polynomial.coef))
-    if isinstance(polynomial, Chebyshev) and spectrum.real:
-        beyond = np.arccosh(max(1.0, spectrum.radius / polynomial.domain[1]))
-        return float(np.abs(polynomial.coef) @ ((1 + hop * degrees**2) * np.cosh(beyond * degrees)))
-    if isinstance(polynomial, Chebyshev):
-        polynomial = polynomial.convert(kind=Polynomial, domain=[-1, 1])
-    sizes = np.abs(polynomial.coef) * (1 + hop * degrees[: len(polynomial.coef)])
-    return float(Polynomial(sizes)(spectrum.radius))
+    return 1 + longest / 8
 
 
 def precision_for(
-    given: torch.dtype, tolerance: float, amplified: float, gain: float
-) -> tuple[torch.dtype, float]:
-    """The dtype to filter in, and what rounding leaves of `tolerance`. Warns if none suffices."""
-    for dtype in (torch.promote_types(given, torch.float32), torch.float64):
-        if unit_of(dtype) * amplified + unit_of(given) * gain <= MOST_SHARE * tolerance:
-            return dtype, tolerance - unit_of(dtype) * amplified - unit_of(given) * gain
-    if unit_of(torch.float32) * amplified < unit_of(given) * gain:
-        dtype = torch.float32
-    warn_of_rounding(given, unit_of(dtype) * amplified + unit_of(given) * gain, tolerance)
-    return dtype, tolerance
+    given: torch.dtype, tolerance: float, error_in: Callable[[torch.dtype], float], gain: float
+) -> tuple[torch.dtype, float, float]:
+    """Returns the dtype to filter in, what is left of `tolerance`, and what rounding adds.
+
+    If no dtype suffices it warns, and leaves the whole tolerance.
+    """
+    of_result, narrow = unit_of(given) * gain, torch.promote_types(given, torch.float32)
+    for dtype in (narrow, torch.float64):
+        if (error := error_in(dtype) + of_result) <= MOST_SHARE * tolerance:
+            return dtype, tolerance - error, error
+    if error_in(narrow) < of_result:
+        dtype, error = narrow, error_in(narrow) + of_result
+    warn_of_rounding(given, error, tolerance)
+    return dtype, tolerance, error
+
+
+def _size_and_slope(polynomial: Series, spectrum: Spectrum) -> tuple[float, float]:
+    """Bounds the sum of the terms, and how much a relative change in L can change it."""
+    if isinstance(polynomial, Chebyshev) and spectrum.real:
+        degrees = np.arange(len(polynomial.coef))
+        beyond = np.arccosh(max(1.0, spectrum.radius / polynomial.domain[1]))
+        sizes = np.abs(polynomial.coef) * np.cosh(beyond * degrees)
+        return float(sizes.sum()), float(sizes @ degrees**2)
+    if isinstance(polynomial, Chebyshev):
+        polynomial = polynomial.convert(kind=Polynomial, domain=[-1, 1])
+    sizes, radius = np.abs(polynomial.coef), spectrum.radius
+    return float(polyval(radius, sizes)), float(polyval(radius, sizes * np.arange(len(sizes))))
 
 
 def warn_of_rounding(dtype: torch.dtype, error: float, tolerance: float) -> None:
     warnings.warn(
-        f"tolerance={tolerance:g} cannot be promised, since rounding in {dtype} may add "
-        f"{error:.1g}; raise tolerance, or use a wider dtype or basis='chebyshev'.",
+        f"tolerance={tolerance:g} cannot be promised, since rounding may add {error:.1g} to a "
+        f"{dtype} result; raise tolerance, or use a float64 signal and operator, or "
+        "basis='chebyshev'.",
         PrecisionWarning,
         stacklevel=4,
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from dfnets._dispatch import current_backend, full_precision, use_backend
 from dfnets.filters._correctors import System, by_chebyshev, by_conjugate_gradients, by_recursion
 from dfnets.filters._inputs import as_tensor, like
 from dfnets.filters._polynomials import bound_on, series
-from dfnets.filters._rounding import MOST_SHARE, amplification, unit_of, warn_of_rounding
+from dfnets.filters._rounding import MOST_SHARE, rounding_error, unit_of, warn_of_rounding
 from dfnets.graph import GraphOperator
 from dfnets.ops import BASES, Backend, Basis, Coefficients, check_signals, coefficient_table
 
@@ -160,7 +160,7 @@ def _choose(method: str, operator: GraphOperator) -> str:
     applies = {
         "recursion": True,
         "cg": operator.symmetric,
-        "chebyshev": spectrum.real and abs(spectrum.radius - half) < 1e-9,
+        "chebyshev": spectrum.real and abs(spectrum.radius - half) < 1e-9 * half,
     }
     usable = [name for name in applies if applies[name]]
     if method == "auto":
@@ -181,10 +181,17 @@ def _refine(
     """Corrects y until its residual, computed anew each time, proves that it is close enough."""
     operator = system.operator
     reach = operator.spectrum.distortion / (1 - system.rate)  # from a residual to an error
-    forcings = (series(c or [0.0], system.basis, operator.lambda_max or 2) for c in _columns(phi))
-    of_x = max(amplification(q, operator) for q in forcings) * _norm(x)
-    of_y = 1 + max(amplification(loop, operator) for loop in system.loops)
-    is_too_coarse = unit_of(x.dtype) * reach * of_y > MOST_SHARE * tolerance
+    forcings = [series(c or [0.0], system.basis, operator.lambda_max or 2) for c in _columns(phi)]
+    norm_of_x = _norm(x)
+
+    @cache
+    def errors_in(dtype: torch.dtype) -> tuple[float, float]:
+        """Returns what rounding adds to the error through x, and through y for each unit of it."""
+        of_x = max(rounding_error(q, operator, dtype) for q in forcings) * norm_of_x
+        of_y = unit_of(dtype) + max(rounding_error(p, operator, dtype) for p in system.loops)
+        return reach * of_x, reach * of_y
+
+    is_too_coarse = errors_in(x.dtype)[1] > MOST_SHARE * tolerance
     forcing = system.step(x.double() if is_too_coarse else x, phi, None)
     if (size := _norm(forcing)) == 0:
         return Solution(torch.zeros_like(x), 0, len(phi) - 1, 0.0, method)
@@ -196,8 +203,8 @@ def _refine(
         products += 0 if y is None else len(system.feedback)
         length = 0.0 if y is None else _norm(y)
         # The residual is itself rounded, and so is the result.
-        rounding = reach * unit_of(forcing.dtype) * (of_x + of_y * length)
-        rounding += unit_of(x.dtype) * length
+        of_x, of_y = errors_in(forcing.dtype)
+        rounding = of_x + (of_y + unit_of(x.dtype)) * length
         distance = reach * (size if y is None else _norm(residual)) + rounding
         if not math.isfinite(distance):
             raise ConvergenceError("x, state or a gradient holds a NaN or an infinity; remove it.")
@@ -211,6 +218,7 @@ def _refine(
             continue
         if steps >= max_steps or is_stuck:
             wider = "use basis='chebyshev'" if x.dtype == torch.float64 else "use float64"
+            wider = "build the operator in float64" if operator.is_rounded else wider
             remedy = "raise max_steps" if steps >= max_steps else f"rounding prevents more; {wider}"
             raise ConvergenceError(
                 f"after {steps} steps the error bound is {distance / (length or least_size):.2g}, "

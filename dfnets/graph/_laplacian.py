@@ -93,15 +93,16 @@ def laplacian(
         entries = laplacian_entries(simple, is_first, normalization, bound / 2)
         sources, targets, values = (part[is_first] for part in entries[:3])
         distinct = EdgeList(sources, targets, values, edges.num_nodes)
-        adjacency, order = _as_adjacency(distinct), None
+        adjacency, order, diagonal = _as_adjacency(distinct), None, None
     else:
         precision = dtype if normalization else torch.float64  # D - A may exceed float32's range
         built = large_laplacian(edges, self_loops, directed, normalization, bound / 2, precision)
         adjacency = Adjacency.from_scipy(built.matrix, symmetric=symmetric)
-        order, degrees = torch.from_numpy(built.order), built.degrees
+        order, degrees, diagonal = torch.from_numpy(built.order), built.degrees, built.diagonal
     radius = max(bound / 2, highest - bound / 2)
     spectrum = Spectrum(radius, not directed, _distortion(degrees, normalization, directed))
     operator = make_operator(adjacency, spectrum, bound, symmetric=symmetric, order=order)
+    operator = operator.replace(diagonal=diagonal, is_rounded=dtype == torch.float32)
     return operator.reordered().to(edges.device, dtype)
 
 

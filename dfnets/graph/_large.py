@@ -19,6 +19,7 @@ class LargeLaplacian(NamedTuple):
     matrix: scipy.sparse.csr_array  # row and column i stand for node order[i]
     order: np.ndarray
     degrees: Tensor
+    diagonal: Tensor | None  # before centring, where that may cancel it
 
 
 def large_laplacian(
@@ -54,6 +55,10 @@ def large_laplacian(
     diagonal = (1 - centre) - scale * column_scale * loops
     if normalization is None:
         diagonal[:] = totals - centre
+    uncentred = None
+    if not directed and (normalization is None or counted is not None):
+        shares = np.where(scale > 0, totals * scale * column_scale, 1)
+        uncentred = torch.from_numpy(shares)
     if directed:  # a node that nothing points to sends nothing
         sends = (column_scale != 0)[columns]
         rows, columns, weights = (part[sends] for part in (rows, columns, weights))
@@ -73,7 +78,7 @@ def large_laplacian(
     offsets, columns, values = _renumbered(matrix, order, scale, column_scale, diagonal, dtype)
     del matrix
     return LargeLaplacian(
-        scipy.sparse.csr_array((values, columns, offsets), (n, n)), order, degrees
+        scipy.sparse.csr_array((values, columns, offsets), (n, n)), order, degrees, uncentred
     )
 
 

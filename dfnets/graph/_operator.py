@@ -1,5 +1,6 @@
 """A square sparse matrix, prepared once for filtering."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -35,6 +36,9 @@ class GraphOperator:
     # The rest of the package reads these attributes, and changes them only through `replace`.
     order: Tensor  # row and column i of the stored matrix stand for node order[i]
     spectrum: Spectrum
+    unit = 1.0  # L is this power of two times the stored matrix, whose powers so stay within range
+    is_rounded = False  # its values have been rounded to float32
+    diagonal: Tensor | None = None  # before centring, which can cancel it; in the caller's order
     is_ordered = True  # if not, the nodes are still in the caller's order
     is_as_given = False  # it comes from `from_matrix`
     pattern_scale = 0.0  # not 0 for an unweighted graph; see csrc/cpu/shortcuts.h
@@ -132,12 +136,14 @@ class GraphOperator:
             return self
         exact = self._exact.with_dtype(dtype).to(target.device)
         single = exact.with_dtype(torch.float32)
-        return self.replace(order=self.order.to(target.device), _exact=exact, _single=single)
+        is_rounded = self.is_rounded or dtype.itemsize < self.dtype.itemsize
+        order = self.order.to(target.device)
+        return self.replace(order=order, _exact=exact, _single=single, is_rounded=is_rounded)
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Returns a copy of L, in the caller's numbering of the nodes."""
         rows, columns = (ends.cpu().numpy() for ends in self.entries())
-        return to_scipy(Entries(rows, columns, self._exact.values, self._exact.shape))
+        return to_scipy(Entries(rows, columns, self._exact.values * self.unit, self._exact.shape))
 
     def __repr__(self) -> str:
         return (
@@ -148,7 +154,7 @@ class GraphOperator:
     # What follows serves the rest of the package, and so has no place in the reference.
 
     def adjacency(self, dtype: torch.dtype = torch.float32) -> Adjacency:
-        # The stored matrix.
+        # The stored matrix, which is L divided by `unit`.
         return self._single if dtype == torch.float32 else self._exact.with_dtype(dtype)
 
     def entries(self) -> tuple[Tensor, Tensor]:
@@ -200,8 +206,8 @@ class GraphOperator:
 
     def __getstate__(self) -> dict[str, Any]:
         """The state is plain data and tensors, which torch loads without running code."""
-        settings = {name: getattr(self, name) for name in ("order", "is_ordered", "is_as_given")}
-        return settings | {
+        names = "order", "unit", "diagonal", "is_rounded", "is_ordered", "is_as_given"
+        return {name: getattr(self, name) for name in names} | {
             "format_version": _FORMAT_VERSION,
             "adjacency": tuple(self._exact),
             "spectrum": tuple(self.spectrum),
@@ -232,7 +238,16 @@ def make_operator(
     operator.is_ordered = order is not None
     if order is None:
         order = torch.arange(adjacency.shape[0], dtype=torch.int32, device=adjacency.values.device)
-    return operator._store(adjacency.compact(symmetric=symmetric), order)
+    matrix, operator.unit = _in_its_own_unit(adjacency.compact(symmetric=symmetric), spectrum)
+    return operator._store(matrix, order)
+
+
+def _in_its_own_unit(matrix: Adjacency, spectrum: Spectrum) -> tuple[Adjacency, float]:
+    """Divides by a power of two, which is exact, so that the spectrum's radius is near 1."""
+    if 0.25 <= spectrum.radius <= 4 or not 0 < spectrum.radius < math.inf:
+        return matrix, 1.0
+    unit = 2.0 ** round(math.log2(spectrum.radius))
+    return matrix.map_values(lambda values: (values.double() / unit).to(values.dtype)), unit
 
 
 def operator_from_state(state: dict[str, Any]) -> GraphOperator:
@@ -281,12 +296,16 @@ def _symmetrised(entries: Entries) -> Entries:
 
 def _state_of_early_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
     matrices = attributes["_exact"]  # L and, unless it is symmetric, its transpose
+    matrix, unit = _in_its_own_unit(Adjacency(*matrices[0], *matrices[-1]), attributes["_spectrum"])
+    is_as_given = attributes.get("_is_as_given", False)
     return {
         "format_version": _FORMAT_VERSION,
-        "adjacency": (*matrices[0], *matrices[-1]),
+        "adjacency": matrix,
+        "unit": unit,
         "symmetric": len(matrices) == 1,
+        "is_rounded": matrix.values.dtype == torch.float32 and not is_as_given,
         "is_ordered": not attributes.get("_is_quick"),
-        "is_as_given": attributes.get("_is_as_given", False),
+        "is_as_given": is_as_given,
         **{name: attributes[f"_{name}"] for name in ("order", "spectrum", "lambda_max")},
     }
 
@@ -294,7 +313,7 @@ def _state_of_early_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
 # `torch.export` takes an operator as an argument once it can see the tensors inside.
 def _flatten(operator: GraphOperator) -> tuple[list[Any], list[Any]]:
     tensors = [operator.order, *operator._exact[:6], *operator._single[:6]]
-    return tensors, [operator.lambda_max, operator.symmetric, *operator.spectrum]
+    return tensors, [operator.lambda_max, operator.symmetric, operator.unit, *operator.spectrum]
 
 
 def _flatten_with_keys(operator: GraphOperator) -> tuple[list[tuple[Any, Tensor]], list[Any]]:
@@ -306,7 +325,7 @@ def _unflatten(tensors: Iterable[Tensor], context: list[Any]) -> GraphOperator:
     operator = object.__new__(GraphOperator)
     operator.order, *parts = tensors
     operator._exact, operator._single = Adjacency(*parts[:6]), Adjacency(*parts[6:])
-    operator._lambda_max, operator._symmetric, *bounds = context
+    operator._lambda_max, operator._symmetric, operator.unit, *bounds = context
     operator.spectrum = Spectrum(*bounds)
     return operator
 

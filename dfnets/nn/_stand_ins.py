@@ -97,7 +97,7 @@ class APPNP(_Propagation):
                 if self.dropout < 1
                 else torch.zeros_like(y)
             )
-            y = torch.lerp(hopped, start, self.alpha)
+            y = torch.lerp(operator.unit * hopped, start, self.alpha)
         return y.index_select(-2, inverse_order(operator.order))
 
 

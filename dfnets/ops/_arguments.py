@@ -1,5 +1,6 @@
 """Checks the arguments of the filter, and puts its coefficients on the signal's device."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ Coefficients = Tensor | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
 _uploaded: dict[Hashable, Tensor] = {}
 _MOST_TABLES = 4096
 _MOST_VALUES = 4096
+_MOST_IN_FLOAT32 = 1e25  # of a coefficient, which leaves room for the signal
 
 
 def check_operator(operator: Any) -> None:
@@ -77,6 +79,24 @@ def check_nodes(nodes: Any) -> None:
             "nodes must be a one-dimensional tensor of int64 or int32 indices; for a mask, pass "
             "mask.nonzero()[:, 0]."
         )
+
+
+def coefficient_tables(feedback: Any, feedforward: Any, x: Tensor, unit: float) -> list[Tensor]:
+    """Returns both polynomials in the precision to filter `x` in, for the powers of L / `unit`."""
+    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+    read_as = dtype if unit == 1 else torch.float64
+    psi = coefficient_table("feedback", feedback, x, read_as)
+    phi = coefficient_table("feedforward", feedforward, x, read_as)
+    if phi.shape[0] == 0:
+        raise ValueError("feedforward is empty, but it needs at least phi_0; pass [0.0] for none.")
+    if unit == 1:
+        return [psi, phi]
+    degrees = torch.arange(max(len(psi) + 1, len(phi)), dtype=read_as, device=x.device)
+    powers = (degrees * round(math.log2(unit))).clamp(max=1023).exp2()
+    tables = [(t.t() * powers[first:][: len(t)]).t() for t, first in ((psi, 1), (phi, 0))]
+    if x.is_cpu and can_read_values() and any((t.abs() > _MOST_IN_FLOAT32).any() for t in tables):
+        return tables
+    return [table.to(dtype) for table in tables]
 
 
 def coefficient_table(name: str, given: Any, x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -104,7 +104,7 @@ def _recurrence(operator: GraphOperator, dtype: torch.dtype) -> tuple[Tensor, Te
         is_own, columns + count
     )
     all_values = values.new_full(is_own.shape, -1).masked_scatter_(
-        is_own, values * (4 / (operator.lambda_max or 2))
+        is_own, values * (4 * operator.unit / (operator.lambda_max or 2))
     )
     return offsets + rows, all_columns.masked_scatter_(~is_own, rows.int()), all_values
 

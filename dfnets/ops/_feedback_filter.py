@@ -10,7 +10,13 @@ from dfnets._checks import one_of, whole_number
 from dfnets._dispatch import Backend, current_backend, route, use_backend
 from dfnets._native import csr_addresses
 from dfnets.graph import Adjacency, GraphOperator, inverse_order, partition_of
-from dfnets.ops._arguments import Coefficients, check_nodes, check_signals, coefficient_table
+from dfnets.ops._arguments import (
+    Coefficients,
+    check_nodes,
+    check_signals,
+    coefficient_table,
+    coefficient_tables,
+)
 from dfnets.ops._distributed import on_columns
 from dfnets.ops._kernel import DTYPE_CODES, Gradients, Op, address_of, launch_on_device
 from dfnets.ops._matmul import column_sums
@@ -127,12 +133,10 @@ def _filter(
         common = torch.promote_types(x.dtype, state.dtype)
         x, state = x.to(common), state.to(common)
     steps = whole_number("steps", steps, 0)
-    scale = 0.0 if one_of("basis", basis, BASES) == "monomial" else 2 / (operator.lambda_max or 2)
-    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-    psi = coefficient_table("feedback", feedback, x, dtype)
-    phi = coefficient_table("feedforward", feedforward, x, dtype)
-    if phi.shape[0] == 0:
-        raise ValueError("feedforward is empty, but it needs at least phi_0; pass [0.0] for none.")
+    is_monomial = one_of("basis", basis, BASES) == "monomial"
+    scale = 0.0 if is_monomial else 2 * operator.unit / (operator.lambda_max or 2)
+    psi, phi = coefficient_tables(feedback, feedforward, x, operator.unit if is_monomial else 1.0)
+    dtype = phi.dtype
     way = route(x, state, psi, phi, nodes, bias, on_gpu=True)
     if steps == 0:
         return _finish(x if state is None else state, nodes, bias).clone()

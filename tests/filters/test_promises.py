@@ -118,3 +118,133 @@ def test_a_bank_keeps_its_promise_in_float32(graph, tolerance):
         for within, signal in ((tolerance, x), (1e-10, x.astype(float)))
     )
     assert (np.linalg.norm(found - exact, axis=1) <= tolerance * np.linalg.norm(x, axis=0)).all()
+
+
+def ring(count):
+    return np.stack([np.arange(count), np.roll(np.arange(count), 1)])
+
+
+@pytest.mark.parametrize("unit", [1e-40, 1e-9, 1e9, 1e40])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_unit_of_the_weights_never_matters(unit, dtype):
+    x, weights = torch.randn(12, 6), torch.rand(12).double() + 0.5
+
+    def results(unit):
+        operator = dfnets.laplacian(ring(12), unit * weights, normalization=None, dtype=dtype)
+        heat, highest = filters.heat(0.5 / unit), operator.lambda_max
+        low = dfnets.design_filter(heat, lambda_max=highest, method="linearized")
+        layers = []
+        for kind in (low, filters.LearnableFilter(low)):
+            torch.manual_seed(0)
+            layers.append(dfnets.nn.FeedbackConv(6, 6, filter=kind, steps=3).float()(x, operator))
+        return [
+            torch.tensor(low.contraction),
+            low.apply(operator, x, tolerance=1e-3),
+            low.solve(operator, x, 1e-3).signal,
+            dfnets.feedback_filter(operator, x, low.feedback, low.feedforward, steps=2),
+            filters.wavelet_frame(3, lambda_max=highest, tolerance=1e-3).apply(operator, x),
+            filters.inpaint(operator, x, torch.arange(12) % 3 > 0).signal,
+            filters.inpaint(operator, x, torch.arange(12) % 3 > 0, smoothing=1 / unit).signal,
+            *layers,
+        ]
+
+    torch.testing.assert_close(results(unit), results(1.0), rtol=2e-3, atol=2e-3)
+
+
+def test_a_filter_for_other_small_weights_is_refused():
+    operator = dfnets.laplacian(ring(5), np.full(5, 1e-12), normalization=None)
+    with pytest.raises(ValueError, match="the filter is for lambda_max"):
+        filters.first_order_filter(lambda_max=1e-13).apply(operator, np.ones(5))
+
+
+def test_powers_beyond_float32_that_the_signal_never_reaches():
+    nilpotent = dfnets.GraphOperator.from_matrix(scipy.sparse.csr_array([[0, 1e9], [0, 0]]))
+    y = dfnets.feedback_filter(nilpotent, torch.tensor([0.0, 1]), [], np.ones(9), steps=1)
+    assert y.tolist() == [1e9, 1]
+
+
+@pytest.mark.parametrize("weak", [1e-15, 1e-17, 1e-20])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_gap_on_a_very_weak_edge_gets_its_neighbours_value(weak, dtype):
+    x, weights = np.array([20, 20, np.nan]), np.array([1, weak])
+    with warnings.catch_warnings(action="ignore" if dtype == torch.float32 else "error"):
+        operator = dfnets.laplacian(path(2), weights, normalization=None, dtype=dtype)
+        assert filters.inpaint(operator, x).signal == pytest.approx([20, 20, 20])
+        normalised = dfnets.laplacian(path(2), weights, dtype=dtype)  # degrees 2, 2 and 1
+        assert filters.inpaint(normalised, x).signal[2] == pytest.approx(20 / 2**0.5)
+
+
+def test_a_float32_operator_with_a_hub_fills_its_tail():
+    edges = np.hstack([star(20_000), path(30) + 20_000])
+    operator = dfnets.laplacian(edges, normalization=None, dtype=torch.float32)
+    x = np.where(np.arange(20_031) > 20_000, np.nan, 20.0)
+    found = filters.inpaint(operator, x)
+    assert np.linalg.norm(found.signal - 20) <= found.error * np.linalg.norm(found.signal)
+    assert found.error <= 1e-4
+
+
+def test_a_float32_operator_promises_no_more_than_it_holds():
+    rounded = dfnets.laplacian(scattered(50), dtype=torch.float32)
+    low, x = filters.first_order_filter(), np.random.default_rng(0).random(rounded.num_nodes)
+    for operator in (rounded, rounded.to(torch.float64)):
+        with pytest.raises(filters.ConvergenceError, match="build the operator in float64"):
+            low.solve(operator, x, 1e-9)
+        with pytest.warns(filters.PrecisionWarning):
+            low.apply(operator, x, tolerance=1e-9)
+
+
+def harmonic(edges, weights, x):
+    """The exact inpainting, by eliminating the gaps one by one. Nothing is subtracted."""
+    ties = scipy.sparse.coo_array((weights, tuple(edges)), (len(x),) * 2).toarray()
+    ties, y, rows = ties + ties.T, x.copy(), []
+    for gap in np.flatnonzero(np.isnan(x)):
+        np.fill_diagonal(ties, 0)
+        rows.append((gap, shares := ties[gap] / ties[gap].sum()))
+        ties += np.outer(ties[:, gap], shares)
+        ties[gap] = ties[:, gap] = 0
+    for gap, shares in reversed(rows):
+        y[gap] = shares @ np.nan_to_num(y)
+    return y
+
+
+@given(
+    graph=st.sampled_from([star, path, mesh]),
+    size=st.sampled_from([3, 40]),
+    orders=st.sampled_from([0, 3, 20]),
+    normalization=st.sampled_from(["sym", "rw", None]),
+    dtypes=st.tuples(st.sampled_from([torch.float32, torch.float64]), st.sampled_from("fd")),
+    tolerance=st.sampled_from([1e-3, 1e-5, 1e-9]),
+    seed=st.integers(0, 9),
+)
+def test_promises_hold_on_wide_weights_and_float32_operators_or_are_not_made(
+    monkeypatch, graph, size, orders, normalization, dtypes, tolerance, seed
+):
+    monkeypatch.setattr("dfnets.filters._inpainting._MARGINS", [0.04, 4e-3, 4e-4, 4e-5])
+    random, edges = np.random.default_rng(seed), graph(size)
+    weights = 10 ** (orders * (random.random(edges.shape[1]) - 0.5))
+    exact, operator = (
+        dfnets.laplacian(edges, weights, normalization=normalization, dtype=dtype)
+        for dtype in (torch.float64, dtypes[0])
+    )
+    x = (20 + random.standard_normal(exact.num_nodes)).astype(dtypes[1])
+    low = filters.first_order_filter(lambda_max=exact.lambda_max)
+    expected, gappy = limit(low, exact, x), np.where(np.arange(len(x)) % 3 == 1, np.nan, x)
+    promises = [
+        (lambda: low.solve(operator, x, tolerance), expected),
+        (lambda: low.apply(operator, x, tolerance=tolerance), expected),
+    ]
+    if normalization is None:
+        filled = harmonic(edges, weights, gappy.astype(float))
+        promises.append((lambda: filters.inpaint(operator, gappy, tolerance=tolerance), filled))
+    for call, wanted in promises:
+        try:
+            with warnings.catch_warnings(action="error", category=filters.PrecisionWarning):
+                found = call()
+        except (filters.PrecisionWarning, filters.ConvergenceError):
+            assert orders > 0 or tolerance < 1e-3
+            continue
+        if isinstance(found, filters.Solution):
+            assert np.linalg.norm(found.signal - wanted) <= found.error * np.linalg.norm(wanted)
+            assert found.error <= tolerance
+        else:
+            assert np.linalg.norm(found - wanted) <= tolerance * np.linalg.norm(x)

@@ -123,3 +123,14 @@ def test_a_network_compiles_as_one_graph_on_the_same_kernels(network):
         y = each(x, operator, nodes=nodes)
         found.append([y, *torch.autograd.grad(y.square().sum(), list(model.parameters()))])
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+@pytest.mark.parametrize("dropout", [0.0, 1e-9])
+@pytest.mark.parametrize("rows", [50, 20_000])
+def test_sparse_batch_norm_keeps_a_small_deviation_beside_a_large_mean(backend, dropout, rows):
+    x = torch.tensor([1e5, -3e4, 0]) + 3 * torch.randn(rows, 3)
+    features = SparseFeatures(x.to_sparse()).dropout(dropout)
+    normed = FeatureBatchNorm(3, backend=backend)(features) @ torch.eye(3)
+    assert normed.std(0, correction=0).tolist() == pytest.approx([1, 1, 1], abs=0.01)
+    assert normed.mean(0).abs().max() < 0.01
