@@ -15,7 +15,9 @@ def test_info_names_and_checks_every_backend(capsys):
 
 def test_the_check_notices_a_wrong_kernel(refused, monkeypatch):
     kernel = modules["cpu"].feedback_filter
-    monkeypatch.setattr(modules["cpu"], "feedback_filter", lambda a, *r: kernel((*a[:5], 2, *a[6:]), *r))
+    monkeypatch.setattr(
+        modules["cpu"], "feedback_filter", lambda a, *r: kernel((*a[:5], 2, *a[6:]), *r)
+    )
     assert "disagrees with the reference" in refused("info", "--check")
 
 

@@ -65,7 +65,7 @@ def printed(*arguments):
 def options():
     """Every command's options. Those of `fit` are also its config keys."""
     flags = {
-        c: re.findall(r"^  (?:-\w(?: \w+)?, )?(--[\w.]+)", printed(c, "--help"), re.M)
+        c: re.findall(r"^  (?:-\w(?: \S+)?, )?(--[\w.]+)", printed(c, "--help"), re.M)
         for c in COMMANDS
     }
     # Lightning answers for the trainer's options.
