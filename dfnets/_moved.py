@@ -9,6 +9,8 @@ from typing import Any
 # Each module that is gone, and the one that has its classes and functions now.
 _MOVED = {
     "data._fingerprint": "data._record",
+    "data._heterophilous": "data._builtin",
+    "data._power_law": "data._builtin",
     "filters._learnable": "filters._coefficients",
     "graph._csr": "_moved",
     "graph._pyg": "graph._laplacian",
