@@ -10,7 +10,6 @@ from dfnets.data._planetoid import read_planetoid
 if TYPE_CHECKING:
     from dfnets.data._arrays import Arrays
     from dfnets.data._builtin import Digits, Heterophilous, Planetoid, PowerLaw
-    from dfnets.data._cache import cached, content_key, is_worth_caching
     from dfnets.data._files import Files
     from dfnets.data._labels import TaskChoice
     from dfnets.data._module import (
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
         source_of,
         whole_graph_loader,
     )
-    from dfnets.data._prepared import PreparedGraph
+    from dfnets.data._prepared import PreparedGraph, cached, content_key, is_worth_caching
     from dfnets.data._record import DataRecord, Fingerprint, are_inputs
     from dfnets.data._schema import Schema, column_names, is_schema
 else:  # these load Lightning, and a Planetoid graph can be read with scipy alone
@@ -30,7 +29,6 @@ else:  # these load Lightning, and a Planetoid graph can be read with scipy alon
         __name__,
         "_arrays",
         "_builtin",
-        "_cache",
         "_files",
         "_labels",
         "_module",
