@@ -53,9 +53,9 @@ def check_memory(
     if sharing * rough < min(free, _SURELY_FITS):
         return
     # The weights come first, since measuring a step makes two more copies of them.
-    if (needed := sharing * _WEIGHT_COPIES * _weight_bytes(model)) > free:
+    if (least := sharing * _WEIGHT_COPIES * _weight_bytes(model)) > free:
         remedy = f"fewer features than {data.num_features:,}, or a narrower network"
-        raise _refusal(needed, free, remedy)
+        raise _refusal(least, free, remedy)
     if (needed := sharing * needed_bytes(model, data, ranks, device)) <= free:
         return
     remedies = ["a network that sets takes_operator, or a narrower one"] if is_own else []
