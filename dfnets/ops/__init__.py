@@ -10,7 +10,7 @@ from dfnets.ops._arguments import (
     check_signals,
     coefficient_table,
 )
-from dfnets.ops._attention import edge_softmax
+from dfnets.ops._attention import attention, edge_softmax
 from dfnets.ops._bank import analysis, synthesis
 from dfnets.ops._consistency import consistency
 from dfnets.ops._distributed import all_rows, partition_like, sum_over_ranks
@@ -26,6 +26,7 @@ from dfnets.ops._matmul import matmul
 from dfnets.ops._norms import column_lengths, layer_norm
 from dfnets.ops._sparse_features import Block, SparseFeatures, project, select_rows
 from dfnets.ops._spmm import draw_key, sddmm, spmm
+from dfnets.ops._spmm_max import spmm_max
 
 __all__ = [
     "Backend",

@@ -108,17 +108,21 @@ def launch_spmm(
     return result
 
 
+def sum_by_row(messages: Tensor, rows: Tensor, count: int) -> Tensor:
+    """Adds up `[E, F]` messages in each of `count` rows, in plain torch."""
+    result = messages.new_zeros(count, messages.shape[1])
+    if is_recorded():  # ONNX's index_add would drop repeated rows
+        return result.scatter_add(0, rows[:, None].expand_as(messages), messages)
+    return result.index_add(0, rows, messages)
+
+
 def _spmm_reference(
     x: Tensor, values: Tensor, matrix: Adjacency, key: Tensor | None, dropout: float
 ) -> Tensor:
     rows = matrix.entry_rows()
     if key is not None:
         values = values * dropout_factors(rows, matrix.columns, key, dropout, values)
-    messages = x.index_select(0, matrix.columns) * values[:, None]
-    result = messages.new_zeros(matrix.shape[0], x.shape[1])
-    if is_recorded():  # ONNX's index_add would drop repeated rows
-        return result.scatter_add(0, rows[:, None].expand_as(messages), messages)
-    return result.index_add(0, rows, messages)
+    return sum_by_row(x.index_select(0, matrix.columns) * values[:, None], rows, matrix.shape[0])
 
 
 def _spmm_fits(x: Tensor, values: Tensor, matrix: Adjacency, key: Any, _: float) -> bool:
