@@ -14,7 +14,8 @@ def run(command: str, arguments: list[str]) -> None:
     parser.add_argument("--trials", type=int, default=50, help="in all, finished ones included")
     parser.add_argument("--seeds", type=int, default=1, help="runs to average in each trial")
     own, options = parse(parser, arguments)
-    if (config := dict(options).get("config")) is None:
-        parser.error("give a --config with a `search` section")
+    if len(configs := [value for key, value in options if key == "config"]) != 1:
+        parser.error("give one --config, with a `search` section")
+    config = configs[0]
     options.remove(("config", config))
     tune(config, options, own.output, trials=own.trials, seeds=own.seeds)

@@ -182,7 +182,7 @@ class Ledger:
 
 def digest_of(options: Options) -> str:
     """Returns a hash that changes with the settings, so that no result outlives them."""
-    return _digest(options[0][1], _words([(k, _content(k, v)) for k, v in options])[1:])
+    return _digest(options[0][1], _words(by_content(options))[1:])
 
 
 def options_in(typed: str) -> tuple[Options, list[str]]:
@@ -205,10 +205,12 @@ def _words(options: Options) -> list[str]:
     return [options[0][1], *(f"--{key}={value}" for key, value in options[1:])]
 
 
-def _content(key: str, value: str) -> str:
-    """An option that names a file of settings counts by what the file holds."""
-    is_file = key in ("config", "model", "data", "trainer") and os.path.isfile(value)
-    return _hash(load_config(value)) if is_file else value
+def by_content(options: Options) -> Options:
+    """Returns the options with a hash of each file of settings in place of its name."""
+    whole = ("config", "model", "data", "trainer")
+    return [
+        (k, _hash(load_config(v)) if k in whole and os.path.isfile(v) else v) for k, v in options
+    ]
 
 
 def _digest(config: str, words: list[str]) -> str:

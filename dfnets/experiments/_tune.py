@@ -16,7 +16,7 @@ from typing import Any
 from dfnets._checks import whole_number
 from dfnets._files import write_text
 from dfnets._formats import check_version
-from dfnets.experiments._ledger import Ledger, options_in
+from dfnets.experiments._ledger import Ledger, by_content, options_in
 from dfnets.experiments._run import Run, locked
 from dfnets.experiments._settings import Options, Settings, load_config
 
@@ -29,7 +29,7 @@ def tune(config: str, options: Options, folder: Path, *, trials: int, seeds: int
     """Brings the study in `folder` up to so many trials, and writes the best one to `best.yaml`."""
     trials, seeds = whole_number("trials", trials, 1), whole_number("seeds", seeds, 1)
     space = _read_space(config)
-    settings = {"config": load_config(config), "options": options, "seeds": seeds}
+    settings = {"config": load_config(config), "options": by_content(options), "seeds": seeds}
     ledger = Ledger(folder / "results.csv", "--output")
 
     def options_of(trial: Trial) -> Options:
@@ -189,5 +189,5 @@ def _read_journal(path: Path) -> tuple[Any, list[Trial]]:
             | ({"score": trial.value} if trial.state.name in ("COMPLETE", "PRUNED") else {})
             for trial in study.trials
         ]
-    options = [list(option) for option in options_in(" ".join(typed))[0]]
+    options = [list(option) for option in by_content(options_in(" ".join(typed))[0])]
     return {"config": config, "options": options, "seeds": seeds}, trials

@@ -152,6 +152,14 @@ def test_tune_sees_no_test_label_and_its_advice_works(asked_splits, capsys, refu
     assert "other settings" in refused(*tune, "--model.steps=2")
 
 
+def test_a_study_notices_an_edited_file_of_settings(refused):
+    tune = ["tune", f"--config={SAMPLES / 'search-1.yaml'}", "--output=out", "--trials=1"]
+    Path("model.yaml").write_text("dropout: 0.1")
+    assert main([*tune, "--model=model.yaml"]) == 0
+    Path("model.yaml").write_text("dropout: 0.2")
+    assert "other settings" in refused(*tune, "--model=model.yaml")
+
+
 RELEASED_TUNE = ["tune", f"--config={SAMPLES / 'search-1.yaml'}", "--output=out", "--seeds=2"]
 RELEASED_TUNE += ["--model.dropout", "0.1", "--trainer.max_epochs=4"]
 
