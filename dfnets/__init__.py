@@ -3,7 +3,7 @@
 from dfnets import _moved, filters, nn, ops  # noqa: F401  (_moved serves pickles)
 from dfnets.filters import Filter, design_filter, solve_filter
 from dfnets.graph import GraphOperator, gcn_operator, laplacian
-from dfnets.ops import SparseFeatures, feedback_filter, feedback_filter_reference
+from dfnets.ops import SparseFeatures, feedback_filter, feedback_filter_reference, sparsify
 from dfnets.pyg import accelerate, acceleration_report, undo_acceleration
 
 __version__ = "0.2.0"
@@ -23,5 +23,6 @@ __all__ = [
     "nn",
     "ops",
     "solve_filter",
+    "sparsify",
     "undo_acceleration",
 ]

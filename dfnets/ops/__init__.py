@@ -25,6 +25,7 @@ from dfnets.ops._kernel import Op
 from dfnets.ops._matmul import matmul
 from dfnets.ops._norms import column_lengths, layer_norm
 from dfnets.ops._sparse_features import Block, SparseFeatures, project, select_rows
+from dfnets.ops._sparsify import as_block, densify, is_sparsified, sparsify
 from dfnets.ops._spmm import draw_key, sddmm, spmm
 from dfnets.ops._spmm_max import spmm_max
 
@@ -38,5 +39,6 @@ __all__ = [
     "feedback_filter_reference",
     "instruction_set",
     "plain_torch",
+    "sparsify",
     "use_instruction_set",
 ]

@@ -69,11 +69,11 @@ class SparseFeatures:
         """
         if fraction("dropout", probability) == 0:
             return self
-        self._require_plain("dropout")
+        plain = self._plain("dropout")
         key = draw_key(self.device)
         if first_row:
             key = torch.cat([key[:2], (key[2:] + first_row * (key[0] | 1)) % 2**32])
-        return self._replace(_key=key, _dropout=probability)
+        return plain._replace(_key=key, _dropout=probability)
 
     def matmul(self, weight: Tensor, *, backend: Backend = "auto") -> Tensor:
         """Returns X @ weight for a `[C, F]` weight, computed in float32 at least."""
@@ -99,28 +99,48 @@ class SparseFeatures:
         dtype = torch.promote_types(target.dtype, torch.float32)
         if (target.device, dtype) == (self.device, self.dtype):
             return self
-        self._require_plain("to")
-        return self._replace()._store(self._exact.with_dtype(dtype).to(target.device))
+        plain = self._plain("to")
+        return plain._replace()._store(plain._exact.with_dtype(dtype).to(target.device))
 
     def to_dense(self) -> Tensor:
         """Returns X as an ordinary tensor, with any dropout and batch norm applied."""
-        places, values = (self._exact.entry_rows(), self._exact.columns.long()), self._exact.values
-        if self._key is not None:
-            values = values * dropout_factors(*places, self._key, self._dropout, values)
-        dense = values.new_zeros(self._exact.shape).index_put_(places, values)
+        rows, columns, values = self.entries()
+        dense = values.new_zeros(self._exact.shape).index_put_((rows, columns), values)
         if self._affine is not None:
             dense = torch.addcmul(self._affine[1], dense, self._affine[0])
         return select(dense if self._row_scale is None else dense * self._row_scale, self._nodes)
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Returns a copy of X."""
-        self._require_plain("to_scipy")
-        return self._exact.to_scipy().copy()
+        return self._plain("to_scipy")._exact.to_scipy().copy()
 
     def __repr__(self) -> str:
         return f"SparseFeatures(shape={list(self.shape)}, entries={len(self._exact.values)})"
 
     # What follows serves the layers, and so has no place in the reference.
+
+    @property
+    def has_dropout(self) -> bool:
+        return self._key is not None
+
+    @property
+    def filled(self) -> float:
+        # The share of cells that are stored.
+        rows, columns = self._exact.shape
+        return self._exact.columns.shape[0] / max(rows * columns, 1)
+
+    def entries(self) -> tuple[Tensor, Tensor, Tensor]:
+        # The row, the column and the value of each stored cell, with only dropout applied.
+        rows, columns = self._exact.entry_rows(), self._exact.columns.long()
+        values = self._exact.values
+        if self._key is not None:
+            values = values * dropout_factors(rows, columns, self._key, self._dropout, values)
+        return rows, columns, values
+
+    def equals(self, dense: Tensor) -> bool:
+        rows, columns, values = self.entries()
+        is_alike = dense.shape == self.shape and dense[rows, columns].equal(values)
+        return is_alike and bool(dense.count_nonzero() == values.count_nonzero())
 
     def project(self, weight: Tensor, bias: Tensor | None, dense: Tensor | None) -> Tensor:
         # X and any dense columns after it, times `weight`, plus `bias`.
@@ -171,11 +191,15 @@ class SparseFeatures:
             setattr(twin, name, value)
         return twin
 
-    def _require_plain(self, action: str) -> None:
-        if self._key is not None or self._affine is not None or self._nodes is not None:
-            raise ValueError(
-                f"these features had dropout or batch norm; call {action} on the originals."
-            )
+    def _plain(self, action: str) -> "SparseFeatures":
+        """Returns X with any dropout written into its values."""
+        if self._affine is not None or self._nodes is not None:
+            raise ValueError(f"these features had batch norm; call {action} on the originals.")
+        if self._key is None:
+            return self
+        rows, columns, values = self.entries()
+        matrix = Adjacency.from_edges(rows, columns, self._exact.shape, values).compact()
+        return self._replace(_key=None, _dropout=0.0)._store(matrix)
 
     def _pays_to_select(self, nodes: Tensor, weight: Tensor) -> bool:
         """Says whether a matrix of these rows alone is quicker than multiplying all rows."""

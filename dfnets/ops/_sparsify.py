@@ -1,0 +1,346 @@
+"""A tensor that stands for sparse features, in code that was written for dense ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import scipy.sparse
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from dfnets._dispatch import can_read_values
+from dfnets._formats import check_version
+from dfnets.graph import is_sparse
+from dfnets.ops._sparse_features import SparseFeatures
+from dfnets.ops._twin_forms import TwinForms
+
+FORMAT_VERSION = 1
+MOST_FILLED = 0.5  # above this share of cells, not even dropout pays for the sparse form
+MOST_FILLED_FOR_PRODUCT = 0.125  # above this, BLAS multiplies values that it has at hand sooner
+_DTYPES = torch.float32, torch.float64
+aten = torch.ops.aten
+
+
+def sparsify(x: Any) -> Tensor:
+    """Returns a tensor equal to `x`, whose dropout and products with a weight run sparse.
+
+    Every other operation sees the dense values. Dropout draws other masks than torch's.
+
+    Args:
+        x: Constant `[N, C]` features: a tensor, or a torch or scipy sparse matrix. They are copied.
+
+    Returns:
+        A subclass of `Tensor`, or the ordinary dense tensor where that cannot gain: if `x` needs
+        gradients, is not a matrix of finite float32 or float64 values, or is more than half filled.
+
+    Examples:
+        >>> x = sparsify(torch.eye(3))
+        >>> x @ torch.tensor([[1.0], [2.0], [3.0]])
+        tensor([[1.],
+                [2.],
+                [3.]])
+    """
+    if isinstance(x, Sparsified):
+        return x if x.forms.sparse() is not None else sparsify(densify(x))
+    if not isinstance(x, Tensor):
+        x = _from_scipy(x)
+    is_constant = not x.requires_grad and not x.is_meta and can_read_values()
+    if is_constant and x.ndim == 2 and x.dtype in _DTYPES:
+        forms = TwinForms(given=x)
+        if forms.prepare(MOST_FILLED) is not None:
+            return Sparsified(forms, x.shape, x.dtype, x.device)
+    return x.to_dense()
+
+
+def is_sparsified(tensor: Any) -> bool:
+    """Says whether it is a tensor of the kind that `sparsify` makes, which no kernel can read."""
+    return isinstance(tensor, Sparsified)
+
+
+def densify(tensor: Any) -> Any:
+    """Returns a plain view of a sparsified tensor's dense values, and anything else as it is."""
+    return tensor.view_as(tensor) if isinstance(tensor, Sparsified) else tensor
+
+
+def as_block(tensor: Tensor) -> Tensor | SparseFeatures:
+    """Returns the form of a tensor that is quicker to multiply by a weight."""
+    features = _for_product(tensor)
+    return densify(tensor) if features is None else features
+
+
+class Sparsified(Tensor):
+    """Has no memory of its own.
+
+    Calls that can run sparse are caught above autograd, in `__torch_function__`. All others reach
+    `__torch_dispatch__` below it, which hands them the dense values.
+    """
+
+    forms: TwinForms
+
+    @staticmethod
+    def __new__(cls: Any, forms: TwinForms, shape: Any, dtype: Any, device: Any) -> Any:
+        tensor = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+        tensor.forms = forms
+        return tensor
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if len(types) > 1:  # another subclass has its own ideas
+            args, kwargs = tree_map_only(Sparsified, densify, (args, kwargs))
+            return func(*args, **kwargs)
+        with torch._C.DisableTorchFunctionSubclass():
+            if not torch.compiler.is_compiling() and func in _CAUGHT:
+                result = _CAUGHT[func](*args, **kwargs)
+                if result is not NotImplemented:
+                    return result
+            return func(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+            return op.decompose(*args, **kwargs)  # inference mode has not done so
+        if op is aten.detach.default:
+            with torch.inference_mode(args[0].is_inference()):
+                return _like(args[0], args[0].forms)
+        if op in (aten.clone.default, aten._to_copy.default):
+            copy = _sparse_copy(*args, **kwargs)
+            if copy is not None:
+                return copy
+        if torch.Tag.inplace_view in op.tags and isinstance(args[0], Sparsified):
+            rest = tree_map_only(Sparsified, lambda x: x.forms.lend(), args[1:])
+            return args[0]._become(op(args[0].forms.lend(), *rest, **kwargs))
+        return _on_dense_values(op, args, kwargs)
+
+    def _become(self, dense: Tensor) -> "Sparsified":
+        """Takes the shape and the values of a plain tensor, and leaves its former aliases."""
+        self.forms = TwinForms(dense=dense)
+        with torch._C.DisableTorchFunctionSubclass():
+            Tensor.data.__set__(self, _like(dense, self.forms))  # type: ignore[attr-defined]
+        return self
+
+    # torch.compile and torch.export trace the dense values.
+
+    @property
+    def traced(self) -> Tensor:
+        return self.forms.lend(same=True)
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["traced"], None
+
+    @staticmethod
+    def __tensor_unflatten__(parts: dict[str, Tensor], *_: Any) -> "Sparsified":
+        return _like(parts["traced"], TwinForms(dense=parts["traced"]))
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return repr(densify(self))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if not self.is_leaf:
+            return densify(self).__deepcopy__(memo)  # which explains why it cannot
+        twin = self.detach().clone().requires_grad_(self.requires_grad)
+        twin.grad = None if self.grad is None else self.grad.clone()
+        is_parameter = isinstance(self, torch.nn.Parameter)
+        return torch.nn.Parameter(twin, self.requires_grad) if is_parameter else twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.requires_grad or self.forms.sparse() is None:
+            plain = self.forms.lend().requires_grad_(self.requires_grad)
+            is_parameter = isinstance(self, torch.nn.Parameter)
+            plain = torch.nn.Parameter(plain, self.requires_grad) if is_parameter else plain
+            return plain.__reduce_ex__(protocol)
+        return restore, (FORMAT_VERSION, tuple(self.shape), *self.forms.stored())
+
+
+def restore(version: int, shape: tuple[int, int], values: Tensor, *places: Tensor) -> Tensor:
+    """Pickles name this function. It reads no values, since `torch.load` may fill them in later."""
+    check_version("a sparsified tensor", version, FORMAT_VERSION)
+    if values.dtype not in _DTYPES or len(shape) != 2 or not (places or values.shape == shape):
+        raise ValueError("a stored sparsified tensor is damaged; save it again.")
+    if values.is_meta:
+        return values.new_empty(shape)
+    forms = TwinForms(given=(*places, values, shape) if places else values)
+    return Sparsified(forms, shape, values.dtype, values.device)
+
+
+torch.serialization.add_safe_globals([restore])
+
+
+def _from_scipy(matrix: Any) -> Tensor:
+    if not is_sparse(matrix):
+        raise TypeError(
+            f"x must be a tensor or a sparse matrix, but it is a {type(matrix).__name__}; pass "
+            "torch.as_tensor(x)."
+        )
+    if hasattr(matrix, "check_format"):
+        matrix.check_format(full_check=True)
+    listed = matrix.tocoo()
+    places = torch.stack([torch.tensor(axis).long() for axis in listed.coords])
+    values = torch.tensor(listed.data)
+    return torch.sparse_coo_tensor(places, values, listed.shape, check_invariants=True)
+
+
+def _like(tensor: Tensor, forms: TwinForms) -> Sparsified:
+    layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+    twin = Tensor._make_wrapper_subclass(
+        Sparsified, *layout, dtype=tensor.dtype, device=tensor.device
+    )
+    twin.forms = forms
+    return twin
+
+
+def _on_dense_values(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    given = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Sparsified)]
+    args, kwargs = tree_map_only(Sparsified, lambda x: x.forms.dense(), (args, kwargs))
+    result = op(*args, **kwargs)
+    for x in given:
+        x.forms.note_use(may_write=op._schema.is_mutable)
+    if not op._schema.is_mutable:
+        return result
+    owners = {id(x.forms.dense()): x for x in given}
+    for x in given:
+        if x.forms.dense().shape != x.shape:  # as `out`, it was resized
+            x._become(x.forms.dense())
+    return tree_map_only(Tensor, lambda found: owners.get(id(found), found), result)
+
+
+def _sparse_copy(x: Sparsified, **options: Any) -> Tensor | None:
+    dtype, device = options.get("dtype") or x.dtype, options.get("device") or x.device
+    is_usual = options.get("layout") in (None, torch.strided) and not options.get("pin_memory")
+    is_usual = is_usual and options.get("memory_format") != torch.channels_last
+    if not is_usual or dtype not in _DTYPES or device.type == "meta" or x.forms.sparse() is None:
+        return None
+    forms = x.forms.copy(device, dtype)
+    return Sparsified(forms, x.shape, dtype, forms.device)
+
+
+def _features(x: Any) -> SparseFeatures | None:
+    """Returns the sparse form, if a call may use it in place of the tensor."""
+    if not isinstance(x, Sparsified) or not can_read_values():
+        return None
+    return None if x.requires_grad and torch.is_grad_enabled() else x.forms.sparse()
+
+
+def _for_product(x: Any) -> SparseFeatures | None:
+    features = _features(x)
+    if features is None or features.has_dropout:
+        return features
+    return features if features.filled <= MOST_FILLED_FOR_PRODUCT else None
+
+
+# These take the arguments of torch's functions, and leave to those what they do not expect.
+
+
+def _dropout(input: Any, p: Any = 0.5, training: Any = True, inplace: Any = False) -> Any:
+    if not isinstance(p, (int, float)) or not 0 <= p <= 1 or not isinstance(training, bool):
+        return NotImplemented
+    if not training or p == 0:
+        return input
+    features = _features(input)
+    if features is None or (inplace and input.forms.is_lent):
+        return NotImplemented
+    if p == 1:
+        features = SparseFeatures(scipy.sparse.csr_array(input.shape)).to(input.device, input.dtype)
+    else:
+        features = features.dropout(p)
+    if not inplace:
+        return Sparsified(TwinForms(features), features.shape, features.dtype, features.device)
+    input.forms.replace(features)
+    torch.autograd.graph.increment_version(input)
+    return input
+
+
+def _product(x: Any, weight: Any, bias: Any = None) -> Any:
+    features = _for_product(x)
+    if features is None or not _is_dense(weight) or weight.ndim != 2:
+        return NotImplemented
+    (rows, columns), (depth, width), device = features.shape, weight.shape, features.device
+    if depth != columns or weight.device != device:
+        return NotImplemented
+    if bias is not None and not (
+        _is_dense(bias) and bias.device == device and bias.shape in ((width,), (rows, width))
+    ):
+        return NotImplemented
+    dtypes = {features.dtype, weight.dtype, features.dtype if bias is None else bias.dtype}
+    if torch.is_autocast_enabled(device.type) and torch.float64 not in dtypes:
+        if not all(dtype.is_floating_point for dtype in dtypes):
+            return NotImplemented
+        with torch.autocast(device.type, enabled=False):
+            result = features.project(weight.float(), bias if bias is None else bias.float(), None)
+        return result.to(torch.get_autocast_dtype(device.type))
+    return features.project(weight, bias, None) if len(dtypes) == 1 else NotImplemented
+
+
+def _is_dense(operand: Any) -> bool:
+    is_tensor = isinstance(operand, Tensor) and not isinstance(operand, Sparsified)
+    return is_tensor and operand.layout == torch.strided
+
+
+def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    is_matrix = _is_dense(weight) and weight.ndim == 2
+    return _product(input, weight.t(), bias) if is_matrix else NotImplemented
+
+
+def _matmul(*operands: Any, **options: Any) -> Any:
+    return NotImplemented if options or len(operands) != 2 else _product(*operands)
+
+
+def _addmm(*operands: Any, beta: Any = 1, alpha: Any = 1, **options: Any) -> Any:
+    if options or len(operands) != 3 or (beta, alpha) != (1, 1):
+        return NotImplemented
+    return _product(*operands[1:], operands[0])
+
+
+def _set_data(x: Any, values: Tensor) -> Any:
+    if not isinstance(x, Sparsified):
+        x.data = densify(values.detach())
+    elif isinstance(values, Sparsified):
+        Tensor.data.__set__(x, values)  # type: ignore[attr-defined]
+        x.forms = values.forms
+    else:
+        x._become(values.detach())
+
+
+def _on_memory(method: Callable[..., Any], *, is_traceless: bool) -> Callable[..., Any]:
+    """Serves a method that reads memory without the dispatcher, and may hand it out."""
+
+    def call(x: Sparsified, *args: Any, **kwargs: Any) -> Any:
+        if is_traceless:
+            x.forms.watch_for_good()
+        return method(densify(x), *args, **kwargs)
+
+    return call
+
+
+def _share_memory(x: Sparsified) -> Sparsified:
+    x.forms.watch_for_good()
+    x.forms.dense().share_memory_()
+    return x
+
+
+_CAUGHT: dict[Any, Callable[..., Any]] = {
+    functional.dropout: _dropout,
+    torch.dropout: lambda input, p, train: _dropout(input, p, train),
+    torch.dropout_: lambda input, p, train: _dropout(input, p, train, True),
+    functional.linear: _linear,
+    **dict.fromkeys([torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.mm, Tensor.mm], _matmul),
+    **dict.fromkeys([torch.addmm, Tensor.addmm], _addmm),
+    Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+    Tensor.share_memory_: _share_memory,
+}
+for _name in [
+    "numpy",
+    "tolist",
+    "__array__",
+    "__dlpack__",
+    "__format__",
+    "is_shared",
+    "new",
+    "apply_",
+    "map_",
+]:
+    _CAUGHT[getattr(Tensor, _name)] = _on_memory(getattr(Tensor, _name), is_traceless=False)
+for _name in "data_ptr", "storage", "untyped_storage":
+    _CAUGHT[getattr(Tensor, _name)] = _on_memory(getattr(Tensor, _name), is_traceless=True)
