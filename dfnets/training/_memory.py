@@ -32,8 +32,8 @@ _KERNEL_BYTES_PER_NODE = 6 * 64  # its working copies of 16 channels
 _WEIGHT_COPIES = 5
 _SURELY_FITS = 2**30
 # The allocator keeps freed blocks up to this size, and cannot use all the gaps again. Runs of such
-# tensors took 1.1 to 1.75 times their bytes.
-_LARGEST_GAP, _GAP_SHARE = 2**25, 0.85
+# tensors took 1.1 to 1.95 times their bytes.
+_LARGEST_GAP, _GAP_SHARE = 2**25, 1.1
 _OVERHEAD_BYTES = 2**27  # the code that torch loads on first use, and the metrics
 _CPU = torch.device("cpu")
 

@@ -53,13 +53,13 @@ def test_a_device_also_holds_the_features_and_the_kernels_copies():
 
 
 def test_the_estimate_covers_what_the_allocator_keeps():
-    """A run of `files.yaml` of this size was seen to take up to 1,436 MiB."""
+    """A run of `files.yaml` of this size was seen to take up to 1,581 MiB."""
     random, count = np.random.default_rng(0), 100_000
     edges, labels = random.integers(count, size=(2, 5 * count)), random.integers(4, size=count)
     data = Arrays(edges, random.random((count, 8)), labels, directed=True)
     settings = yaml.safe_load((Path(__file__).parents[2] / "configs/files.yaml").read_text())
     model = NodePredictor(8, 4, directed=True, **settings["model"])
-    assert 1436 < _memory.needed_bytes(model, data) / 2**20 < 1800
+    assert 1581 < _memory.needed_bytes(model, data) / 2**20 < 1800
 
 
 def test_wide_features_on_a_small_graph_are_counted(monkeypatch):
