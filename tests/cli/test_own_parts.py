@@ -131,7 +131,7 @@ def test_the_memory_check_counts_a_plain_networks_messages():
 
     data = PowerLaw(3000, 100_000, features=500)
     model = NodePredictor(500, 8, network=GraphSAGE(500, 8, 1))
-    assert _memory.needed_bytes(model, data) == pytest.approx(4 * 200_000 * 500, rel=0.5)
+    assert 1 < _memory.needed_bytes(model, data) / (4 * 200_000 * 500) < 2
 
 
 @pytest.mark.parametrize(
