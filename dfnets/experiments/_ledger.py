@@ -91,9 +91,8 @@ class Ledger:
         Raises:
             ValueError: If earlier results came from other data under the same data settings.
         """
-        options = as_options(config or {}, overrides) + (
-            [] if test else [("test_after_fit", "false")]
-        )
+        options = as_options(config or {}, overrides)
+        options += [] if test else [("test_after_fit", "false")]  # so that its row is another
         settings, digest = " ".join(_words(options)), digest_of(options)
         options = [(key, value.replace("{seed}", str(seed))) for key, value in options]
         if known := self.results().get((digest, seed)):

@@ -77,5 +77,6 @@ def test_mini_batches_are_filtered_where_the_run_says(fit, second_device, monkey
     monkeypatch.setattr(
         PrefilteredNet, "prefilter", lambda own, x, *a: seen.add(x.device) or prefilter(own, x, *a)
     )
-    fit("run", *write_people(), second_device.fit_option, config="minibatch", epochs=1)
+    options = second_device.fit_option, "--compare=false"  # the comparison has its own strategy
+    fit("run", *write_people(), *options, config="minibatch", epochs=1)
     assert seen == {second_device.device}
