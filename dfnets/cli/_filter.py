@@ -1,25 +1,18 @@
 """The `filter` command: filters a signal on a graph, or fills its gaps."""
 
-import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from jsonargparse import ArgumentParser
 
 from dfnets import io
 from dfnets._text import printable
-from dfnets.cli._folders import require_other_file
+from dfnets.cli._options import require_other_file
 from dfnets.filters import Filter, UnreachableError, inpaint
 from dfnets.graph import GraphOperator, laplacian
 
-_AS_IN_FIT: tuple[str, ...] = (
-    "id_column",
-    "source_column",
-    "target_column",
-    "weight_column",
-    "encoding",
-    "decimal",
-)
-_AS_IN_FIT += ("edge_sheet", "node_sheet")
+_NAMES = "id_column source_column target_column weight_column edge_sheet node_sheet encoding"
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -30,15 +23,16 @@ def run(command: str, arguments: list[str]) -> None:
     inputs = [options.filter, options.graph, options.signal]
     require_other_file(options.output, [path for path in inputs if path])
 
-    context = io.ReadContext(options.encoding, options.decimal)
+    context = io.ReadContext(options.data.encoding, options.data.decimal)
+    settings = {**options.data.as_dict(), "fill": options.fill}
     filter = options.filter and Filter.load(options.filter)
-    signal, graph = io.read_signal_on_graph(options.signal, options.graph, vars(options), context)
+    signal, graph = io.read_signal_on_graph(options.signal, options.graph, settings, context)
     for note in context.notes:
         print(printable(f"Read: {note}"))
 
-    def operator(**settings: object) -> GraphOperator:
+    def operator(**kind: Any) -> GraphOperator:
         try:
-            return laplacian(graph.pairs, graph.weights, num_nodes=len(values), **settings)  # type: ignore[arg-type]
+            return laplacian(graph.pairs, graph.weights, num_nodes=len(values), **kind)
         except (ValueError, TypeError) as error:
             raise ValueError(f"{options.graph}: {error}") from None
 
@@ -55,8 +49,8 @@ def run(command: str, arguments: list[str]) -> None:
                 "such part a value, or remove its nodes."
             ) from None
     if filter:
-        settings = {"directed": options.directed, "self_loops": not options.no_self_loops}
-        on = operator(lambda_max=filter.lambda_max, **settings)
+        kind = {"directed": options.directed, "self_loops": not options.no_self_loops}
+        on = operator(lambda_max=filter.lambda_max, **kind)
         steps = filter.steps if options.steps is None else options.steps
         if steps is None:
             values, _, products, error, _ = filter.solve(on, values, options.tolerance)
@@ -74,8 +68,8 @@ def run(command: str, arguments: list[str]) -> None:
         )
 
 
-def _parser(command: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(f"dfnets {command}")
+def _parser(command: str) -> ArgumentParser:
+    parser = ArgumentParser(prog=f"dfnets {command}")
     add = parser.add_argument
     add("--filter", type=Path, help="JSON, from `design --output` or Filter.save")
     add("--graph", required=True, type=Path, help="any file that fit takes as --data.edges")
@@ -87,13 +81,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--verbatim", action="store_true", help="writes text that looks like a formula as it is")
     add("--directed", action="store_true")
     add("--no_self_loops", action="store_true")
-    for name in _AS_IN_FIT:
-        choices = (".", ",") if name == "decimal" else None
-        add(f"--data.{name}", dest=name, choices=choices, help="as in fit")
+    for name in _NAMES.split():
+        add(f"--data.{name}", type=str, help="as in fit")
+    add("--data.decimal", choices=(".", ","), help="as in fit")
     for name, default in {"use_weights": True, "edge_header": None, "bipartite": None}.items():
-        add(f"--data.{name}", dest=name, type=_truth, default=default, help="as in fit")
+        add(f"--data.{name}", type=bool | None, default=default, help="as in fit")
     return parser
-
-
-def _truth(text: str) -> bool:
-    return bool(["false", "true"].index(text.lower()))
