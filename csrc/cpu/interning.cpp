@@ -10,7 +10,7 @@
 namespace dfnets::cpu {
 namespace {
 
-constexpr int64_t kBatch = 32, kBlock = 1 << 14;
+constexpr int64_t kBatch = 256, kBlock = 1 << 14, kAhead = 32;
 constexpr int32_t kUnknown = -1;
 
 uint64_t mix(uint64_t value) {
@@ -55,6 +55,9 @@ Texts slice(const Texts& texts, int64_t begin, int64_t most) {
   return {texts.offsets + begin, texts.bytes, std::min(most, texts.count - begin)};
 }
 
+// Touching fresh memory costs more than the lookups, so a table grows fast while it is small.
+size_t growth(size_t size) { return size < (size_t{1} << 22) ? 4 : 2; }
+
 size_t record_words(size_t text_size) { return 2 + (text_size + 3) / 4; }
 
 }  // namespace
@@ -96,6 +99,7 @@ int32_t Dictionary::find_or_add(std::string_view text, uint32_t hash) {
   if (end > UINT32_MAX || text.size() > UINT32_MAX) {
     throw std::length_error("the distinct ids take more than 16 GiB; number the nodes instead");
   }
+  if (end > records_.capacity()) records_.reserve(growth(end) * end);
   records_.resize(end);
   records_[start] = static_cast<uint32_t>(size_);
   records_[start + 1] = static_cast<uint32_t>(text.size());
@@ -107,7 +111,7 @@ int32_t Dictionary::find_or_add(std::string_view text, uint32_t hash) {
 }
 
 void Dictionary::grow() {
-  HugeVector<Slot> old(2 * slots_.size());
+  HugeVector<Slot> old(growth(slots_.size()) * slots_.size());
   old.swap(slots_);
   for (const Slot& slot : old) {
     if (!slot.record) continue;
@@ -123,14 +127,14 @@ void Dictionary::add(const Texts& texts, int32_t* codes, [[maybe_unused]] int th
     const Texts block = slice(texts, begin, kBlock);
     int32_t* found = codes + begin;
 #ifdef _OPENMP
-#pragma omp parallel for num_threads(threads) if (block.count > 16 * kBatch)
+#pragma omp parallel for num_threads(threads) if (block.count > 2 * kBatch)
 #endif
     for (int64_t i = 0; i < block.count; i += kBatch) {
       look_up(slice(block, i, kBatch), hashes.data() + i, found + i);
     }
     for (int64_t i = 0; i < block.count; ++i) {
       if (found[i] != kUnknown) continue;
-      __builtin_prefetch(&slots_[hashes[std::min(i + kBatch, block.count - 1)] & mask()]);
+      __builtin_prefetch(&slots_[hashes[std::min(i + kAhead, block.count - 1)] & mask()]);
       found[i] = find_or_add(text_at(block, i), hashes[i]);
     }
   }

@@ -2,7 +2,9 @@
 
 import csv
 import re
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +22,14 @@ from dfnets.io._table import (
     commonest,
     filled_width,
     find_start,
+    first_true,
     name_key,
 )
 
 _SPACES = " "
 _SEPARATORS = "\t;|,"  # the comma is last, since it may be a decimal one
 _SAMPLED_LINES, _SAMPLED_BYTES = 200, 2**22
+_PART_BYTES, _PARTS_AHEAD = 2**21, 12  # a part stays in the cache, and its memory is used again
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 # A line, and those after it that a quoted cell takes in.
 _RECORD = re.compile(rb"(?:[ \t]*[#%] [^\n]*+|(?:(?<![^\t;|, \n])" + _QUOTED + rb"|[^\n])*+)\n?")
@@ -45,14 +49,14 @@ class _Line(NamedTuple):
     text: str
 
 
-def read_delimited(source: Source, known: Collection[str]) -> Table:
-    """`known` has the `name_key`s by which a header is recognised."""
+def read_delimited(source: Source, known: Collection[str]) -> Iterator[Table]:
+    """Yields the table part by part. `known` has the `name_key`s that mark a header."""
     text, comment = source.text(), _COMMENT
     if _ATTRIBUTES.match(text):
         text = _ATTRIBUTES.sub(rb"\1\g<2>1", _WEIGHT.sub(rb"\1\2\3", text))
-    has_marks, (lines, above) = b"#" in text or b"%" in text, _first_lines(text, comment)
+    lines, above = _first_lines(text, comment)
     plain = [line.text for line in lines if line.text.lstrip()[0] not in "#%"]
-    if has_marks and plain and all(re.match(_NUMBERS, line) for line in plain[1:] or plain):
+    if plain and all(re.match(_NUMBERS, line) for line in plain[1:] or plain):
         lines, above = _first_lines(text, comment := _COMMENT_AMONG_NUMBERS)
     if not lines:
         raise ValueError(f"{source.path} holds no rows; check that it was saved whole.")
@@ -73,18 +77,47 @@ def read_delimited(source: Source, known: Collection[str]) -> Table:
             f"{source.path.name} starts at line {first.number}, below a title"
         )
 
-    text = text[first.offset :]
-    if has_row_names:
-        text = f'""{separator}'.encode() + text.lstrip(b" \t")
-    if has_marks and (separator == _SPACES or width == 1 or comment != _COMMENT):
-        text = re.sub(rf"\n(?:{comment}).*".encode(), b"\n", text, flags=re.M)
-    if width > 8:  # short rows are filled up, so a small file could make a huge table
-        check_size(source.path, 8 * width * text.count(b"\n"))
-    table = _parse(source, text, separator, width, first.number).without_blanks()
-    table.has_title = start > 0 and lines[start - 1].number == first.number - 1
-    if separator == _SPACES:
-        _require_full_rows(table)
-    return table.with_header() if is_named or has_row_names else table
+    has_title = start > 0 and lines[start - 1].number == first.number - 1
+    # Elsewhere a comment is a row of one cell, which the parser sets aside.
+    blanks_comments = separator == _SPACES or width == 1 or comment != _COMMENT
+
+    def parts() -> Iterator[Table]:
+        offset, line, filled = first.offset, first.number, list[int]()
+        while offset < len(text):
+            is_head, part = not filled, text[offset : (offset := _end_of_part(text, offset))]
+            if has_row_names and is_head:
+                part = f'""{separator}'.encode() + part.lstrip(b" \t")
+            if blanks_comments and (b"#" in part or b"%" in part):
+                pattern = (r"(?<=\n)" if is_head else "^") + f"(?:{comment}).*"
+                part = re.sub(pattern.encode(), b"", part, flags=re.M) or b"\n"
+            if width > 8:  # short rows are filled up, so a small file could make a huge table
+                check_size(source.path, 8 * width * (line + part.count(b"\n")))
+            table, line = _parse(source, part, separator, width, line)
+            filled = filled or table.filled_columns()
+            for column in set(range(width)) - set(filled):
+                if (row := first_true(pc.not_equal(table.columns[column], ""))) is not None:
+                    raise table.error(row, TOO_LONG)
+            table = table.select(filled).without_blank_rows()
+            table.has_title = has_title
+            if separator == _SPACES:
+                _require_full_rows(table)
+            yield table.with_header() if is_head and (is_named or has_row_names) else table
+
+    with ThreadPoolExecutor(1) as worker:  # which parses ahead while the caller takes the parts
+        pending = parts()
+        ahead = deque(worker.submit(next, pending, None) for _ in range(_PARTS_AHEAD))
+        while (table := ahead.popleft().result()) is not None:
+            ahead.append(worker.submit(next, pending, None))
+            yield table
+
+
+def _end_of_part(text: Any, start: int) -> int:
+    """A part ends with a line, and not within quotes."""
+    end, quotes = start, 0
+    while end < len(text) and (end == start or quotes % 2):
+        counted, end = end, text.find(b"\n", end + _PART_BYTES) + 1 or len(text)
+        quotes += text.find(b'"', counted, end) >= 0 and text[counted:end].count(b'"')
+    return end
 
 
 def _first_lines(text: bytes, comment: str) -> tuple[list[_Line], _Line | None]:
@@ -136,7 +169,10 @@ def _is_as_r_writes(lines: list[_Line], rows: list[list[str]], separator: str) -
     return is_header and any(row[-1] for row in rows[1:]) and (counts or is_quoted)
 
 
-def _parse(source: Source, text: bytes, separator: str, width: int, first_line: int) -> Table:
+def _parse(
+    source: Source, text: bytes, separator: str, width: int, first_line: int
+) -> tuple[Table, int]:
+    """The rows of some text, and the number of the line after it."""
     has_quotes, names = b'"' in text, [str(column) for column in range(width)]
     if has_quotes and not text.endswith(b"\n"):
         text += b"\n"
@@ -150,7 +186,10 @@ def _parse(source: Source, text: bytes, separator: str, width: int, first_line: 
         careful = {"use_threads": False, "block_size": min(len(content) + 1, 2**30)}
         return pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=names, **(careful if on_ragged else {})),
+            pyarrow.csv.ReadOptions(
+                column_names=names,
+                **(careful if on_ragged else {"use_threads": pa.cpu_count() > 2}),
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=has_quotes,
@@ -161,7 +200,7 @@ def _parse(source: Source, text: bytes, separator: str, width: int, first_line: 
         )
 
     def refusal(record: str, problem: str) -> ValueError:
-        line = first_line + text.count(b"\n", 0, text.find(f"\n{record}".encode()) + 1)
+        line = first_line + text.count(b"\n", 0, (b"\n" + text).find(f"\n{record}".encode()))
         return ValueError(f"{source.path}, line {line}: {problem}")
 
     try:
@@ -194,17 +233,16 @@ def _parse(source: Source, text: bytes, separator: str, width: int, first_line: 
             content = pa.concat_tables([content, short]).take(order)
     records = range(first_line, first_line + len(content))
     table = Table(source.path, None, content.columns, records, "line", source.context, separator)
-    if has_quotes:
-        count = text.count(b"\n")
-        if count != len(table) or table.cell(-1, width - 1).endswith("\n"):
-            _count_lines(table, first_line, count)
+    count = text.count(b"\n") if has_quotes else len(table)
+    if count != len(table) or table.cell(-1, width - 1).endswith("\n"):
+        _count_lines(table, first_line, count)
     if (
         has_quotes
         or not text.isascii()
         or any(p.encode() in text for p in {" ", "\t"} - {separator})
     ):
         table.columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
-    return table
+    return table, first_line + count
 
 
 def _count_lines(table: Table, first_line: int, count: int) -> None:

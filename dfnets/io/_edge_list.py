@@ -3,11 +3,13 @@
 import dataclasses
 import itertools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 
 from dfnets.io._graph_file import EdgeOptions, GraphFile, Sides
 from dfnets.io._ids import Dictionary, first_lost_id, places_of, without_points
@@ -17,6 +19,7 @@ from dfnets.io._table import (
     TEXT,
     Table,
     as_numpy,
+    concatenate,
     first_true,
     matches,
     name_key,
@@ -24,7 +27,7 @@ from dfnets.io._table import (
     sample,
     without_totals,
 )
-from dfnets.io._tables import Sheet, read_table
+from dfnets.io._tables import Sheet, read_parts
 from dfnets.io._values import holds_times, is_gap, read_numbers, share_of_numbers
 
 
@@ -67,15 +70,16 @@ _FEWEST_COUNTED = 6  # rows; fewer may count up, or match a number, by chance
 def read_edge_list(source: Source, asked: EdgeOptions, ids: Any = None) -> GraphFile:
     """`ids` has the texts that may be the ids of a node table, if there is one."""
     known = set() if asked.edge_header is False else _SOURCES | _TARGETS | name_keys(*asked[:3])
-    table = read_table(source, known, Sheet(asked.edge_sheet, "edge_sheet", ("edge", "link")))
+    parts = read_parts(source, known, Sheet(asked.edge_sheet, "edge_sheet", ("edge", "link")))
+    table = next(parts)  # which decides the columns
     is_guessed = table.names is None and asked.edge_header is None
     if asked.edge_header or (is_guessed and _starts_with_header(table, ids)):
         table = table.with_header()
     if not len(table):
         raise ValueError(f"{table.path} has a header but no edges; check that it was saved whole.")
-    table = _with_cytoscape_ends(table)
+    headed = (dataclasses.replace(part, names=header) for header in [table.names] for part in parts)
+    table, later = _with_cytoscape_ends(table), map(_with_cytoscape_ends, headed)
     ends = _choose_ends(table, asked, None if asked.bipartite else ids)
-    table = without_totals(table, min(ends), table.columns[min(ends)][:-1])
     weight = _choose_weight(table, asked, ends)
     others = [column for column in range(table.width) if column not in ends]
     ignored = [column for column in others if column != weight]
@@ -87,9 +91,10 @@ def read_edge_list(source: Source, asked: EdgeOptions, ids: Any = None) -> Graph
     is_konect = asked.bipartite is None and re.match(rb"%\s*bip\b", source.content)
     if is_konect and table.context.checks_guesses:
         asked = asked._replace(bipartite=True)
-    pairs, names, sides = _numbered_ends(table, ends, asked.bipartite)
+    graph = _from_parts(itertools.chain([table], later), ends, others, asked.bipartite)
+    pairs, names = graph.pairs, graph.names
     if source.format != ".parquet" and table.names is not None:
-        places = places_of(pa.array([table.name(end) for end in ends], TEXT), names)
+        places = np.array([pc.index(names, table.name(end)).as_py() for end in ends])
         if places.min() >= 0 and (places[:, None] == pairs).all(0).any():
             raise ValueError(
                 f"{table.path} repeats its header among the edges; keep only the first."
@@ -104,10 +109,10 @@ def read_edge_list(source: Source, asked: EdgeOptions, ids: Any = None) -> Graph
             f"{table.where(0)} was read as an edge, though no other names its ends; if it is the "
             "header, set --data.edge_header true"
         )
-    remedy = ", or set --data.use_weights false"
-    weights = None if weight is None else read_numbers(table, weight, gaps=False, remedy=remedy)
-    rest = table.select(others)
-    return GraphFile(table.path, pairs, weights, rest.where, names, sides=sides, edges=rest)
+    if weight is not None and graph.edges is not None:
+        remedy = ", or set --data.use_weights false"
+        graph.weights = read_numbers(graph.edges, others.index(weight), gaps=False, remedy=remedy)
+    return graph
 
 
 def _starts_with_header(table: Table, ids: Any) -> bool:
@@ -324,7 +329,11 @@ def _choose_weight(table: Table, asked: EdgeOptions, ends: tuple[int, int]) -> i
     if not asked.use_weights:
         return None
     if asked.weight_column is not None:
-        return table.find(asked.weight_column, "weight_column")
+        if (weight := table.find(asked.weight_column, "weight_column")) in ends:
+            raise ValueError(
+                f"{table.path}: the weight {table.name(weight)!r} is an end; {_CHOOSE}."
+            )
+        return weight
     named = table.matching({"weight"}) or table.matching(_WEIGHTS)
     found, following = [column for column in named if column not in ends], max(ends) + 1
     if len(found) > 1:
@@ -348,31 +357,43 @@ def _choose_weight(table: Table, asked: EdgeOptions, ends: tuple[int, int]) -> i
     return found[0] if share_of_numbers(table.columns[found[0]]) >= 0.5 else None
 
 
-def _numbered_ends(
-    table: Table, ends: tuple[int, int], bipartite: bool | None
-) -> tuple[np.ndarray, Any, Sides | None]:
-    """The edges as places among the names of their ends."""
-    kinds, dictionary = (table.name(ends[0]), table.name(ends[1])), Dictionary()
+def _from_parts(
+    parts: Iterable[Table], ends: tuple[int, int], others: list[int], bipartite: bool | None
+) -> GraphFile:
+    """Numbers the ends part by part, so that their text is never all in memory."""
+    threads = max(1, torch.get_num_threads() // 2)  # the others parse the next part
+    sources, codes, rest = Dictionary(threads), [], []
+    targets = Dictionary(threads) if bipartite else sources
+    for part in parts:
+        if len(part) and (
+            part.cell(-1, max(ends)) == "" or NUMBER.fullmatch(part.cell(0, min(ends)))
+        ):
+            part = without_totals(part, min(ends))
+        numbered = sources.add(part.columns[ends[0]]), targets.add(part.columns[ends[1]])
+        codes.append(torch.from_numpy(np.stack(numbered)))
+        rest.append(dataclasses.replace(part.select(others), names=list(map(part.name, others))))
+    table, pairs, names, sides = (
+        concatenate(rest),
+        torch.cat(codes, 1).numpy(),
+        sources.texts(),
+        None,
+    )
+    kinds = part.name(ends[0]), part.name(ends[1])
     if bipartite:
-        sources, targets = (Dictionary(), Dictionary())
-        starts = sources.add(table.columns[ends[0]])
-        pairs = np.stack([starts, len(sources) + targets.add(table.columns[ends[1]])])
-        names = pa.concat_arrays([sources.texts(), targets.texts()])
-        sides = Sides(len(sources), kinds if table.names else ("source", "target"))
-    else:
-        pairs = np.stack([dictionary.add(table.columns[end]) for end in ends])
-        names, sides = dictionary.texts(), None
+        pairs[1] += len(sources)
+        names = pa.concat_arrays([names, targets.texts()])
+        sides = Sides(len(sources), kinds if part.names else ("source", "target"))
     if lost := first_lost_id(names):
         row, side = np.argwhere(lost[0] == pairs.T)[0]
         raise table.error(row, f"{kinds[side]!r} {lost[1]}.")
-    is_open = bipartite is None and table.names and table.context.checks_guesses
+    is_open = bipartite is None and part.names and table.context.checks_guesses
     if is_open and _are_two_kinds(*kinds) and len(shared := np.intersect1d(pairs[0], pairs[1])):
         raise ValueError(
             f"{table.path}: {kinds[0]!r} and {kinds[1]!r} seem to name two kinds of node, but "
             f"both have the id {names[int(shared[0])].as_py()[:60]!r}; set --data.bipartite true "
             "to keep them apart, or false if an id means the same node in both."
         )
-    return pairs, names, sides
+    return GraphFile(table.path, pairs, None, table.where, names, sides=sides, edges=table)
 
 
 def _are_two_kinds(*names: str) -> bool:

@@ -95,7 +95,7 @@ def _read_json(source: Source) -> FeatureFile:
     """{"id": [indices], ...}, or a list with a list of indices for each node."""
     path = source.path
     try:
-        content = json.loads(source.text(), object_pairs_hook=tuple)
+        content = json.loads(source.text()[:], object_pairs_hook=tuple)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON ({error}); correct it.") from None
     if not isinstance(content, list | tuple) or not content:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import torch
 
 from dfnets._native import modules
-from dfnets.io._table import TEXT, Table, as_numpy, as_text, first_true, joined, sample
+from dfnets.io._table import TEXT, Table, as_numpy, as_text, chunks, first_true, joined, sample
 from dfnets.io._values import SPREADSHEET_ERRORS
 
 ID_NAMES = {"id", "nodeid", "node", "vertex", "vertexid"}
@@ -18,7 +18,7 @@ _FLOAT = r"^-?(0|[1-9]\d*)(\.\d+(e[-+]\d+)?|e\+\d+)$"
 class ReferenceDictionary:
     """Numbers texts from 0, in the order in which they are first added."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int | None = None) -> None:
         self._texts = pa.array([], TEXT)
 
     def __len__(self) -> int:
@@ -27,7 +27,7 @@ class ReferenceDictionary:
     def add(self, column: Any) -> np.ndarray:
         """Returns the code of each text in an Arrow array without nulls."""
         known = len(self._texts)
-        encoded = pa.concat_arrays([self._texts, *_chunks(column)]).dictionary_encode()
+        encoded = pa.concat_arrays([self._texts, *chunks(column)]).dictionary_encode()
         self._texts = encoded.dictionary
         return encoded.indices.to_numpy()[known:]
 
@@ -39,7 +39,8 @@ class ReferenceDictionary:
 class NativeDictionary:
     """Does the same in C++, since on a long edge list this costs more than parsing."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = threads or torch.get_num_threads()
         # The seed differs between processes, and never shows in the result.
         self._native = modules["cpu"].Dictionary(hash("dfnets") % 2**64)
 
@@ -50,10 +51,10 @@ class NativeDictionary:
         if column.type != TEXT:
             raise TypeError(f"column must be of {TEXT}, but it is of {column.type}.")
         codes, done = np.empty(len(column), np.int32), 0
-        for chunk in _chunks(column):
+        for chunk in chunks(column):
             _, offsets, text = chunk.buffers()
             start, result = offsets.address + 8 * chunk.offset, codes.ctypes.data + 4 * done
-            self._native.add(start, text.address, len(chunk), result, torch.get_num_threads())
+            self._native.add(start, text.address, len(chunk), result, self._threads)
             done += len(chunk)
         return codes
 
@@ -64,10 +65,6 @@ class NativeDictionary:
 
 
 Dictionary: Any = NativeDictionary if "cpu" in modules else ReferenceDictionary
-
-
-def _chunks(column: Any) -> list[Any]:
-    return [chunk for chunk in getattr(column, "chunks", [column]) if len(chunk)]
 
 
 def comparable(texts: Any) -> Any:

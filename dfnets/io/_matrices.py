@@ -30,13 +30,16 @@ _FIELDS["unsigned-integer"] = _FIELDS["integer"]
 
 
 def read_npy(source: Source) -> np.ndarray:
+    """Returns an array that shares the source's memory."""
     try:
-        if (values := _read_array(source.content, len(source.content))) is None:
+        header = io.BytesIO(source.content[: 2**16])
+        shape, is_fortran, dtype = _read_header(header, len(source.content))
+        if dtype.hasobject:
             raise ValueError("it holds Python objects")
     except (ValueError, EOFError) as error:
         problem = f"{source.path} is not a readable .npy file ({error}); save it anew."
         raise ValueError(problem) from None
-    return values
+    return np.ndarray(shape, dtype, source.content, header.tell(), order="F" if is_fortran else "C")
 
 
 def read_npz(file: Source | str | os.PathLike[str]) -> dict[str, np.ndarray]:
@@ -47,34 +50,32 @@ def read_npz(file: Source | str | os.PathLike[str]) -> dict[str, np.ndarray]:
             for member in archive.infolist():
                 room = min(member.file_size, MOST_COMPRESSION * len(source.content))
                 with archive.open(member) as stream:
-                    arrays[member.filename.removesuffix(".npy")] = _read_array(stream, room)
+                    if not _read_header(stream, room)[2].hasobject:
+                        stream.seek(0)
+                        values = np.lib.format.read_array(stream, allow_pickle=False)
+                        arrays[member.filename.removesuffix(".npy")] = values
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
         problem = f"{source.path} is not a readable .npz file ({error}); save it anew."
         raise ValueError(problem) from None
-    return {name: values for name, values in arrays.items() if values is not None}
+    return arrays
 
 
-def _read_array(content: Any, room: int) -> np.ndarray | None:
-    """`content` is bytes, which the array then shares, or a stream. It has at most `room` bytes."""
-    formats, file = np.lib.format, io.BytesIO(content) if isinstance(content, bytes) else content
+def _read_header(file: Any, room: int) -> tuple[Any, bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the dtype of an array of `room` bytes."""
+    formats = np.lib.format
     is_first = formats.read_magic(file) == (1, 0)
-    read_header = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
-    shape, is_fortran, dtype = read_header(file)
-    if dtype.hasobject:
-        return None
-    if math.prod(shape) * dtype.itemsize > room - file.tell():
+    read = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
+    shape, is_fortran, dtype = read(file)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > room - file.tell():
         raise ValueError(f"it declares the shape {shape}, more than it holds")
-    if isinstance(content, bytes):
-        return np.ndarray(shape, dtype, content, file.tell(), order="F" if is_fortran else "C")
-    file.seek(0)
-    return formats.read_array(file, allow_pickle=False)
+    return shape, is_fortran, dtype
 
 
 def read_matrix_market(source: Source) -> tuple[Any, Callable[[int, int], str]]:
     """Returns the matrix as COO, and a function from a row and a column to their entry's line."""
     import scipy.io
 
-    path, (banner, _, rest) = source.path, source.text().lstrip().partition(b"\n")
+    path, (banner, _, rest) = source.path, source.text()[:].lstrip().partition(b"\n")
     text = b"%%MatrixMarket " + b" ".join(banner.lower().split()[1:]) + b"\n" + rest + b"\n"
     try:
         rows, columns, entries, layout, field, _ = scipy.io.mminfo(io.BytesIO(text))

@@ -22,7 +22,7 @@ from dfnets.io._ids import (
     without_points,
 )
 from dfnets.io._source import ReadContext
-from dfnets.io._table import NUMBER, TEXT, Table, matches, name_key, sample, without_totals
+from dfnets.io._table import NUMBER, TEXT, Table, chunks, matches, name_key, sample, without_totals
 from dfnets.io._values import is_gap, share_of_numbers
 
 _POINTS_DROPPED = "ids such as 5.0 were matched with 5"
@@ -45,7 +45,7 @@ def possible_ids(table: Table, id_column: str | int | None) -> Any:
     if id_column is None:  # other numbers would pass for ids too easily
         distinct = [cells for cells in body if len(pc.unique(cells[:2000])) == len(cells[:2000])]
         found += [cells for cells in distinct if not named or share_of_numbers(cells) < 0.5]
-    return pa.chunked_array([c for cells in found for c in getattr(cells, "chunks", [cells])], TEXT)
+    return pa.chunked_array([c for cells in found for c in chunks(cells)], TEXT)
 
 
 def with_names(table: Table, ids: Any) -> Table:
@@ -87,7 +87,9 @@ def join_nodes(
         table.context.notes.append(f"{table.path.name} has no ids, so its rows are nodes 0, 1, ...")
         ids, among = numbered(len(table)), "the row numbers"
     else:
-        table = _without_units(without_totals(table, column, graph.names), column, graph.names)
+        if places_of(table.columns[column][-1:], graph.names)[0] < 0:
+            table = without_totals(table, column)
+        table = _without_units(table, column, graph.names)
         check_ids(table, column)
         ids, among = table.columns[column], f"the column {table.name(column)!r}"
     graph, is_other = with_sides_apart(graph, ids, "" if column is None else table.name(column))
@@ -183,7 +185,7 @@ def _without_units(table: Table, column: int, names: Any) -> Table:
     first = pa.array(table.row(0), TEXT)
     if len(table) < 3 or matches(first, r"^[-+$]?\d").any():
         return table
-    words = np.flatnonzero(~is_gap(first))
+    words = np.flatnonzero(~is_gap(first) | (table.cell(0, column) == ""))
     above_numbers = (share_of_numbers(table.columns[c][1:]) == 1 for c in words if c != column)
     if not any(above_numbers) or places_of(first[column : column + 1], names)[0] >= 0:
         return table

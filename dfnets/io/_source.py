@@ -4,11 +4,15 @@ import codecs
 import dataclasses
 import gzip
 import io
+import mmap
 import re
 import warnings
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from dfnets._text import printable
 from dfnets.graph import MOST_NODES
@@ -38,6 +42,7 @@ _BY_SUFFIX = {".pq": ".parquet", ".xml": ".graphml", ".xlsm": ".xlsx"}
 _READ = {".npz", ".xlsx", *(name for name in _SIGNATURES if name.startswith("."))}
 MOST_COMPRESSION = 1100  # deflate cannot exceed about 1032 to 1
 _PER_VALUE = 16
+_MAPPED_FROM = 2**24  # bytes; a longer file is not copied into memory
 
 
 @dataclasses.dataclass
@@ -73,7 +78,7 @@ class ReadContext:
             raise ValueError(f"{path} is a folder, but not one of numbered parts; name a file.")
         texts, size = [], 0
         for part in parts:
-            texts.append(self.open(part).text().rstrip(b"\n") + b"\n")
+            texts.append(self.open(part).text()[:].rstrip(b"\n") + b"\n")
             check_size(path, size := size + len(texts[-1]))
         starts = {text[: text.index(b"\n") + 1] for text in texts} - {b"\n"}
         header = starts.pop() if len(starts) == 1 else b""
@@ -88,22 +93,30 @@ class ReadContext:
 
 @dataclasses.dataclass
 class Source:
-    """Holds a file's unpacked content. `format` is its usual suffix; ".csv" is any other text."""
+    """Holds a file's unpacked `content`, as bytes or mapped into memory.
+
+    `format` is the format's usual suffix, and ".csv" for any other text.
+    """
 
     path: Path
-    content: bytes
+    content: Any
     format: str
     context: ReadContext
 
-    def text(self) -> bytes:
+    def text(self) -> Any:
         """Returns the content as UTF-8 with plain line ends."""
+        page, text = codecs.lookup(self.context.encoding or "cp1252").name, self.content
+        is_ascii = np.frombuffer(text, np.int8).min(initial=1) > 0 and not page.startswith("utf")
+        text = text if is_ascii or not text else self._decoded(page)
+        if text.find(b"\r") >= 0 or text[-1:] == b"\x1a":  # looking is quicker than replacing
+            text = text[:].rstrip(b"\x1a").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return text
+
+    def _decoded(self, page: str) -> bytes:
         from bs4 import UnicodeDammit
 
-        if not self.content:
-            return b""
-        page = codecs.lookup(self.context.encoding or "cp1252").name
         allowed = [page] if page.startswith("utf") else ["utf-8", page]
-        found = UnicodeDammit(self.content, user_encodings=allowed)
+        found = UnicodeDammit(self.content[:], user_encodings=allowed)
         used = found.original_encoding
         is_sound = used in (*allowed, found.detector.sniffed_encoding)
         if not is_sound or found.contains_replacement_characters:
@@ -115,29 +128,24 @@ class Source:
             note = f"{self.path.name} was read as Windows-1252; --data.encoding sets another"
             self.context.notes.append(note)
         text = found.markup if used == "utf-8" else (found.unicode_markup or "").encode()
-        if b"\0" in text:  # looking is much quicker than replacing
-            if re.search(rb"[^\0]\0[^\0]\0", text[:4096]):
-                raise ValueError(
-                    f"{self.path} seems to be UTF-16 without a byte-order mark; save it as UTF-8 "
-                    "or, if all the files are so, set --data.encoding "
-                    f"utf-16-{'be' if self.content.find(0) % 2 == 0 else 'le'}."
-                )
-            text = text.replace(b"\0", b"")
-        text = text.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
-        return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+        if re.search(rb"[^\0]\0[^\0]\0", text[:4096]):
+            raise ValueError(
+                f"{self.path} seems to be UTF-16 without a byte-order mark; save it as UTF-8 or, "
+                "if all the files are so, set --data.encoding "
+                f"utf-16-{'le' if self.content[:4096].find(0) % 2 else 'be'}."
+            )
+        return text.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
 
 
-def _unpacked(path: Path) -> bytes:
-    check_size(path, path.stat().st_size)
+def _unpacked(path: Path) -> Any:
+    check_size(path, size := path.stat().st_size)
     with open(path, "rb") as file:
-        if path.is_file():
-            content = file.read()
-        else:
-            kept = io.BytesIO()
-            while kept.write(file.read(2**20)):
-                check_size(path, kept.tell())
-            content = kept.getvalue()
-    if not content.startswith(b"\x1f\x8b"):
+        if size >= _MAPPED_FROM and not file.peek(2).startswith((b"\x1f\x8b", b"PK")):
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        kept = io.BytesIO()
+        while kept.write(file.read(max(size, 2**20))):  # a pipe does not tell its size
+            check_size(path, kept.tell())
+    if not (content := kept.getvalue()).startswith(b"\x1f\x8b"):
         return content
     try:
         if len(content) * MOST_COMPRESSION > most_bytes():  # measured without being kept
@@ -147,7 +155,7 @@ def _unpacked(path: Path) -> bytes:
         raise ValueError(f"{path} is a damaged gzip file ({error}); fetch it again.") from None
 
 
-def _format(path: Path, content: bytes) -> str:
+def _format(path: Path, content: Any) -> str:
     """The content decides, since a suffix can be wrong."""
     suffix, start = Path(path.name.lower().removesuffix(".gz")).suffix, content[:4096]
     suffix = _BY_SUFFIX.get(suffix, suffix)

@@ -127,16 +127,18 @@ class Table:
         """Returns the table with each column as one array. Parsers give many chunks."""
         return dataclasses.replace(self, columns=[joined(column) for column in self.columns])
 
-    def without_blanks(self) -> "Table":
-        """Returns the table without its empty rows and columns."""
-        is_filled = (
-            cells[0].as_py() or first_true(pc.not_equal(cells, "")) for cells in self.columns
-        )
-        table = self.select([column for column, filled in enumerate(is_filled) if filled])
-        if first_true(blank := pc.equal(table.columns[0], "")) is None:
-            return table
-        blank = reduce(pc.and_, (pc.equal(cells, "") for cells in table.columns[1:]), blank)
-        return table.rows(np.flatnonzero(~as_numpy(blank)))
+    def filled_columns(self) -> list[int]:
+        return [
+            c
+            for c, cells in enumerate(self.columns)
+            if len(cells) and (cells[0].as_py() or first_true(pc.not_equal(cells, "")))
+        ]
+
+    def without_blank_rows(self) -> "Table":
+        if first_true(blank := pc.equal(self.columns[0], "")) is None:
+            return self
+        blank = reduce(pc.and_, (pc.equal(cells, "") for cells in self.columns[1:]), blank)
+        return self.rows(np.flatnonzero(~as_numpy(blank)))
 
     def with_header(self) -> "Table":
         """Returns the table with its first row as the names, unless it has names."""
@@ -186,14 +188,29 @@ class Table:
         return found[0]
 
 
-def without_totals(table: Table, column: int, used: Any) -> Table:
-    """Drops a last row of sums, unless the word in its `column` is among the `used` ids."""
-    last = table.row(-1)
-    word, others = last.pop(column), [cell for cell in last if cell]
-    is_total = re.fullmatch(r"(?i)(grand )?(totals?|sum):?", word) and others
-    if not is_total or not all(re.search(r"\d", cell) for cell in others):
+def concatenate(parts: list[Table]) -> Table:
+    """Makes one table of the consecutive parts of a text file."""
+    if len(parts) == 1:
+        return parts[0]
+    pieces = zip(*(part.columns for part in parts), strict=True)
+    columns = [
+        pa.chunked_array([c for each in cells for c in chunks(each)], TEXT) for cells in pieces
+    ]
+    spans = [part.records for part in parts if len(part)] or [range(0)]
+    records: Any = range(spans[0][0], spans[-1][-1] + 1) if len(spans[0]) else spans[0]
+    if len(records) != sum(map(len, spans)):
+        records = np.concatenate(
+            [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
+        )
+    return dataclasses.replace(parts[0], columns=columns, records=records)
+
+
+def without_totals(table: Table, column: int) -> Table:
+    """Drops a last row that has a word such as Total in `column`, and otherwise numbers."""
+    if not len(table) or not re.fullmatch(r"(?i)(grand )?(totals?|sum):?", table.cell(-1, column)):
         return table
-    if first_true(pc.equal(used, word)) is not None:
+    others = [cell for place, cell in enumerate(table.row(-1)) if cell and place != column]
+    if not others or not all(re.match(r"\W{0,3}\d", cell) for cell in others):
         return table
     table.context.notes.append(f"{table.where(-1)} was left out, as a row of totals")
     return table.rows(slice(None, -1))
@@ -259,6 +276,10 @@ def sample(cells: Any, count: int = 2000) -> Any:
     if len(cells) <= count:
         return joined(cells)
     return joined(cells.take(np.linspace(0, len(cells) - 1, count).astype(np.int64)))
+
+
+def chunks(cells: Any) -> list[Any]:
+    return [chunk for chunk in getattr(cells, "chunks", [cells]) if len(chunk)]
 
 
 def joined(cells: Any) -> Any:

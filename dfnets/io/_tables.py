@@ -15,7 +15,16 @@ import pyarrow.compute as pc
 
 from dfnets.io._delimited import read_delimited
 from dfnets.io._source import Source, check_count, check_size, most_bytes, wrong_format
-from dfnets.io._table import TEXT, Table, as_numpy, as_text, filled_width, find_start, name_key
+from dfnets.io._table import (
+    TEXT,
+    Table,
+    as_numpy,
+    as_text,
+    concatenate,
+    filled_width,
+    find_start,
+    name_key,
+)
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, KeyError, IndexError, TypeError, EOFError)
 _SAMPLED_ROWS = 200
@@ -41,16 +50,21 @@ def read_table(source: Source, known: Collection[str], sheet: Sheet) -> Table:
     The table has names only if its header holds one of the `name_key`s in `known`, or is part of
     the format. Otherwise the caller decides whether the first row is a header.
     """
+    return concatenate(list(read_parts(source, known, sheet)))
+
+
+def read_parts(source: Source, known: Collection[str], sheet: Sheet) -> Iterator[Table]:
+    """Reads a table in parts, of which the first has the header. Only text has several."""
     if source.format == ".xlsx":
         try:
             with warnings.catch_warnings(action="ignore"):  # about styles
-                return _read_workbook(source, known, sheet)
+                return iter([_read_workbook(source, known, sheet)])
         except _DAMAGE as error:
             problem = f"{source.path} is not a usable workbook ({error}); save it anew."
             raise ValueError(problem) from None
     if source.format == ".parquet":
         try:
-            return _read_parquet(source)
+            return iter([_read_parquet(source)])
         except (pa.ArrowException, OSError) as error:
             problem = f"{source.path} is not a usable Parquet file ({error}); save it anew."
             raise ValueError(problem) from None
@@ -91,7 +105,8 @@ def _read_workbook(source: Source, known: Collection[str], wanted: Sheet) -> Tab
     values = sum(len(row) - row.count(None) for row in rows)
     check_count(source.path, "cells", len(rows) * max(map(len, rows)), values)
     columns = list(itertools.zip_longest(*rows))
-    table = table_of_values(source, columns, np.array(records), "row").without_blanks()
+    table = table_of_values(source, columns, np.array(records), "row")
+    table = table.select(table.filled_columns())
     table.columns = [pc.replace_substring(cells, "\n", " ") for cells in table.columns]
     return table.with_header() if is_named else table
 

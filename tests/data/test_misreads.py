@@ -88,7 +88,9 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", READ)
-def test_a_graph_that_a_library_wrote_comes_back(name, read):
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_a_graph_that_a_library_wrote_comes_back(name, is_mapped, read, monkeypatch):
+    monkeypatch.setattr("dfnets.io._source._MAPPED_FROM", 1 if is_mapped else 2**24)
     READ[name](Path(name))
     first = int(name.endswith(".mtx"))
     assert_clean(read(Path(name), csv(NODES.assign(id=ORDER + first))), first)

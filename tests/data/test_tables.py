@@ -189,13 +189,22 @@ def test_names_ids_and_constants_are_no_features(read):
 
 
 @pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
-def test_rows_past_those_that_tell_the_layout(saved, read):
+def test_long_files_are_mapped_and_read_in_parts(saved, read, monkeypatch):
+    monkeypatch.setattr("dfnets.io._delimited._PART_BYTES", 200)
+    monkeypatch.setattr("dfnets.io._source._MAPPED_FROM", 200)
     edges = EDGES + EDGES.partition("\n")[2] * 80
     data = read(saved(edges))
     assert data.edge_index.tolist() == [[0, 1, 2] * 81, [1, 2, 3] * 81]
     assert data.edge_weight.tolist() == [0.5, 2, 1200] * 81
     with pytest.raises(ValueError, match="line 448: the weight -1"):
         read(edges + "\n" * 201 + '"\n7",x,1\n7,x,-1\n')
+
+
+def test_a_long_row_is_refused_wherever_a_part_starts(read, monkeypatch):
+    monkeypatch.setattr("dfnets.io._delimited._PART_BYTES", 100)
+    for count in range(220, 236):
+        with pytest.raises(ValueError, match=f"line {count + 5}: more values"):
+            read(EDGES + "7,NA,1\n" * count + "x,7,NA,1\n")
 
 
 @pytest.mark.parametrize("odd", ["inf", "1e999", "about 4", "#DIV/0!", "4%"])
