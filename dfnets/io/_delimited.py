@@ -54,6 +54,10 @@ def read_delimited(source: Source, known: Collection[str]) -> Iterator[Table]:
     text, comment = source.text(), _COMMENT
     if _ATTRIBUTES.match(text):
         text = _ATTRIBUTES.sub(rb"\1\g<2>1", _WEIGHT.sub(rb"\1\2\3", text))
+    if text.find(b"\\") >= 0 and re.search(
+        rb'\\"[^",;|\t\n]', text
+    ):  # as Spark and R escape quotes
+        text = re.sub(rb'\\(\\)|\\(")', rb"\1\2\2", text)
     lines, above = _first_lines(text, comment)
     plain = [line.text for line in lines if line.text.lstrip()[0] not in "#%"]
     if plain and all(re.match(_NUMBERS, line) for line in plain[1:] or plain):

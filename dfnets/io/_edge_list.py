@@ -202,6 +202,9 @@ def _ends_below_header(table: Table, asked: EdgeOptions, ids: Any) -> tuple[int,
     if len(free) == 2:
         return proposed[0] if proposed else (free[0], free[1])
     named = [c for c in free if "id" in words[c] or words[c] <= _PEOPLE | _THINGS]
+    named = [
+        c for c in named if len(pc.unique(table.columns[c])) < max(len(table), _FEWEST_COUNTED)
+    ]
     proposed += [(named[0], named[1])] if len(named) == 2 and not proposed else []
     shares, held = _shares_of_ids(table, ids)
     held = [column for column in held if column in free]

@@ -86,8 +86,9 @@ class _Document:
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         name, (parent, subject) = tag.rpartition(" ")[2], self.open[-1]
-        self.text.clear()
-        if parent in ("data", "within data"):
+        if parent not in ("label", "within data") or name == "NodeLabel":
+            self.text.clear()
+        if parent in ("data", "within data", "label"):
             for attribute, column in _DRAWING.get(name, {}).items():
                 self.store(subject[0], column, attributes.get(attribute))
             name = "label" if name == "NodeLabel" else "within data"
@@ -116,7 +117,6 @@ class _Document:
 
     def end(self, _: str) -> None:
         (name, subject), text = self.open.pop(), "".join(self.text).strip()
-        self.text.clear()
         if name == "default" and isinstance(subject, dict):
             subject["default"] = text
         elif name == "label" and text:

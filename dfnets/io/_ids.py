@@ -110,12 +110,20 @@ def numbered(count: int, first: int = 0) -> Any:
 
 
 def first_lost_id(ids: Any) -> tuple[int, str] | None:
-    """The place of an id that is empty or that a spreadsheet destroyed, and what is wrong."""
+    """The place of an id that is missing or that a spreadsheet destroyed, and what is wrong."""
     if (place := first_true(pc.equal(ids, ""))) is not None:
         return place, "is empty; fill it in, or remove the row"
-    marked = ids.filter(pc.or_(pc.starts_with(ids, "#"), pc.match_substring(ids, "E+")))
+    words = pa.array(["NA", "NaN", "nan", "null", "NULL", "None", "\\N"], TEXT)
+    place = first_true(is_word := pc.is_in(ids, words))
+    if (
+        place is not None
+        and len(ids) > 9
+        and pc.all(pc.or_(is_word, pc.ascii_is_decimal(without_points(ids)))).as_py()
+    ):
+        return place, f"is {ids[place].as_py()!r} among numbers; fill it in, or remove the row"
+    marked = ids.filter(pc.or_(pc.starts_with(ids, "#"), pc.match_substring(ids, "+")))
     is_error = pc.is_in(pc.ascii_lower(marked), SPREADSHEET_ERRORS)
-    is_rounded = pc.match_substring_regex(marked, r"^\d[.,]\d{1,5}E\+[12]\d$")
+    is_rounded = pc.match_substring_regex(marked, r"^\d[.,](\d{1,5}E\+1\d|\d+[eE]\+(1[6-9]|2\d))$")
     if (place := first_true(pc.or_(is_error, is_rounded))) is None:
         return None
     problem = f"is {marked[place].as_py()!r}, which a spreadsheet put in its place"

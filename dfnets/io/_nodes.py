@@ -63,6 +63,8 @@ def with_names(table: Table, ids: Any) -> Table:
             if place >= 0
         ]
         is_data = NUMBER.fullmatch(first[0]) or (first[0] and (recurs or any(is_node)))
+        if first == [*map(str, range(table.width))] and "0" in table.columns[0][1:].to_pylist():
+            is_data = False  # pandas numbers unnamed columns
         table = table if is_data else table.with_header()
     if not len(table):
         raise ValueError(f"{table.path} has a header but no rows; check that it was saved whole.")

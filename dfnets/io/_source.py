@@ -159,6 +159,8 @@ def _format(path: Path, content: Any) -> str:
     """The content decides, since a suffix can be wrong."""
     suffix, start = Path(path.name.lower().removesuffix(".gz")).suffix, content[:4096]
     suffix = _BY_SUFFIX.get(suffix, suffix)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        start = start[2:].replace(b"\0", b"")  # the signatures are ASCII
     if start.startswith(b"PK"):
         try:
             members = zipfile.ZipFile(io.BytesIO(content)).infolist()

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import re
 import warnings
 import zipfile
 import zlib
@@ -14,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dfnets.io._delimited import read_delimited
-from dfnets.io._source import Source, check_count, check_size, most_bytes, wrong_format
+from dfnets.io._source import Source, check_count, check_size, wrong_format
 from dfnets.io._table import (
     TEXT,
     Table,
@@ -93,6 +94,16 @@ def _text(cell: Any) -> str:
 def _read_workbook(source: Source, known: Collection[str], wanted: Sheet) -> Table:
     import openpyxl
 
+    with zipfile.ZipFile(io.BytesIO(source.content)) as archive:
+        # A workbook stores repeated text once, and cells give its number.
+        names = archive.namelist()
+        shared = b"".join(archive.read(name) for name in names if "sharedStrings" in name)
+        sizes = dict(
+            enumerate(map(len, re.sub(rb"<(?!si\b)[^>]*>", b"", shared).split(b"<si")[1:]))
+        )
+        sheets = (archive.read(name) for name in names if name.startswith("xl/worksheets/"))
+        used = (n for xml in sheets for n in re.findall(rb't="s"[^<]*<v>(\d{1,9})', xml))
+        check_size(source.path, sum(sizes.get(int(number), 0) for number in used))
     book = openpyxl.load_workbook(io.BytesIO(source.content), read_only=True, data_only=True)
     sheet, start, is_named = _choose_sheet(source, book.worksheets, known, wanted)
     source.context.sheets_read.add((source.path, sheet.title))
@@ -113,12 +124,10 @@ def _read_workbook(source: Source, known: Collection[str], wanted: Sheet) -> Tab
 
 def _filled_rows(source: Source, sheet: Any) -> Iterator[tuple[int, tuple[Any, ...]]]:
     sheet.reset_dimensions()  # some programs state them wrongly
-    cells, values, size, limit = 0, 0, 0, most_bytes()
+    cells = values = 0
     for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
         cells, values = cells + len(row), values + len(row) - row.count(None)
         check_count(source.path, "cells", cells, values)
-        if (size := size + sum(len(cell) for cell in row if type(cell) is str)) > limit:
-            check_size(source.path, size)
         if any(map(_text, row)):
             yield number, row
 

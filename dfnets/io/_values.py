@@ -253,6 +253,6 @@ def holds_times(table: Table, column: int) -> bool:
         return not (values % 1).any() and low < high
     if low >= 1800_01_01 and high <= 2100_12_31:
         return not np.isnan(_seconds(cells, "%Y%m%d")).any()
-    # From 1979 to 2103, in seconds or in thousandths of those. Round figures are amounts.
+    # From 1973 to 2103, in seconds or in thousandths of those. Round figures are amounts.
     scales = (1, 1e3, 1e6, 1e9)
-    return any(low > 3e8 * s and high < 4.2e9 * s and (values % (1e6 * s)).any() for s in scales)
+    return any(low > 1e8 * s and high < 4.2e9 * s and (values % (1e6 * s)).any() for s in scales)

@@ -7,7 +7,6 @@ from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -67,6 +66,7 @@ UNWEIGHTED = {
         "payee",
     ),
     "one kind": named(EDGES.assign(y=ORDER[0] + 1990), "user_id", "friend_id", "year"),
+    "numbered edges": named(EDGES.reset_index(), "edge_id", "person", "knows"),
     "unknown names": named(EDGES.assign(k=KINDS), "who", "whom", "how"),
     "Cytoscape": csv(
         pd.DataFrame(
@@ -135,6 +135,9 @@ def test_the_ends_are_the_columns_that_hold_the_ids(read):
     [
         bare(NODES[["id", "topic"]], sep=" "),
         bare(NAMED_NODES[["id", "topic"]], sep="\t"),
+        named(
+            NODES.assign(score='say "hi", ok'), "id", "y", "bio", doublequote=False, escapechar="\\"
+        ),
         named(NAMED_NODES, "personId:ID(P)", ":LABEL", "score:float"),
         named(NAMED_NODES.assign(i=ORDER + 900), "name", "class", "score", "id"),
         as_r(NODES.rename(columns={"topic": "y"}), quoting=2),
@@ -155,10 +158,19 @@ def test_the_ids_that_r_writes_as_powers_of_ten(read):
     assert inspected("1e+05,2\n3,100000\n").num_nodes == 3
 
 
-@pytest.mark.parametrize("lost", ["#REF!", "1.23457E+11"])
+@pytest.mark.parametrize("lost", ["#REF!", "1.23457E+11", "1.23456789012345e+17"])
 def test_an_id_that_a_spreadsheet_destroyed_is_no_node(lost, read):
     with pytest.raises(ValueError, match=r"line 3: 'target' is .* which a spreadsheet put"):
         inspected(f"source,target\na,b\nb,{lost}\nc,{lost}\n")
+
+
+def test_a_gap_among_numbered_nodes_is_no_node(read):
+    with pytest.raises(ValueError, match="line 62: 'source' is 'NA' among numbers"):
+        inspected(csv(EDGES) + "NA,3\n")
+
+
+def test_the_header_that_pandas_gives_unnamed_columns(read):
+    assert_clean(read(csv(EDGES), named(NODES, 0, 1, 2), label_column="1"))
 
 
 def test_short_text_is_not_decoded_by_guessing(read):
@@ -218,6 +230,15 @@ def test_graphml_follows_its_specification(domain, read):
     assert data.edge_index.tolist() == [[0, 1, 2], [1, 2, 1]]
     assert data.edge_weight.tolist() == [3, 2, 2]
     assert [part["shift"] for part in data.encoding] == pytest.approx([1.002, 1])
+
+
+def test_the_drawing_of_yed_gives_columns(read):
+    shape = '<y:Geometry x="{0}"/><y:NodeLabel>L{1}<y:Model><y:Smart/></y:Model></y:NodeLabel>'
+    node = f'<node id="n{{0}}"><data key="d"><y:ShapeNode>{shape}</y:ShapeNode></data></node>'
+    nodes = "".join(node.format(number, number % 2) for number in range(4))
+    text = f'<graphml xmlns:y="y"><key id="d" yfiles.type="nodegraphics"/><graph>{nodes}'
+    data = read(f'{text}<edge source="n0" target="n1"/></graph></graphml>'.encode("utf-16"), None)
+    assert (data.class_names, data.encoding[0]["name"]) == (["L0", "L1"], "x")
 
 
 def test_what_graphml_holds_beside_one_graph_is_refused(read):
@@ -282,7 +303,6 @@ def test_parquets_lists_and_records(read):
 
 def test_text_that_repeats_counts_in_full_toward_the_limit(read, monkeypatch):
     monkeypatch.setattr("dfnets.io._source.most_bytes", lambda: 200_000)
-    monkeypatch.setattr("dfnets.io._tables.most_bytes", lambda: 200_000)
     long, files = "x" * 10_000, []
     for cell, options in (
         (long, {}),
@@ -293,10 +313,10 @@ def test_text_that_repeats_counts_in_full_toward_the_limit(read, monkeypatch):
         table = pa.Table.from_pandas(NODES.assign(score=[cell] * 30))
         pq.write_table(table, file := io.BytesIO(), **options)
         files.append(file.getvalue())
-    book = openpyxl.Workbook()
-    for _ in range(30):
-        book.active.append([long])
-    book.save("long.xlsx")
+    with zipfile.ZipFile("long.xlsx", "w") as book:
+        book.writestr("xl/workbook.xml", "")
+        book.writestr("xl/sharedStrings.xml", f"<sst><si><t>{long}</t></si></sst>")
+        book.writestr("xl/worksheets/sheet1.xml", 30 * '<c t="s"><v>0</v></c>')
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("x.npy", 30 * long)
     graphml = GRAPHML.format("").replace("news", 10 * long).encode()
