@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dfnets.graph import Partition, is_sparse
-from dfnets.ops import Block, SparseFeatures, activate
+from dfnets.ops import Block, SparseFeatures, activate, as_block
 
 
 def as_blocks(name: str, features: Any, channels: int | None, reader: nn.Module) -> list[Block]:
@@ -65,4 +65,4 @@ def _as_block(name: str, part: Any, reader: nn.Module) -> Block:
         )
     if part.ndim not in (2, 3):
         raise ValueError(f"{name} must be [N, C] or [B, N, C], but it is {list(part.shape)}.")
-    return part
+    return as_block(part)

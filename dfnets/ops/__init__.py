@@ -19,12 +19,11 @@ from dfnets.ops._feedback_filter import (
     Basis,
     feedback_filter,
     feedback_filter_reference,
-    select,
 )
 from dfnets.ops._kernel import Op
 from dfnets.ops._matmul import matmul
 from dfnets.ops._norms import column_lengths, layer_norm
-from dfnets.ops._sparse_features import Block, SparseFeatures, project, select_rows
+from dfnets.ops._sparse_features import Block, SparseFeatures, project, select, select_rows
 from dfnets.ops._sparsify import as_block, densify, is_sparsified, sparsify
 from dfnets.ops._spmm import draw_key, sddmm, spmm
 from dfnets.ops._spmm_max import spmm_max

@@ -20,6 +20,8 @@ from dfnets.ops._arguments import (
 from dfnets.ops._distributed import on_columns
 from dfnets.ops._kernel import DTYPE_CODES, Gradients, Op, address_of, launch_on_device
 from dfnets.ops._matmul import column_sums
+from dfnets.ops._sparse_features import select
+from dfnets.ops._sparsify import densify
 from dfnets.ops._spmm import spmm
 
 Basis = Literal["monomial", "chebyshev"]
@@ -110,11 +112,6 @@ def feedback_filter_reference(
     )
 
 
-def select(rows: Tensor, nodes: Tensor | None) -> Tensor:
-    """Returns the rows `nodes` of a signal, or all of them if that is None."""
-    return rows if nodes is None else rows.index_select(max(rows.ndim - 2, 0), nodes)
-
-
 def _filter(
     operator: GraphOperator,
     x: Tensor,
@@ -127,6 +124,7 @@ def _filter(
     bias: Tensor | None,
 ) -> Tensor:
     check_signals(x, state, operator)
+    x, state = densify(x), densify(state)
     if bias is not None and getattr(bias, "shape", None) != (x.shape[-1] if x.ndim > 1 else 1,):
         raise ValueError(f"bias must be a tensor with a value for each channel of {list(x.shape)}.")
     if state is not None and state.dtype != x.dtype:

@@ -10,7 +10,6 @@ from torch import Tensor
 from dfnets._checks import fraction
 from dfnets._dispatch import Backend, can_read_values, use_backend
 from dfnets.graph import Adjacency, sparse_entries
-from dfnets.ops._feedback_filter import select
 from dfnets.ops._matmul import matmul
 from dfnets.ops._sparse_matmul import column_moments, sparse_matmul
 from dfnets.ops._spmm import draw_key, dropout_factors
@@ -248,6 +247,11 @@ def project(blocks: Sequence[Block], weight: Tensor, bias: Tensor | None = None)
     products = [project([block], part) for block, part in parts]
     product = sum(products[1:], products[0])
     return product if bias is None else product + bias
+
+
+def select(rows: Tensor, nodes: Tensor | None) -> Tensor:
+    """Returns the rows `nodes` of a signal, or all of them if that is None."""
+    return rows if nodes is None else rows.index_select(max(rows.ndim - 2, 0), nodes)
 
 
 def select_rows(block: Block, nodes: Tensor | None) -> Block:

@@ -17,7 +17,7 @@ from dfnets.ops._twin_forms import TwinForms
 
 FORMAT_VERSION = 1
 MOST_FILLED = 0.5  # above this share of cells, not even dropout pays for the sparse form
-MOST_FILLED_FOR_PRODUCT = 0.125  # above this, BLAS multiplies values that it has at hand sooner
+MOST_FILLED_FOR_PRODUCT = 0.25  # above this, BLAS multiplies values that it has at hand sooner
 _DTYPES = torch.float32, torch.float64
 aten = torch.ops.aten
 
@@ -65,7 +65,7 @@ def densify(tensor: Any) -> Any:
 
 def as_block(tensor: Tensor) -> Tensor | SparseFeatures:
     """Returns the form of a tensor that is quicker to multiply by a weight."""
-    features = _for_product(tensor)
+    features = _features(tensor, MOST_FILLED_FOR_PRODUCT)
     return densify(tensor) if features is None else features
 
 
@@ -87,7 +87,7 @@ class Sparsified(Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if len(types) > 1:  # another subclass has its own ideas
+        if len(types) > 1 and not {*types} <= {cls, Tensor}:  # another subclass has its own say
             args, kwargs = tree_map_only(Sparsified, densify, (args, kwargs))
             return func(*args, **kwargs)
         with torch._C.DisableTorchFunctionSubclass():
@@ -216,18 +216,11 @@ def _sparse_copy(x: Sparsified, **options: Any) -> Tensor | None:
     return Sparsified(forms, x.shape, dtype, forms.device)
 
 
-def _features(x: Any) -> SparseFeatures | None:
+def _features(x: Any, most_filled: float = 1.0) -> SparseFeatures | None:
     """Returns the sparse form, if a call may use it in place of the tensor."""
     if not isinstance(x, Sparsified) or not can_read_values():
         return None
-    return None if x.requires_grad and torch.is_grad_enabled() else x.forms.sparse()
-
-
-def _for_product(x: Any) -> SparseFeatures | None:
-    features = _features(x)
-    if features is None or features.has_dropout:
-        return features
-    return features if features.filled <= MOST_FILLED_FOR_PRODUCT else None
+    return None if x.requires_grad and torch.is_grad_enabled() else x.forms.sparse(most_filled)
 
 
 # These take the arguments of torch's functions, and leave to those what they do not expect.
@@ -253,16 +246,16 @@ def _dropout(input: Any, p: Any = 0.5, training: Any = True, inplace: Any = Fals
 
 
 def _product(x: Any, weight: Any, bias: Any = None) -> Any:
-    features = _for_product(x)
+    features = _features(x, MOST_FILLED_FOR_PRODUCT)
     if features is None or not _is_dense(weight) or weight.ndim != 2:
         return NotImplemented
     (rows, columns), (depth, width), device = features.shape, weight.shape, features.device
     if depth != columns or weight.device != device:
         return NotImplemented
-    if bias is not None and not (
-        _is_dense(bias) and bias.device == device and bias.shape in ((width,), (rows, width))
-    ):
-        return NotImplemented
+    if bias is not None:
+        shapes = (width,), (1, width), (rows, width)
+        if not (_is_dense(bias) and bias.device == device and bias.shape in shapes):
+            return NotImplemented
     dtypes = {features.dtype, weight.dtype, features.dtype if bias is None else bias.dtype}
     if torch.is_autocast_enabled(device.type) and torch.float64 not in dtypes:
         if not all(dtype.is_floating_point for dtype in dtypes):
@@ -288,9 +281,14 @@ def _matmul(*operands: Any, **options: Any) -> Any:
 
 
 def _addmm(*operands: Any, beta: Any = 1, alpha: Any = 1, **options: Any) -> Any:
-    if options or len(operands) != 3 or (beta, alpha) != (1, 1):
+    if options or len(operands) != 3 or not _is_dense(operands[0]):
         return NotImplemented
-    return _product(*operands[1:], operands[0])
+    start, x, weight = operands
+    if (beta, alpha) == (1, 1):
+        return _product(x, weight, start)
+    if beta == 0 or not _is_dense(weight):  # torch then ignores NaN in `start`
+        return NotImplemented
+    return _product(x, weight * alpha, start * beta)
 
 
 def _set_data(x: Any, values: Tensor) -> Any:

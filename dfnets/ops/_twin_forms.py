@@ -68,11 +68,15 @@ class TwinForms:
         self._given = None
         return self._sparse
 
-    def sparse(self) -> SparseFeatures | None:
-        """Returns the sparse form, unless the values have been edited."""
+    def sparse(self, most_filled: float = 1.0) -> SparseFeatures | None:
+        """Returns the sparse form, unless it is out of date, or without dropout and too full."""
         if self._given is not None:
             self.prepare()
-        if self._is_suspect and self._sparse is not None:
+        if self._sparse is None or not (
+            self._sparse.has_dropout or self._sparse.filled <= most_filled
+        ):
+            return None
+        if self._is_suspect:
             is_lent = self.is_lent
             with _lasting():
                 if not self._sparse.equals(self.dense()):
