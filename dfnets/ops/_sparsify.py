@@ -1,6 +1,7 @@
 """A tensor that stands for sparse features, in code that was written for dense ones."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import scipy.sparse
@@ -79,8 +80,11 @@ class Sparsified(Tensor):
     forms: TwinForms
 
     @staticmethod
-    def __new__(cls: Any, forms: TwinForms, shape: Any, dtype: Any, device: Any) -> Any:
-        tensor = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+    def __new__(
+        cls: Any, forms: TwinForms, shape: Any, dtype: Any, device: Any, *strides: Any
+    ) -> Any:
+        tensor = Tensor._make_wrapper_subclass(cls, shape, *strides, dtype=dtype, device=device)
+        torch._C._set_throw_on_mutable_data_ptr(tensor)  # or `to_dlpack` would hand out null
         tensor.forms = forms
         return tensor
 
@@ -121,6 +125,10 @@ class Sparsified(Tensor):
             Tensor.data.__set__(self, _like(dense, self.forms))  # type: ignore[attr-defined]
         return self
 
+    def _attributes(self) -> dict[str, Any]:
+        """Returns what others have attached, such as the mark of a parameter."""
+        return {name: value for name, value in vars(self).items() if name != "forms"}
+
     # torch.compile and torch.export trace the dense values.
 
     @property
@@ -140,16 +148,22 @@ class Sparsified(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if not self.is_leaf:
             return densify(self).__deepcopy__(memo)  # which explains why it cannot
-        twin = self.detach().clone().requires_grad_(self.requires_grad)
-        twin.grad = None if self.grad is None else self.grad.clone()
-        is_parameter = isinstance(self, torch.nn.Parameter)
-        return torch.nn.Parameter(twin, self.requires_grad) if is_parameter else twin
+        if id(self.forms) not in memo:  # aliases stay aliases
+            copied = self.detach().clone()
+            memo[id(self.forms)] = (
+                copied.forms if isinstance(copied, Sparsified) else TwinForms(dense=copied)
+            )
+        twin = _like(self, memo[id(self.forms)]).requires_grad_(self.requires_grad)
+        twin.grad = deepcopy(self.grad, memo)
+        vars(twin).update(deepcopy(self._attributes(), memo))
+        return twin
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if self.requires_grad or self.forms.sparse() is None:
+        if self.requires_grad or self._attributes() or self.forms.sparse() is None:
             plain = self.forms.lend().requires_grad_(self.requires_grad)
-            is_parameter = isinstance(self, torch.nn.Parameter)
-            plain = torch.nn.Parameter(plain, self.requires_grad) if is_parameter else plain
+            if isinstance(self, torch.nn.Parameter):
+                plain = torch.nn.Parameter(plain, self.requires_grad)
+            vars(plain).update(self._attributes())
             return plain.__reduce_ex__(protocol)
         return restore, (FORMAT_VERSION, tuple(self.shape), *self.forms.stored())
 
@@ -183,12 +197,8 @@ def _from_scipy(matrix: Any) -> Tensor:
 
 
 def _like(tensor: Tensor, forms: TwinForms) -> Sparsified:
-    layout = tensor.shape, tensor.stride(), tensor.storage_offset()
-    twin = Tensor._make_wrapper_subclass(
-        Sparsified, *layout, dtype=tensor.dtype, device=tensor.device
-    )
-    twin.forms = forms
-    return twin
+    strides = tensor.stride(), tensor.storage_offset()
+    return Sparsified(forms, tensor.shape, tensor.dtype, tensor.device, *strides)
 
 
 def _on_dense_values(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -293,12 +303,25 @@ def _addmm(*operands: Any, beta: Any = 1, alpha: Any = 1, **options: Any) -> Any
 
 def _set_data(x: Any, values: Tensor) -> Any:
     if not isinstance(x, Sparsified):
-        x.data = densify(values.detach())
-    elif isinstance(values, Sparsified):
+        return NotImplemented
+    if isinstance(values, Sparsified):
         Tensor.data.__set__(x, values)  # type: ignore[attr-defined]
         x.forms = values.forms
     else:
         x._become(values.detach())
+
+
+def _before_shallow_copy(target: Tensor, source: Tensor) -> bool:
+    """`target.data = source` takes the source's memory, and calls no hook but this check."""
+    with torch._C.DisableTorchFunctionSubclass():
+        if isinstance(source, Sparsified) and not isinstance(target, Sparsified):
+            Tensor.data.__set__(source, source.forms.lend())  # type: ignore[attr-defined]
+        return aten._has_compatible_shallow_copy_type.default.decompose(target, source)
+
+
+# Only calls with a tensor subclass or under a dispatch mode have this key.
+_library = torch.library.Library("aten", "IMPL")
+_library.impl("_has_compatible_shallow_copy_type", _before_shallow_copy, "PythonTLSSnapshot")
 
 
 def _on_memory(method: Callable[..., Any], *, is_traceless: bool) -> Callable[..., Any]:
@@ -328,17 +351,8 @@ _CAUGHT: dict[Any, Callable[..., Any]] = {
     Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
     Tensor.share_memory_: _share_memory,
 }
-for _name in [
-    "numpy",
-    "tolist",
-    "__array__",
-    "__dlpack__",
-    "__format__",
-    "is_shared",
-    "new",
-    "apply_",
-    "map_",
-]:
-    _CAUGHT[getattr(Tensor, _name)] = _on_memory(getattr(Tensor, _name), is_traceless=False)
-for _name in "data_ptr", "storage", "untyped_storage":
-    _CAUGHT[getattr(Tensor, _name)] = _on_memory(getattr(Tensor, _name), is_traceless=True)
+_READING = "numpy", "tolist", "__array__", "__dlpack__", "__format__", "is_shared", "new", "apply_"
+_TRACELESS = "data_ptr", "const_data_ptr", "storage", "untyped_storage"
+for _name in *_READING, "map_", *_TRACELESS:
+    if _method := getattr(Tensor, _name, None):
+        _CAUGHT[_method] = _on_memory(_method, is_traceless=_name in _TRACELESS)

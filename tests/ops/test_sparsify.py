@@ -28,7 +28,7 @@ def features(dtype=torch.float32, filled=0.1, shape=(ROWS, COLUMNS)):
 
 
 def runs_sparse(x):
-    weight = torch.ones(x.shape[1], 2, dtype=x.dtype, requires_grad=True)
+    weight = torch.ones(x.shape[1], 2, dtype=x.dtype).to(x.device).requires_grad_()
     return not (x @ weight).grad_fn.name().startswith("Mm")
 
 
@@ -161,6 +161,16 @@ def test_an_alias_may_be_edited_at_any_time(alias):
     assert runs_sparse(sparsify(x.mul_(features() != 0)))
 
 
+def test_raw_memory_is_shared_or_refused():
+    x, other = sparsify(features()), nn.Parameter(torch.zeros(1))
+    with pytest.raises(RuntimeError, match="data pointer"):
+        torch.utils.dlpack.to_dlpack(x)
+    other.data = x
+    assert_holds(x, other)
+    other.data.add_(1)
+    assert_holds(x, features() + 1)
+
+
 def test_it_is_a_copy_of_the_original():
     for original in features(), -features(), features().to_sparse():
         x, expected = sparsify(original), original.to_dense().clone()
@@ -214,6 +224,17 @@ def test_copies_stay_sparse():
     data = pyg.data.Data(x=x, edge_index=random_edges(ROWS, 50))
     copies = x.double(), x.clone(), x.detach(), x.contiguous(), copy.deepcopy(x), data.clone().x
     assert all(runs_sparse(twin) for twin in (*copies, data.to("cpu").x, sparsify(x)))
+
+
+def test_copies_keep_aliases_and_parameters():
+    x = sparsify(features())
+    first, second = copy.deepcopy([x, x.detach()])
+    first.add_(1)
+    assert_holds(second, features() + 1)
+    frozen = nn.Embedding.from_pretrained(x)
+    for twin in copy.deepcopy(frozen), pickle.loads(pickle.dumps(frozen)):
+        assert isinstance(twin.weight, nn.Parameter)
+        assert_holds(twin.weight, features())
 
 
 def saved(value, **options):
