@@ -83,7 +83,7 @@ class Sparsified(Tensor):
     def __new__(
         cls: Any, forms: TwinForms, shape: Any, dtype: Any, device: Any, *strides: Any
     ) -> Any:
-        tensor = Tensor._make_wrapper_subclass(cls, shape, *strides, dtype=dtype, device=device)
+        tensor = Tensor._make_wrapper_subclass(cls, shape, *strides, dtype=dtype, device=device)  # type: ignore[misc]
         torch._C._set_throw_on_mutable_data_ptr(tensor)  # or `to_dlpack` would hand out null
         tensor.forms = forms
         return tensor
@@ -102,7 +102,9 @@ class Sparsified(Tensor):
             return func(*args, **kwargs)
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
             return op.decompose(*args, **kwargs)  # inference mode has not done so
@@ -142,7 +144,7 @@ class Sparsified(Tensor):
     def __tensor_unflatten__(parts: dict[str, Tensor], *_: Any) -> "Sparsified":
         return _like(parts["traced"], TwinForms(dense=parts["traced"]))
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(densify(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
