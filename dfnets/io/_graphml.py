@@ -125,7 +125,7 @@ class _Document:
             self.store(subject[0], key.get("attr.name", subject[1]), _typed(text, key))
 
     def store(self, owner: tuple[str, Any], column: str, value: Any) -> None:
-        if owner[0] in self.cells:
+        if owner[0] in self.cells and value is not None:
             self.cells[owner[0]].setdefault(column, {}).setdefault(owner[1], value)
 
     def table(self, kind: str) -> Table:

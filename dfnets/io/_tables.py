@@ -112,10 +112,15 @@ def _read_workbook(source: Source, known: Collection[str], wanted: Sheet) -> Tab
             f"of {source.path.name}, the sheet {sheet.title!r} was read; --data.{wanted.option} "
             "names another"
         )
-    records, rows = zip(*itertools.islice(_filled_rows(source, sheet), start, None), strict=True)
-    values = sum(len(row) - row.count(None) for row in rows)
-    check_count(source.path, "cells", len(rows) * max(map(len, rows)), values)
-    columns = list(itertools.zip_longest(*rows))
+    # One list for each column. An object for each row would keep the garbage collector busy.
+    records, columns, values = list[int](), list[list[Any]](), 0
+    for number, row in itertools.islice(_filled_rows(source, sheet), start, None):
+        values += len(row) - row.count(None)
+        check_count(source.path, "cells", len(records) * max(len(row), len(columns)), values)
+        columns += ([None] * len(records) for _ in row[len(columns) :])
+        for cells, cell in itertools.zip_longest(columns, row):
+            cells.append(cell)
+        records.append(number)
     table = table_of_values(source, columns, np.array(records), "row")
     table = table.select(table.filled_columns())
     table.columns = [pc.replace_substring(cells, "\n", " ") for cells in table.columns]
