@@ -12,8 +12,9 @@ from dfnets.io._source import ReadContext, Source
 from dfnets.io._writing import write_table
 
 if TYPE_CHECKING:
+    from dfnets.io._edge_columns import EdgeOptions
+    from dfnets.io._edge_list import GraphFile, Sides
     from dfnets.io._features import FeatureFile, read_features
-    from dfnets.io._graph_file import EdgeOptions, GraphFile, Sides
     from dfnets.io._graphs import read_graph
     from dfnets.io._ids import ID_NAMES, Dictionary, comparable, places_of, without_points
     from dfnets.io._nodes import (
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         SPREADSHEET_ERRORS,
         Values,
         date_format,
+        holds_times,
         is_gap,
         parse_dates,
         parse_numbers,

@@ -40,6 +40,7 @@ _COMMENT_AMONG_NUMBERS = rf"{_COMMENT}|[ \t]*(?=[#%](?![^\s,;|:]*{_NUMBERS})(?!N
 # networkx ends each line with a dictionary, of which only the weight is kept.
 _ATTRIBUTES = re.compile(rb"^([^{\n]+)([ ,;\t])\{(?:'.*)?\}$", re.M)
 _WEIGHT = re.compile(rb"^([^{\n]+)([ ,;\t])\{.*?'weight': (?:np\.\w+\()?'?([^,'})\n]*).*$", re.M)
+_ESCAPED_QUOTE = re.compile(rb'\\"[^",;|\t\n]')  # Spark and R write \" where others write ""
 _NEVER_CLOSED = "a quote is never closed; close it, or double it within quotes."
 
 
@@ -54,9 +55,7 @@ def read_delimited(source: Source, known: Collection[str]) -> Iterator[Table]:
     text, comment = source.text(), _COMMENT
     if _ATTRIBUTES.match(text):
         text = _ATTRIBUTES.sub(rb"\1\g<2>1", _WEIGHT.sub(rb"\1\2\3", text))
-    if text.find(b"\\") >= 0 and re.search(
-        rb'\\"[^",;|\t\n]', text
-    ):  # as Spark and R escape quotes
+    if text.find(b"\\") >= 0 and _ESCAPED_QUOTE.search(text):
         text = re.sub(rb'\\(\\)|\\(")', rb"\1\2\2", text)
     lines, above = _first_lines(text, comment)
     plain = [line.text for line in lines if line.text.lstrip()[0] not in "#%"]
@@ -77,10 +76,8 @@ def read_delimited(source: Source, known: Collection[str]) -> Iterator[Table]:
             lines, rows, start, is_named = [above, *lines], [names, *rows], 0, True
     first, width = lines[start], max(map(len, rows[start:]))
     if start:
-        source.context.notes.append(
-            f"{source.path.name} starts at line {first.number}, below a title"
-        )
-
+        note = f"{source.path.name} starts at line {first.number}, below a title"
+        source.context.notes.append(note)
     has_title = start > 0 and lines[start - 1].number == first.number - 1
     # Elsewhere a comment is a row of one cell, which the parser sets aside.
     blanks_comments = separator == _SPACES or width == 1 or comment != _COMMENT

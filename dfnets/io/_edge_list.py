@@ -1,86 +1,84 @@
-"""Reads a table of edges. Names suggest its header, ends and weights, and values confirm them."""
+"""Reads a table of edges, and says what every reader of a graph returns."""
 
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from dfnets.io._graph_file import EdgeOptions, GraphFile, Sides
-from dfnets.io._ids import Dictionary, first_lost_id, places_of, without_points
+from dfnets.io import _edge_columns as guess
+from dfnets.io._ids import Dictionary, first_lost_id
 from dfnets.io._source import Source
-from dfnets.io._table import (
-    NUMBER,
-    TEXT,
-    Table,
-    as_numpy,
-    concatenate,
-    first_true,
-    matches,
-    name_key,
-    name_keys,
-    sample,
-    without_totals,
-)
+from dfnets.io._table import NUMBER, Table, concatenate, name_keys, without_totals
 from dfnets.io._tables import Sheet, read_parts
-from dfnets.io._values import holds_times, is_gap, read_numbers, share_of_numbers
+from dfnets.io._values import read_numbers
 
 
-def _words(text: str) -> set[str]:
-    """The lower-case words and numbers in a text, of which sourceNodeId2 has four."""
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", text)}
+class Sides(NamedTuple):
+    """Describes two sets of nodes. The `first` names are the sources', and the rest the targets'.
+
+    The same name may occur in both sets. `kinds` has a word for each, such as its column's name.
+    """
+
+    first: int
+    kinds: tuple[str, str]
 
 
-# Whole names, as `name_key`s.
-_SOURCES = _words(
-    "source src from sourceid srcid fromid fromnodeid sourcenodeid sourcenode fromnode"
-)
-_SOURCES |= _words("nodea startid citing") | {"id1", "node1"}
-_TARGETS = _words("target dst to targetid dstid toid tonodeid targetnodeid targetnode tonode")
-_TARGETS |= _words("nodeb endid cited dest destination") | {"id2", "node2"}
-_WEIGHTS = _words("weight weights edgeweight w value strength")
-# Words within names. Two names that differ in such a pair alone name the ends of an edge.
-_PAIRS = """source/target src/dst from/to start/end source/destination source/dest src/dest
-orig/dest origin/destination origin/dest sender/receiver sender/recipient payer/payee head/tail
-parent/child subject/object citing/cited follower/followee follower/followed out/in left/right 1/2
-0/1 a/b u/v"""
-_OPPOSITES = [pair.split("/") for pair in _PAIRS.split()]
-_ID_WORDS = _words("id idx index key name node vertex no number code")
-_ROLES = _words(f"{_PAIRS} other related similar next previous linked neighbour neighbor ref")
-_PEOPLE = _words("""user uid customer client person people member account author actor student
-patient employee manager boss friend follower followee following buyer seller sender receiver
-recipient payer payee caller callee reviewer rater visitor player winner loser teacher mentor owner
-contact""")
-_THINGS = _words("""item iid product asin sku movie film book isbn song track album artist game
-video article paper page post tag course business merchant store shop company venue place event
-recipe drug disease""")
-_NO_WEIGHTS = _words("time timestamp date year day step type kind label class id index")
-_VOCABULARY = _ID_WORDS | _ROLES | _PEOPLE | _THINGS | _words("c x col column protein gene")
+@dataclasses.dataclass
+class GraphFile:
+    """Holds the edges of a file, and what comes with them.
 
-_CHOOSE = "choose its ends with --data.source_column and --data.target_column"
-_SAMPLED_ROWS, _SAMPLED_COLUMNS = 50_000, 40
-_FEWEST_COUNTED = 6  # rows; fewer may count up, or match a number, by chance
+    Attributes:
+        pairs: `[2, E]` places in `names`.
+        weights: `[E]`, or None if all are 1.
+        where: Names the file and line of an edge.
+        names: The nodes' ids as an Arrow array of text.
+        is_numbered: The file is a matrix, and `names` only labels its rows.
+        is_undirected: The file says so.
+        sides: Is set if the sources and the targets are two sets of nodes.
+        edges: The edges' other columns, with a row for each edge.
+        weight_column: The place among those of the column that gave the weights.
+        nodes: The node table that the file carries.
+        features: The matrix of features that an `.npz` carries.
+        arrays: All of its arrays, among which may be labels and a split.
+    """
+
+    path: Path
+    pairs: np.ndarray
+    weights: np.ndarray | None
+    where: Callable[[int], str]
+    names: Any
+    is_numbered: bool = False
+    is_undirected: bool = False
+    sides: Sides | None = None
+    edges: Table | None = None
+    weight_column: int | None = None
+    nodes: Table | None = None
+    features: Any = None
+    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
-def read_edge_list(source: Source, asked: EdgeOptions, ids: Any = None) -> GraphFile:
+def read_edge_list(source: Source, asked: guess.EdgeOptions, ids: Any = None) -> GraphFile:
     """`ids` has the texts that may be the ids of a node table, if there is one."""
-    known = set() if asked.edge_header is False else _SOURCES | _TARGETS | name_keys(*asked[:3])
+    known = guess.SOURCES | guess.TARGETS | name_keys(*asked[:3])
+    known = set() if asked.edge_header is False else known
     parts = read_parts(source, known, Sheet(asked.edge_sheet, "edge_sheet", ("edge", "link")))
     table = next(parts)  # which decides the columns
     is_guessed = table.names is None and asked.edge_header is None
-    if asked.edge_header or (is_guessed and _starts_with_header(table, ids)):
+    if asked.edge_header or (is_guessed and guess.starts_with_header(table, ids)):
         table = table.with_header()
     if not len(table):
         raise ValueError(f"{table.path} has a header but no edges; check that it was saved whole.")
     headed = (dataclasses.replace(part, names=header) for header in [table.names] for part in parts)
     table, later = _with_cytoscape_ends(table), map(_with_cytoscape_ends, headed)
-    ends = _choose_ends(table, asked, None if asked.bipartite else ids)
-    weight = _choose_weight(table, asked, ends)
+    ends = guess.choose_ends(table, asked, None if asked.bipartite else ids)
+    weight = guess.choose_weight(table, asked, ends)
     others = [column for column in range(table.width) if column not in ends]
     ignored = [column for column in others if column != weight]
     table.context.notes.append(
@@ -96,9 +94,7 @@ def read_edge_list(source: Source, asked: EdgeOptions, ids: Any = None) -> Graph
     if source.format != ".parquet" and table.names is not None:
         places = np.array([pc.index(names, table.name(end)).as_py() for end in ends])
         if places.min() >= 0 and (places[:, None] == pairs).all(0).any():
-            raise ValueError(
-                f"{table.path} repeats its header among the edges; keep only the first."
-            )
+            raise ValueError(f"{table.path} repeats its header among the edges; keep only one.")
         if is_guessed and places.max() >= 0:
             raise ValueError(
                 f"{table.path}: its first row looks like a header, but names a node; add the "
@@ -111,30 +107,9 @@ def read_edge_list(source: Source, asked: EdgeOptions, ids: Any = None) -> Graph
         )
     if weight is not None and graph.edges is not None:
         remedy = ", or set --data.use_weights false"
-        graph.weights = read_numbers(graph.edges, others.index(weight), gaps=False, remedy=remedy)
+        graph.weight_column = others.index(weight)
+        graph.weights = read_numbers(graph.edges, graph.weight_column, gaps=False, remedy=remedy)
     return graph
-
-
-def _starts_with_header(table: Table, ids: Any) -> bool:
-    first, below = table.row(0), table.rows(slice(1, None))
-    if table.starts_as_pandas_writes() or (table.width > 2 and not first[0]):
-        return True
-    shares = [share_of_numbers(cells[:200]) for cells in below.columns[:_SAMPLED_COLUMNS]]
-    if any(map(NUMBER.fullmatch, first)):  # pandas numbers unnamed columns
-        return first == [*map(str, range(table.width))] and len(below) > 2 and not any(shares[:2])
-    gaps = is_gap(pa.array(first, TEXT))
-    if any(share == 1 and (place < 2 or not gaps[place]) for place, share in enumerate(shares)):
-        return True
-    if not len(below):
-        return False
-    if (_shares_of_ids(below, ids)[0] > 0.5).sum() > 1:
-        return bool((places_of(pa.array(first, TEXT), ids) < 0).all())
-
-    def count_names(row: list[str]) -> int:
-        return sum(bool(w := _words(re.sub(r"\d", " ", cell))) and w <= _VOCABULARY for cell in row)
-
-    recurs = (first_true(pc.is_in(cells, pa.array(first))) is not None for cells in below.columns)
-    return count_names(first) > 1 > count_names(below.row(0)) and not any(recurs)
 
 
 def _is_first_edge_apart(table: Table, pairs: np.ndarray) -> bool:
@@ -148,216 +123,12 @@ def _is_first_edge_apart(table: Table, pairs: np.ndarray) -> bool:
 def _with_cytoscape_ends(table: Table) -> Table:
     """Cytoscape's edge table has both ends in one cell, as in "a (binds) b"."""
     names = table.matching({"name", "sharedname"})
-    if not names or not table.matching({"interaction"}) or table.matching(_SOURCES):
+    if not names or not table.matching({"interaction"}) or table.matching(guess.SOURCES):
         return table
     found = pc.extract_regex(table.columns[names[0]], r"^(?P<a>.+) \([^()]+\) (?P<b>.+)$")
     ends = [pc.struct_field(found, [place]).fill_null("") for place in (0, 1)]
     headers = [*(table.names or []), "source", "target"]
     return dataclasses.replace(table, names=headers, columns=[*table.columns, *ends])
-
-
-def _choose_ends(table: Table, asked: EdgeOptions, ids: Any) -> tuple[int, int]:
-    if table.width < 2:
-        raise ValueError(
-            f"{table.path} has one column, but an edge needs two; separate its ends with a comma, "
-            "a semicolon, a tab or spaces."
-        )
-    sources, targets = (
-        table.matching(usual) if name is None else [table.find(name, option)]
-        for name, option, usual in zip(asked, asked._fields, (_SOURCES, _TARGETS), strict=False)
-    )
-    if len(sources) == len(targets) == 1 and sources != targets:
-        return sources[0], targets[0]
-    ends: tuple[int, int] | None
-    if table.names is not None:
-        ends = _ends_below_header(table, asked, ids)
-    else:
-        ends = _ends_without_header(table, ids) if table.context.checks_guesses else (0, 1)
-    for place, chosen in enumerate((sources, targets)):
-        if asked[place] is not None and ends and ends[place] != chosen[0]:
-            ends = ends[::-1] if chosen[0] in ends and asked[1 - place] is None else None
-    if ends is None:
-        raise ValueError(
-            f"{table.path}: it is unclear which of {table.listed()} are the ends of an edge; "
-            f"{_CHOOSE}. An adjacency matrix or an edge_index is read from an .npz."
-        )
-    return ends
-
-
-def _ends_below_header(table: Table, asked: EdgeOptions, ids: Any) -> tuple[int, int] | None:
-    """Names propose the ends. Values choose among the proposals, or find the ends without any."""
-    aside = table.matching(_WEIGHTS | {"", "index"} | name_keys(asked.weight_column))
-    free = [column for column in range(min(table.width, _SAMPLED_COLUMNS)) if column not in aside]
-    if len(free) == 2 and not table.context.checks_guesses:
-        return free[0], free[1]
-    free = free if len(free) == 2 else [column for column in free if _may_be_ids(table, column)]
-    words = {column: _words(table.name(column)) for column in free}
-    proposed = [
-        (a, b)
-        for a, b in itertools.permutations(free, 2)
-        if [*(words[a] - words[b]), *(words[b] - words[a])] in _OPPOSITES
-        and not words[a] & (_NO_WEIGHTS - _ID_WORDS)
-        and not any(words[c] - words[b] in ({"2"}, {"3"}) for c in free if c != a)  # V1, V2, V3
-    ]
-    if len(free) == 2:
-        return proposed[0] if proposed else (free[0], free[1])
-    named = [c for c in free if "id" in words[c] or words[c] <= _PEOPLE | _THINGS]
-    named = [
-        c for c in named if len(pc.unique(table.columns[c])) < max(len(table), _FEWEST_COUNTED)
-    ]
-    proposed += [(named[0], named[1])] if len(named) == 2 and not proposed else []
-    shares, held = _shares_of_ids(table, ids)
-    held = [column for column in held if column in free]
-    ranks = [((shares[list(p)] > 0.5).sum(), bool(words[p[0]] & _ID_WORDS)) for p in proposed]
-    if ranks and ranks.count(best := max(ranks)) == 1 and (best[0] or len(held) != 2):
-        return proposed[ranks.index(best)]
-    if len(held) == 2:
-        return held[0], held[1]
-    overlaps = _overlaps(table, held if len(held) > 2 else free)
-    first, second = [*sorted(overlaps.values(), reverse=True), 0, 0][:2]
-    if first > 1.5 * second or (table.width == 3 and 0 < first == overlaps.get((0, 1))):
-        ends = max(overlaps, key=overlaps.__getitem__)
-        return None if _counts_rows(table, ends[0]) else ends
-    return None
-
-
-def _ends_without_header(table: Table, ids: Any) -> tuple[int, int]:
-    """The first two columns, unless the values show that others are the ends."""
-    if form := _other_form(table):
-        raise ValueError(f"{table.path} seems to be {form}.")
-    if table.width == 2 or table.path.suffix.lower() == ".sif":
-        return 0, min(2, table.width - 1)
-    shares, held = _shares_of_ids(table, ids)
-    if shares[:2].min() > 0.3 and not _is_numbered_list(table):
-        return 0, 1
-    if len(held) == 2:
-        return held[0], held[1]
-    overlaps = _overlaps(table, [c for c in range(min(4, table.width)) if _may_be_ids(table, c)])
-    best = max(overlaps, key=overlaps.__getitem__, default=(0, 1))
-    if overlaps.get(best, 0) >= 0.5 and overlaps.get((0, 1), 0) < 0.1:
-        return best
-    numeric = [share_of_numbers(cells) >= 0.5 for cells in table.columns[:3]]
-    counts = [len(pc.unique(sample(cells, _SAMPLED_ROWS))) for cells in table.columns[:3]]
-    is_a_type = (
-        not numeric[1] and counts[1] < min(counts[0], counts[2]) and not overlaps.get((0, 1))
-    )
-    if is_a_type and (0, 2) in overlaps and numeric[0] == numeric[2]:
-        if overlaps[0, 2] and not numeric[0]:
-            return 0, 2
-        raise ValueError(
-            f"{table.path} may be SIF, whose second column is a link's type; {_CHOOSE}, as 1 and 3 "
-            "if it is, or else as 1 and 2."
-        )
-    if _is_numbered_list(table):
-        raise ValueError(
-            f"{table.path} seems to be a list whose first column only numbers the rows; {_CHOOSE}, "
-            "as 2 and 3 if it is, or else as 1 and 2."
-        )
-    return 0, 1
-
-
-def _may_be_ids(table: Table, column: int) -> bool:
-    """Fractions, dates and gaps are no ids."""
-    cells = without_points(sample(table.columns[column]))
-    return matches(cells, r"^(|-?\d*[.,]\d+|\d+[-/]\d\d?[-/]\d+\b.*)$").mean() < 0.2
-
-
-def _shares_of_ids(table: Table, ids: Any) -> tuple[np.ndarray, list[int]]:
-    """The share of `ids` in each column, and the columns of ids alone, but not of a few ratings."""
-    if ids is None:
-        return np.zeros(table.width), []
-    samples = [sample(cells) for cells in table.columns[:_SAMPLED_COLUMNS]]
-    places = places_of(pa.concat_arrays(samples), ids).reshape(len(samples), -1)
-    shares = (places >= 0).mean(1)
-    counts = np.array([len(np.unique(found)) for found in places]) * (shares >= 0.98)
-    return shares, np.flatnonzero(4 * counts > counts.max()).tolist()
-
-
-def _overlaps(table: Table, columns: list[int]) -> dict[tuple[int, int], float]:
-    """For each two columns, the share of their values that both have."""
-    values = {c: set(sample(table.columns[c], _SAMPLED_ROWS).to_pylist()) for c in columns[:12]}
-    return {
-        (a, b): len(values[a] & values[b]) / max(len(values[a]), len(values[b]))
-        for a, b in itertools.combinations(values, 2)
-    }
-
-
-def _counts_rows(table: Table, column: int) -> bool:
-    cells = table.columns[column][:500].to_pylist()
-    counts = ([*map(str, range(first, first + len(cells)))] for first in (0, 1))
-    return len(cells) >= _FEWEST_COUNTED and cells in counts
-
-
-def _first_numbers(table: Table) -> np.ndarray | None:
-    try:
-        return np.stack([as_numpy(c[:500].cast(pa.float64())) for c in table.columns[:500]], 1)
-    except pa.ArrowInvalid:
-        return None
-
-
-def _is_numbered_list(table: Table) -> bool:
-    """Whether the first column counts the rows, and the third is unlike weights."""
-    if not _counts_rows(table, 0) or (values := _first_numbers(table)) is None:
-        return False
-    seconds, thirds = np.unique(values[:, 1]), np.unique(values[:, 2])
-    is_varied = (thirds % 1 == 0).all() and 2 * len(thirds) >= len(seconds) > 2
-    return bool(is_varied and thirds.max() <= 2 * seconds.max() + 2 <= 4 * thirds.max() + 4)
-
-
-def _other_form(table: Table) -> str | None:
-    """What a table without a header is, if it is no edge list, and the remedy."""
-    width, rows, remedy = table.width, len(table), "write one edge on each line"
-    is_number = [bool(NUMBER.fullmatch(cell)) for cell in table.row(0)]
-    if rows == 2 and width > 3 and all(is_number[2:]) == all(is_number[:2]):
-        return f"an edge_index, with a row of sources and a row of targets; {remedy}"
-    if width > 3 and 0 < len(last := table.columns[-1].filter(~is_gap(table.columns[-1]))) < rows:
-        firsts = pa.concat_arrays([sample(cells, _SAMPLED_ROWS) for cells in table.columns[:3]])
-        if table.path.suffix == ".sif" or (places_of(sample(last), firsts) >= 0).mean() > 0.5:
-            return f"an adjacency list, or SIF with several targets on a line; {remedy}"
-    if (values := _first_numbers(table)) is None:
-        return None
-    if rows == width > 2:
-        corner = values[:, : len(values)]
-        if width > 4 or (corner == corner.T).all() or np.isin(corner, (0, 1)).all():
-            return f"an adjacency matrix; {remedy}"
-    if rows >= _FEWEST_COUNTED:
-        nodes, count = values[0, :-1].max(), values[0, -1]
-        is_unlike_an_edge = count > values[1:, -1].max() or width > 2
-        if count == rows - 1 and nodes >= values[1:, :2].max() and is_unlike_an_edge:
-            return "a list whose first line gives its sizes; remove that line"
-    return None
-
-
-def _choose_weight(table: Table, asked: EdgeOptions, ends: tuple[int, int]) -> int | None:
-    if not asked.use_weights:
-        return None
-    if asked.weight_column is not None:
-        if (weight := table.find(asked.weight_column, "weight_column")) in ends:
-            raise ValueError(
-                f"{table.path}: the weight {table.name(weight)!r} is an end; {_CHOOSE}."
-            )
-        return weight
-    named = table.matching({"weight"}) or table.matching(_WEIGHTS)
-    found, following = [column for column in named if column not in ends], max(ends) + 1
-    if len(found) > 1:
-        raise ValueError(
-            f"{table.path}: any of {table.listed(found)} could be the weight; choose one with "
-            "--data.weight_column."
-        )
-    if not found and following < table.width:
-        is_third = table.width - len(table.matching({""})) == 3 and not table.matching(_SOURCES)
-        is_third &= asked[:2] == (None, None) and not _words(table.name(following)) & _NO_WEIGHTS
-        if table.names is None or is_third:
-            found = [following]
-    if not found or name_key(table.name(found[0])) == "weight" or not table.context.checks_guesses:
-        return found[0] if found else None
-    if holds_times(table, found[0]):
-        table.context.notes.append(
-            f"{table.name(found[0])!r} seems to hold times; if they are weights, set "
-            f"--data.weight_column {found[0] + 1}"
-        )
-        return None
-    return found[0] if share_of_numbers(table.columns[found[0]]) >= 0.5 else None
 
 
 def _from_parts(
@@ -368,19 +139,14 @@ def _from_parts(
     sources, codes, rest = Dictionary(threads), [], []
     targets = Dictionary(threads) if bipartite else sources
     for part in parts:
-        if len(part) and (
-            part.cell(-1, max(ends)) == "" or NUMBER.fullmatch(part.cell(0, min(ends)))
-        ):
+        # A row of totals lacks an end, or has a word among numbers.
+        if len(part) and (not part.cell(-1, max(ends)) or part.cell(0, min(ends)).isdecimal()):
             part = without_totals(part, min(ends))
         numbered = sources.add(part.columns[ends[0]]), targets.add(part.columns[ends[1]])
         codes.append(torch.from_numpy(np.stack(numbered)))
         rest.append(dataclasses.replace(part.select(others), names=list(map(part.name, others))))
-    table, pairs, names, sides = (
-        concatenate(rest),
-        torch.cat(codes, 1).numpy(),
-        sources.texts(),
-        None,
-    )
+    table, pairs = concatenate(rest), torch.cat(codes, 1).numpy()
+    names, sides = sources.texts(), None
     kinds = part.name(ends[0]), part.name(ends[1])
     if bipartite:
         pairs[1] += len(sources)
@@ -390,23 +156,14 @@ def _from_parts(
         row, side = np.argwhere(lost[0] == pairs.T)[0]
         raise table.error(row, f"{kinds[side]!r} {lost[1]}.")
     is_open = bipartite is None and part.names and table.context.checks_guesses
-    if is_open and _are_two_kinds(*kinds) and len(shared := np.intersect1d(pairs[0], pairs[1])):
+    if (
+        is_open
+        and guess.are_two_kinds(*kinds)
+        and len(shared := np.intersect1d(pairs[0], pairs[1]))
+    ):
         raise ValueError(
             f"{table.path}: {kinds[0]!r} and {kinds[1]!r} seem to name two kinds of node, but "
             f"both have the id {names[int(shared[0])].as_py()[:60]!r}; set --data.bipartite true "
             "to keep them apart, or false if an id means the same node in both."
         )
     return GraphFile(table.path, pairs, None, table.where, names, sides=sides, edges=table)
-
-
-def _are_two_kinds(*names: str) -> bool:
-    """As user_id and item_id are, but not user_id and friend_id, or paper and cited_paper."""
-    words = [_words(re.sub(r"(?i)(?<=[a-z]{3})ids?\b|\d", " ", name)) for name in names]
-    nouns = [
-        {w.removesuffix("s") for w in found - _ID_WORDS - (_ROLES - _PEOPLE)} for found in words
-    ]
-    nouns = [found | {"user"} if found & _PEOPLE else found for found in nouns]
-    if not all(nouns) or nouns[0] & nouns[1]:
-        return False
-    are_ids = all(re.search(r"(?i)id\b", name) for name in names)
-    return are_ids or bool((words[0] | words[1] | nouns[0] | nouns[1]) & _THINGS)

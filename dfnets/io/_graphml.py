@@ -7,7 +7,8 @@ from xml.parsers import expat
 import numpy as np
 import pyarrow as pa
 
-from dfnets.io._graph_file import EdgeOptions, GraphFile
+from dfnets.io._edge_columns import EdgeOptions
+from dfnets.io._edge_list import GraphFile
 from dfnets.io._source import Source, check_count
 from dfnets.io._table import TEXT, Table
 from dfnets.io._tables import table_of_values
@@ -54,6 +55,7 @@ def read_graphml(source: Source, asked: EdgeOptions) -> GraphFile:
         names,
         is_undirected=not is_directed.any(),
         edges=edges,
+        weight_column=None if weights is None else found[0],
         nodes=nodes,
     )
 

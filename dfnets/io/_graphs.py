@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dfnets.io._edge_list import read_edge_list
-from dfnets.io._graph_file import EdgeOptions, GraphFile, Sides
+from dfnets.io._edge_columns import EdgeOptions
+from dfnets.io._edge_list import GraphFile, Sides, read_edge_list
 from dfnets.io._graphml import read_graphml
 from dfnets.io._ids import numbered
 from dfnets.io._matrices import (
@@ -23,11 +23,15 @@ from dfnets.io._source import Source, check_count
 from dfnets.io._table import as_text
 
 
-def read_graph(source: Source, asked: EdgeOptions = EdgeOptions(), ids: Any = None) -> GraphFile:  # noqa: B008
+def read_graph(
+    source: Source, asked: EdgeOptions | None = None, ids: Any = None, *, signed: bool = False
+) -> GraphFile:
     """Reads an edge list, Matrix Market, GraphML or an `.npz`.
 
     `ids` has the texts that may be the ids of a node table. They help to find an edge's ends.
+    A negative weight is refused, unless `signed`.
     """
+    asked = asked or EdgeOptions()
     if source.format == ".npz":
         graph = _from_npz(source, asked)
     elif source.format == ".mtx":
@@ -41,7 +45,7 @@ def read_graph(source: Source, asked: EdgeOptions = EdgeOptions(), ids: Any = No
     if (weights := graph.weights if asked.use_weights else None) is not None:
         if weights.dtype.kind not in "biuf" or weights.shape != graph.pairs.shape[1:]:
             raise ValueError(f"{graph.path} must hold one real weight for each edge; save it anew.")
-        if (bad := ~np.isfinite(weights) | (weights < 0)).any():
+        if (bad := ~np.isfinite(weights) | ((weights < 0) & (not signed))).any():
             weight = weights[edge := int(bad.argmax())]
             raise ValueError(
                 f"{graph.where(edge)}: the weight {weight:g} is "

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dfnets.io._graph_file import GraphFile
+from dfnets.io._edge_list import GraphFile
 from dfnets.io._ids import (
     ID_NAMES,
     Dictionary,
@@ -24,8 +24,6 @@ from dfnets.io._ids import (
 from dfnets.io._source import ReadContext
 from dfnets.io._table import NUMBER, TEXT, Table, chunks, matches, name_key, sample, without_totals
 from dfnets.io._values import is_gap, share_of_numbers
-
-_POINTS_DROPPED = "ids such as 5.0 were matched with 5"
 
 
 class Nodes(NamedTuple):
@@ -52,17 +50,11 @@ def with_names(table: Table, ids: Any) -> Table:
     """Returns a table about the nodes that have these `ids`, with its header if it has one."""
     if table.names is None:
         first = table.row(0)
-        recurs = sum(
-            c in cells[1:200].to_pylist() for c, cells in zip(first, table.columns, strict=True)
-        )
-        is_node = [
-            (places_of(sample(cells, 50), ids) >= 0).mean() > 0.5
-            for cells, place in zip(
-                table.columns[:5], places_of(pa.array(first, TEXT), ids), strict=False
-            )
-            if place >= 0
-        ]
-        is_data = NUMBER.fullmatch(first[0]) or (first[0] and (recurs or any(is_node)))
+        is_data = bool(NUMBER.fullmatch(first[0]))
+        is_node = places_of(pa.array(first, TEXT), ids) >= 0
+        for column, cells in enumerate(table.columns[:40] if first[0] else []):
+            is_data |= bool(first[column]) and first[column] in cells[1:200].to_pylist()
+            is_data |= is_node[column] and (places_of(sample(cells, 50), ids) >= 0).mean() > 0.5
         if first == [*map(str, range(table.width))] and "0" in table.columns[0][1:].to_pylist():
             is_data = False  # pandas numbers unnamed columns
         table = table if is_data else table.with_header()
@@ -97,11 +89,8 @@ def join_nodes(
     graph, is_other = with_sides_apart(graph, ids, "" if column is None else table.name(column))
 
     def why(name: str, is_unrelated: bool) -> str:
-        remedy = "Add it there, or set --data.add_unknown_nodes true"
-        if is_unrelated:
-            remedy = (
-                "Nor are most others; spell the ids alike, or choose others with --data.id_column"
-            )
+        remedy = "Nor are most others; spell the ids alike, or set --data.id_column"
+        remedy = remedy if is_unrelated else "Add it there, or set --data.add_unknown_nodes true"
         return f"the node {name[:60]!r} is unknown: it is not in {among} of {table.path}. {remedy}"
 
     ids, edge_index = place_edges(graph, ids, is_other | adds, why, table.context)
@@ -168,7 +157,7 @@ def place_edges(
     if not graph.names.filter(is_known).equals(ids.take(places[is_known])):
         plain = without_points(ids)
         if not plain.equals(ids) and len(pc.unique(plain)) == len(ids):
-            context.notes.append(_POINTS_DROPPED)
+            context.notes.append("ids such as 5.0 were matched with 5")
             ids = plain
     if not is_known.all():
         is_unrelated = 10 * is_known.sum() < min(len(ids), len(places))
@@ -214,14 +203,10 @@ def _join_matrix(graph: GraphFile, table: Table, column: int | None, aside: set[
     if column is not None:
         check_ids(table, column)
         given = table.columns[column]
-        for candidate in [
-            ids,
-            *(numbered(count, first) for first in (0, 1) if len(table) == count),
-        ]:
-            if (places_of(given, candidate) >= 0).all():
-                return Nodes(
-                    candidate, graph.pairs, table.rows(places_of(candidate, given)), column
-                )
+        counted = [numbered(count, first) for first in (0, 1) if len(table) == count]
+        for tried in (ids, *counted):
+            if (places_of(given, tried) >= 0).all():
+                return Nodes(tried, graph.pairs, table.rows(places_of(tried, given)), column)
         if (known := places_of(given, ids) >= 0).mean() > 0.5:
             name = table.cell(row := int(known.argmin()), column)
             raise table.error(row, f"{graph.path} has no node {name[:60]!r}; correct the id.")

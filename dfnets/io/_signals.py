@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from dfnets._files import atomic_write
-from dfnets.io._graph_file import EdgeOptions, GraphFile
+from dfnets.io._edge_columns import EdgeOptions
+from dfnets.io._edge_list import GraphFile
 from dfnets.io._graphs import read_graph
 from dfnets.io._ids import ID_NAMES, check_ids, numbered, places_of, require_row_order
 from dfnets.io._matrices import read_npy

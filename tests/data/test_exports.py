@@ -14,6 +14,7 @@ import pytest
 import scipy.io
 
 from dfnets.data import DataRecord, Files
+from dfnets.io import EdgeOptions, ReadContext, read_graph
 from tests.data.test_misreads import EDGES, MATRIX, NODES, ORDER, assert_clean, csv
 
 NAMED = EDGES.map("n{}".format)
@@ -372,6 +373,14 @@ def test_two_roles_are_one_kind(header, read):
 def test_a_node_table_describes_one_of_two_kinds(nodes, ids, read):
     Path("nodes.csv").write_text(nodes)
     assert inspected(USERS, "nodes.csv", bipartite=True).node_ids.tolist() == ids
+
+
+def test_the_edges_keep_their_other_columns(tmp_path):
+    (path := tmp_path / "likes.csv").write_text("user,item,value,when\n1,1,-2,2020-01-05\n1,1,3,\n")
+    graph = read_graph(ReadContext().open(path), EdgeOptions(bipartite=True), signed=True)
+    assert (graph.sides, graph.pairs.tolist()) == ((1, ("user", "item")), [[0, 0], [1, 1]])
+    assert (graph.weights.tolist(), graph.weight_column) == ([-2, 3], 0)
+    assert (graph.edges.names, graph.edges.row(0)) == (["value", "when"], ["-2", "2020-01-05"])
 
 
 def test_files_that_state_two_sides(read):
