@@ -40,7 +40,7 @@ _COMMENT_AMONG_NUMBERS = rf"{_COMMENT}|[ \t]*(?=[#%](?![^\s,;|:]*{_NUMBERS})(?!N
 # networkx ends each line with a dictionary, of which only the weight is kept.
 _ATTRIBUTES = re.compile(rb"^([^{\n]+)([ ,;\t])\{(?:'.*)?\}$", re.M)
 _WEIGHT = re.compile(rb"^([^{\n]+)([ ,;\t])\{.*?'weight': (?:np\.\w+\()?'?([^,'})\n]*).*$", re.M)
-_ESCAPED_QUOTE = re.compile(rb'\\"[^",;|\t\n]')  # Spark and R write \" where others write ""
+_ESCAPED_QUOTE = re.compile(rb'\\"[^",;|\s]')  # Spark and R write \" where others write ""
 _NEVER_CLOSED = "a quote is never closed; close it, or double it within quotes."
 
 

@@ -80,11 +80,12 @@ def starts_with_header(table: Table, ids: Any) -> bool:
     if (_shares_of_ids(below, ids)[0] > 0.5).sum() > 1:
         return bool((places_of(pa.array(first, TEXT), ids) < 0).all())
 
-    def count_names(row: list[str]) -> int:
-        return sum(bool(w := _words(re.sub(r"\d", " ", cell))) and w <= _VOCABULARY for cell in row)
-
+    rows = [[re.sub(r"\d", "", cell) for cell in row] for row in (first, below.row(0))]
+    if all(len(cell) == 1 for row in rows for cell in row[:2]):  # as in the edges a,b and c,d
+        return False
+    names = [sum(set() < _words(cell) <= _VOCABULARY for cell in row) for row in rows]
     recurs = (first_true(pc.is_in(cells, pa.array(first))) is not None for cells in below.columns)
-    return count_names(first) > 1 > count_names(below.row(0)) and not any(recurs)
+    return names[0] > 1 > names[1] and not any(recurs)
 
 
 def choose_ends(table: Table, asked: EdgeOptions, ids: Any) -> tuple[int, int]:
@@ -164,11 +165,15 @@ def _ends_without_header(table: Table, ids: Any) -> tuple[int, int]:
     if len(held) == 2:
         return held[0], held[1]
     overlaps = _overlaps(table, [c for c in range(min(4, table.width)) if _may_be_ids(table, c)])
-    best = max(overlaps, key=overlaps.__getitem__, default=(0, 1))
-    if overlaps.get(best, 0) >= 0.5 and overlaps.get((0, 1), 0) < 0.1:
-        return best
     numeric = [share_of_numbers(cells) >= 0.5 for cells in table.columns[:3]]
     counts = [len(pc.unique(sample(cells, _SAMPLED_ROWS))) for cells in table.columns[:3]]
+    if overlaps.get((0, 1), 0) < 0.1 and counts[2] > 2 * _FEWEST_COUNTED:  # more than ratings have
+        if overlaps.get((0, 2), 0) >= 0.5 and 2 * counts[1] < counts[2]:
+            return 0, 2
+        if overlaps.get((1, 2), 0) >= 0.5 and (
+            counts[0] > 0.9 * len(table) or holds_times(table, 0)
+        ):
+            return 1, 2
     is_a_type = not numeric[1] and counts[1] < min(counts[::2]) and not overlaps.get((0, 1))
     if is_a_type and (0, 2) in overlaps and numeric[0] == numeric[2]:
         if overlaps[0, 2] and not numeric[0]:

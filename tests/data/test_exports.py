@@ -122,6 +122,22 @@ def test_edge_lists(edges, weights, has_table, read):
         assert_has_the_edges(inspected(edges, "nodes.csv" if has_table else None), weights)
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("1", "3", "1")],
+        [("a", "b", "2"), ("d", "e", "2")],
+        [(str(n % 5 + 1), str(100 + n), str(n % 4 + 1)) for n in range(60)],
+        [(str(n % 20), str(100 + n % 25), str(n % 19 + 1)) for n in range(60)],
+        [(f"u{n % 9}", str(n % 20), str(n % 19 + 1)) for n in range(60)],
+    ],
+)
+def test_weights_that_coincide_with_ids_stay_weights(rows, read):
+    for width in (2, 3):
+        data = inspected("".join(",".join(row[:width]) + "\n" for row in rows))
+        assert data.node_ids[data.edge_index].T.tolist() == [list(row[:2]) for row in rows]
+
+
 def test_the_ends_are_the_columns_that_hold_the_ids(read):
     edges = NAMED.assign(note="x", year=2020, sum=AMOUNTS).iloc[:, [2, 3, 0, 4, 1]]
     assert_has_the_edges(read(named(edges, *"pqrst"), csv(NAMED_NODES)))
@@ -502,3 +518,33 @@ def test_the_advice_on_rows_out_of_order(read):
     with pytest.raises(ValueError, match=r"--data\.ignore_columns"):
         read(csv(EDGES), nodes)
     assert_clean(read(csv(EDGES), nodes, ignore_columns="rank"))
+
+
+def test_the_advice_on_ends_that_join_few_nodes(read):
+    edges = EDGES.set_axis(["p", "q"], axis=1).assign(source=0, target=1)
+    with pytest.raises(ValueError, match=r"mostly repeat.*--data\.source_column"):
+        read(csv(edges), csv(NODES))
+    assert_clean(read(csv(edges), csv(NODES), source_column="p", target_column="q"))
+
+
+def test_the_advice_on_unknown_nodes(read):
+    with pytest.raises(ValueError, match=r"--data\.add_unknown_nodes true"):
+        read(UNWEIGHTED["SIF"], csv(NODES[:20]))
+    assert_has_the_edges(read(UNWEIGHTED["SIF"], csv(NODES[:20]), add_unknown_nodes=True))
+
+
+def test_the_advice_on_labels_and_leaks(read):
+    nodes = csv(NODES.assign(topic=["0.5", "1.5", "2.5", "low", "high"] * 6))
+    with pytest.raises(ValueError, match=r"--data\.task multiclass"):
+        read(csv(EDGES), nodes)
+    assert read(csv(EDGES), nodes, task="multiclass").num_classes == 5
+    nodes = csv(NODES.assign(code=ORDER % 3))
+    with pytest.warns(UserWarning, match=r"'code' gives the label away.*--data\.ignore_columns"):
+        read(csv(EDGES), nodes)
+    with warnings.catch_warnings(action="error"):
+        assert read(csv(EDGES), nodes, ignore_columns="code").features.shape == (30, 1)
+
+
+def test_one_pipe_may_hold_both_tables(read, piped):
+    pipe = piped(workbook(Nodes=NODES, Edges=EDGES).read_bytes())
+    assert_clean(read(pipe, pipe))

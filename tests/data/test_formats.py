@@ -64,7 +64,9 @@ def test_a_matrix_is_joined_to_its_nodes(form, nodes, ids, read):
 @pytest.mark.parametrize(
     "name", ["x.npy", "x.npz", "x.mtx", "x.json", "rows.json", "x.txt", "x.csv"]
 )
-def test_feature_files(name, read):
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_feature_files(name, is_mapped, read, monkeypatch):
+    monkeypatch.setattr("dfnets.io._source._MAPPED_FROM", 1 if is_mapped else 2**24)
     np.save("x.npy", X)
     scipy.sparse.save_npz("x.npz", scipy.sparse.csr_array(X))
     scipy.io.mmwrite("x.mtx", scipy.sparse.csr_array(X))
