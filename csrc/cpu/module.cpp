@@ -114,6 +114,14 @@ PYBIND11_MODULE(_cpu, module) {
     const py::gil_scoped_release unlocked;
     cpu::spmm(call, cpu::kernels_for(set), threads);
   });
+  py::class_<cpu::Attention>(module, "Attention", py::module_local())
+      .def(py::init([](const py::tuple& t, int64_t heads, int64_t channels, int score, bool is_elu,
+                       float slope, float scale, double dropout) {
+        const auto at = [&](int i) { return python::address<float>(t[i]); };
+        const int64_t* key = python::address<int64_t>(t[6]);
+        return cpu::Attention{at(0), at(1),    at(2), at(3),  at(4), at(5), key,
+                              heads, channels, score, is_elu, slope, scale, dropout};
+      }));
   define_layer(module, "matmul", &cpu::LayerKernels::matmul);
   define_layer(module, "transposed_matmul", &cpu::LayerKernels::transposed_matmul);
   define_layer(module, "column_sums", &cpu::LayerKernels::column_sums);
@@ -128,8 +136,13 @@ PYBIND11_MODULE(_cpu, module) {
   define_layer(module, "layer_norm", &cpu::LayerKernels::layer_norm);
   define_layer(module, "layer_norm_gradients", &cpu::LayerKernels::layer_norm_gradients);
   define_layer(module, "consistency", &cpu::LayerKernels::consistency);
-  define_layer(module, "edge_softmax", &cpu::LayerKernels::edge_softmax);
-  define_layer(module, "edge_softmax_gradients", &cpu::LayerKernels::edge_softmax_gradients);
+  define_layer(module, "attention", &cpu::LayerKernels::attention);
+  define_layer(module, "attention_row_gradients", &cpu::LayerKernels::attention_row_gradients);
+  define_layer(module, "attention_column_gradients",
+               &cpu::LayerKernels::attention_column_gradients);
+  define_layer(module, "spmm_max", &cpu::LayerKernels::spmm_max);
+  define_layer(module, "spmm_max_row_gradients", &cpu::LayerKernels::spmm_max_row_gradients);
+  define_layer(module, "spmm_max_column_gradients", &cpu::LayerKernels::spmm_max_column_gradients);
   define_layer(module, "spmm_heads", &cpu::LayerKernels::spmm_heads);
   define_layer(module, "sddmm", &cpu::LayerKernels::sddmm);
 }

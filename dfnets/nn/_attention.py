@@ -15,12 +15,11 @@ from dfnets.nn._linear import BlockLinear, Init, initialize
 from dfnets.nn._protocols import operator_for, pattern_of
 from dfnets.ops import (
     Backend,
-    activate,
+    attention,
     check_operator,
-    edge_softmax,
+    draw_key,
     matmul,
     select,
-    spmm,
     use_backend,
 )
 
@@ -78,10 +77,12 @@ class EdgeAttention(nn.Module):
         weight = (self.vectors[..., None] * own_head).view(-1, 2 * self.heads)
         ends = matmul(z, weight, nn.functional.pad(self.bias, (0, self.heads)))
         slope = getattr(self.activation, "negative_slope", None)
-        weights = edge_softmax(ends.unflatten(1, (2, -1)), pattern, slope)
-        return spmm(
-            pattern.with_values(activate(weights, "linear", self.dropout * self.training)), z
-        )
+        values, (by_row, by_column) = z.unflatten(1, (self.heads, -1)), ends.chunk(2, 1)
+        mask: dict[str, Any] = {}
+        if self.training and self.dropout:
+            mask = {"key": draw_key(z.device), "dropout": self.dropout}
+        result = attention(pattern, values, by_row, by_column, "additive", slope=slope, **mask)
+        return result.flatten(1)
 
 
 def _pattern_around(pattern: Adjacency, nodes: Tensor) -> tuple[Adjacency, Tensor, Tensor]:

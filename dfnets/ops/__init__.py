@@ -10,7 +10,7 @@ from dfnets.ops._arguments import (
     check_signals,
     coefficient_table,
 )
-from dfnets.ops._attention import attention, edge_softmax
+from dfnets.ops._attention import attention
 from dfnets.ops._bank import analysis, synthesis
 from dfnets.ops._consistency import consistency
 from dfnets.ops._distributed import all_rows, partition_like, sum_over_ranks

@@ -1,14 +1,15 @@
-"""The softmax of attention scores over each node's incoming edges, for all heads at once."""
+"""Attention over each node's incoming edges, for all heads, with nothing stored per edge."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dfnets._checks import one_of
+from dfnets._checks import fraction, one_of
+from dfnets._native import modules
 from dfnets.graph import Adjacency
-from dfnets.ops._kernel import Gradients, Op, launch
-from dfnets.ops._spmm import dropout_factors, launch_spmm, spmm, sum_by_row
+from dfnets.ops._kernel import Gradients, Op, address_of, is_key, launch
+from dfnets.ops._spmm import HEADS_SPARE, dropout_factors, spmm, sum_by_row
 
 SCORES = ("additive", "mixed", "dot")
 
@@ -61,21 +62,31 @@ def attention(
         tensor([[[2.]]])
     """
     one_of("score", score, SCORES)
-    if (vector is None) == (score == "mixed"):
-        raise ValueError("the score 'mixed' needs a vector, and the other scores take none.")
-    if matrix.edges is None and (edge_scores is not None or factors is not None):
-        raise ValueError("edge_scores and factors need a matrix from Adjacency.from_edges.")
-    tensors = values, by_row, by_column, vector, edge_scores
-    constants = None if factors is None else factors.detach(), key, matrix
-    if problem := _misfit(*tensors, *constants, score):
+    if problem := _misfit(matrix, score, values, by_row, by_column, vector, edge_scores, factors):
         raise ValueError(problem)
-    options = score, slope is None, float(slope or 0), float(scale), float(dropout)
-    return _attention_reference(*tensors, *constants, *options)
+    channels = values.shape[2]
+    if score != "additive" and by_row.shape[2] != channels:  # the kernels take one width
+        width = max(channels, by_row.shape[2])
+        values, by_row, by_column = (_pad(part, width) for part in (values, by_row, by_column))
+        vector = None if vector is None else _pad(vector, width)
+    ends = by_row, None if by_column is values else by_column
+    by_edge = edge_scores, None if factors is None else factors.detach()
+    options = score, slope is None, float(slope or 0), float(scale), fraction("dropout", dropout)
+    result = _op(values, *ends, vector, *by_edge, key, matrix, *options)
+    return result if result.shape[2] == channels else result[..., :channels].contiguous()
 
 
-def _misfit(*arguments: Any) -> str | None:
-    """Names the first tensor that has the wrong shape."""
-    values, by_row, by_column, vector, edge_scores, factors, _, matrix, score = arguments[:9]
+def _pad(x: Tensor, width: int) -> Tensor:
+    return x if x.shape[-1] == width else nn.functional.pad(x, (0, width - x.shape[-1]))
+
+
+def _misfit(matrix: Adjacency, score: str, values: Tensor, *others: Any) -> str | None:
+    """Says what is wrong with the arguments of `attention`, if anything is."""
+    by_row, by_column, vector, edge_scores, factors = others
+    if (vector is None) == (score == "mixed"):
+        return "the score 'mixed' needs a vector, and the other scores take none."
+    if matrix.edges is None and (edge_scores is not None or factors is not None):
+        return "edge_scores and factors need a matrix from Adjacency.from_edges."
     if values.ndim != 3:
         return f"values must be [N, H, C], but its shape is {list(values.shape)}."
     (rows, columns), heads = matrix.shape, values.shape[1]
@@ -93,10 +104,10 @@ def _misfit(*arguments: Any) -> str | None:
     return None
 
 
-def _attention_reference(
+def _reference(
     values: Tensor,
     by_row: Tensor,
-    by_column: Tensor,
+    by_column: Tensor | None,  # None if it is `values`, which then gets both gradients in one
     vector: Tensor | None,
     edge_scores: Tensor | None,
     factors: Tensor | None,
@@ -118,7 +129,7 @@ def _attention_reference(
     rows, count, heads = matrix.entry_rows(), matrix.shape[0], values.shape[1]
     dtype = torch.promote_types(values.dtype, torch.float32)
     own = by_row.to(dtype).index_select(0, rows)
-    other = by_column.to(dtype).index_select(0, matrix.columns)
+    other = (values if by_column is None else by_column).to(dtype).index_select(0, matrix.columns)
     scores = scale * (own * other).sum(2) if score == "dot" else own + other
     if vector is not None:
         scores = (vector.to(dtype) * act(scores)).sum(2)
@@ -134,53 +145,81 @@ def _attention_reference(
         weights = weights * by_entry(factors).to(dtype)
     if key is not None:
         places = matrix.columns[:, None].long() * heads + torch.arange(heads, device=rows.device)
-        weights = weights * dropout_factors(
-            rows[:, None], places & (2**32 - 1), key, dropout, weights
-        )
+        weights = weights * dropout_factors(rows[:, None], places % 2**32, key, dropout, weights)
+    result = spmm(matrix.with_values(weights), values.flatten(1).to(dtype))
+    return result.view(count, *values.shape[1:]).to(values.dtype)
+
+
+def _fits(values: Tensor, by_row: Tensor, by_column: Tensor | None, *others: Any) -> bool:
+    *optional, key, matrix, score, _, _, _, dropout = others
+    tensors = values, by_row, values if by_column is None else by_column, *optional
     return (
-        spmm(matrix.with_values(weights), values.flatten(1).to(dtype))
-        .view(count, *values.shape[1:])
-        .to(values.dtype)
+        all(tensor is None or tensor.dtype == torch.float32 for tensor in tensors)
+        and score in SCORES
+        and _misfit(matrix, score, *tensors) is None
+        and (score == "additive" or by_row.shape[2] == values.shape[2])
+        and matrix.columns.is_cpu
+        and is_key(key, values)
+        and 0 <= dropout < 1
     )
 
 
-def edge_softmax(ends: Tensor, matrix: Adjacency, slope: float | None) -> Tensor:
-    """Returns the `[E, heads]` softmax, in each row i, of the scores ends[i, 0] + ends[j, 1].
-
-    The scores first pass a leaky ReLU with this slope, or an ELU if it is None.
-    """
-    return _op(ends, matrix, -1.0 if slope is None else slope)
-
-
-def _reference(ends: Tensor, matrix: Adjacency, slope: float) -> Tensor:
-    rows, (own, other) = matrix.entry_rows(), ends.unbind(1)
-    raw = own.index_select(0, rows) + other.index_select(0, matrix.columns)
-    scores = nn.functional.elu(raw) if slope < 0 else nn.functional.leaky_relu(raw, slope)
-    highest = scores.new_full(own.shape, -torch.inf)
-    highest.scatter_reduce_(0, rows[:, None].expand_as(scores), scores.detach(), "amax")
-    weights = (scores - highest.index_select(0, rows)).exp()
-    return weights / weights.new_zeros(own.shape).index_add(0, rows, weights).index_select(0, rows)
-
-
-def _fits(ends: Tensor, matrix: Adjacency, _: float) -> bool:
-    return ends.ndim == 3 and ends.shape[1] == 2 and matrix.shape == (ends.shape[0],) * 2
-
-
-def _forward(ends: Tensor, matrix: Adjacency, slope: float) -> tuple[Tensor]:
-    weights = ends.new_empty(len(matrix.columns), ends.shape[2])
-    launch("edge_softmax", matrix, 16 * weights.numel(), ends, ends.shape[2], slope, weights)
-    return (weights,)
+def _launch(
+    kernel: str,
+    arguments: Any,
+    *operands: Any,
+    sums: Tensor | None = None,
+    by_columns: bool = False,
+) -> None:
+    values, by_row, by_column, vector, *by_edge, key, matrix, score = arguments[:9]
+    if any(part is not None for part in by_edge):
+        order = _column_order(matrix) if by_columns else matrix.edges
+        by_edge = [None if part is None else part.index_select(0, order) for part in by_edge]
+    if by_columns:
+        matrix = Adjacency(*matrix[3:5], matrix.values, *matrix[:2], None)
+    tensors = values, by_row, values if by_column is None else by_column, vector, *by_edge, key
+    addresses = tuple([0 if tensor is None else address_of(tensor) for tensor in tensors])
+    heads, channels = values.shape[1:]
+    call = modules["cpu"].Attention(addresses, heads, channels, SCORES.index(score), *arguments[9:])
+    work = (matrix.columns.shape[0] + matrix.shape[0]) * (heads * channels + 32)
+    launch(kernel, matrix, work, call, *operands, sums=sums, spare=HEADS_SPARE)
 
 
-def _backward(_: Any, upstream: Tensor, ends: Tensor, matrix: Adjacency, slope: float) -> Gradients:
-    [weights], of_ends = _forward(ends, matrix, slope), torch.empty_like(ends)
-    of_scores = torch.empty_like(weights)
-    operands = ends, ends.shape[2], slope, weights, upstream, of_scores, of_ends
-    launch("edge_softmax_gradients", matrix, 16 * weights.numel(), *operands)
+def _column_order(matrix: Adjacency) -> Tensor:
+    """Returns, for each entry of the transpose, its position in the list of edges."""
+    assert matrix.edges is not None
     assert matrix.places is not None
-    by_column = matrix.column_offsets, matrix.places.int(), weights.new_ones(len(weights))
-    of_ends[:, 1] = launch_spmm(by_column, of_scores)
-    return [of_ends]
+    return matrix.edges.index_select(0, matrix.places)
 
 
-_op = Op("edge_softmax", _reference, _forward, _backward, fits=_fits)
+def _allocate(values: Tensor, by_row: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    rows, (heads, channels) = by_row.shape[0], values.shape[1:]
+    return values.new_empty(rows, heads, channels), values.new_empty(rows, heads)
+
+
+def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    result, shifts = _allocate(*arguments)
+    _launch("attention", arguments, result, shifts)
+    return result, shifts
+
+
+def _backward(needed: Any, upstream: Tensor, *saved: Any) -> Gradients:
+    *arguments, shifts = saved
+    values, by_row, by_column, vector, edge_scores = arguments[:5]
+    if (upstream.shape, shifts.shape) != ((len(by_row), *values.shape[1:]), by_row.shape[:2]):
+        raise ValueError("the gradient does not fit this call of the kernel attention.")
+    of_values, of_by_row, of_by_column, of_vector, of_scores = (
+        None if part is None else part.new_empty(part.shape)
+        for part in (values, by_row, by_column, vector, edge_scores if needed[4] else None)
+    )
+    records = shifts.new_empty(shifts.shape[0], 4, shifts.shape[1])
+    _launch("attention_row_gradients", arguments, upstream, shifts, records, of_by_row)
+    operands = upstream, records, of_values, of_by_column, of_scores
+    _launch("attention_column_gradients", arguments, *operands, sums=of_vector, by_columns=True)
+    if of_scores is not None:
+        order = _column_order(arguments[7])
+        of_scores = torch.empty_like(of_scores).index_copy_(0, order, of_scores)
+    return of_values, of_by_row, of_by_column, of_vector, of_scores
+
+
+_op = Op("attention", _reference, _forward, _backward, fits=_fits, allocate=_allocate, keeps=1)

@@ -22,6 +22,7 @@ from dfnets.ops._kernel import (
     launch_on_device,
 )
 
+HEADS_SPARE = 6 * 16 * (2048 + 9)  # as in csrc/cpu/layers/table.h
 _WORD = 2**32 - 1
 _SAMPLED_AT_ONCE = 2**20  # values, where no kernel takes the sampled product
 
@@ -164,9 +165,8 @@ def _heads_fit(x: Tensor, values: Tensor, matrix: Adjacency) -> bool:
 
 def _heads_forward(x: Tensor, values: Tensor, matrix: Adjacency) -> tuple[Tensor]:
     result, (entries, heads) = x.new_empty(matrix.shape[0], x.shape[1]), values.shape
-    launch(
-        "spmm_heads", matrix, entries * x.shape[1], values, x, heads, x.shape[1] // heads, result
-    )
+    operands = values, x, heads, x.shape[1] // heads, result
+    launch("spmm_heads", matrix, entries * x.shape[1], *operands, spare=HEADS_SPARE)
     return (result,)
 
 
@@ -204,7 +204,8 @@ def _sddmm_forward(
 ) -> tuple[Tensor]:
     entries, width = matrix.columns.shape[0], by_row.shape[1]
     dots = by_row.new_empty(entries, heads)
-    launch("sddmm", matrix, entries * width, by_row, by_column, heads, width // heads, dots)
+    operands = by_row, by_column, heads, width // heads, dots
+    launch("sddmm", matrix, entries * width, *operands, spare=HEADS_SPARE)
     return (dots,)
 
 

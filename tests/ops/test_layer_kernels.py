@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from dfnets import ops
 from dfnets._native import modules
 from dfnets.nn._protocols import pattern_of
-from tests.support import assert_close, awkward_operator, random_laplacian, value_and_gradients
+from tests.support import assert_close, random_laplacian, value_and_gradients
 
 WIDTHS = [1, 3, 7, 16, 24, 33, 70, 200]
 pytestmark = pytest.mark.usefixtures("instruction_set")
@@ -60,17 +60,9 @@ def projection(features, dropout=0.0, nodes=None, row_scale=None):
     return project
 
 
-def attention(operator, slope):
-    def attend(ends, x):
-        pattern = pattern_of(operator)
-        return ops.spmm(pattern.with_values(ops.edge_softmax(ends, pattern, slope)), x)
-
-    return attend
-
-
 def pieces():
     """Each fused function with inputs, and a kernel that it must call."""
-    r = torch.randn
+    r, pattern = torch.randn, pattern_of(random_laplacian())
     return {
         "matmul": (lambda x, w: ops.project([x], w, None), r(9, 5), r(5, 3)),
         "affine_gradients": (projection(sparse_features(9, 6)), r(8, 3), r(3), r(9, 2), r(6), r(6)),
@@ -81,7 +73,14 @@ def pieces():
         ),
         "layer_norm": (lambda *given: ops.layer_norm(*given, 1e-5), r(9, 5), r(5), r(5)),
         "consistency": (lambda x: ops.consistency(x, 0.5, 0.0), r(2, 9, 5)),
-        "edge_softmax": (attention(random_laplacian(), None), r(30, 2, 2), r(30, 6)),
+        "attention": (
+            lambda x, q, a: ops.attention(pattern, x, q, x, "mixed", vector=a),
+            *(r(30, 2, 3), r(30, 2, 3), r(2, 3)),
+        ),
+        "spmm_max": (
+            lambda x, weights: ops.spmm_max(pattern.with_weights(weights), x),
+            *(r(30, 6), r(len(pattern.columns))),
+        ),
     }
 
 
@@ -179,7 +178,6 @@ def test_threads_share_large_inputs(count, threads):
     compare(lambda x: ops.activate(x, "relu", 0.5, None), r(2, rows, 33))
     compare(lambda *given: ops.layer_norm(*given, 1e-5), r(rows, 24), r(24), r(24))
     compare(lambda x: ops.consistency(x, 0.5, 0.0), r(3, rows, 7))
-    compare(attention(random_laplacian(rows, 20_000), None), r(rows, 2, 4), r(rows, 32))
 
 
 @pytest.mark.parametrize("activation", ["linear", "relu", "gelu"])
@@ -231,12 +229,3 @@ def test_column_lengths(width):
 def test_consistency(shape, confidence, spread):
     logits = torch.randn(shape) * (spread if shape[0] > 1 else 1)
     compare(lambda x: ops.consistency(x, 0.3, confidence), logits)
-
-
-@pytest.mark.parametrize("slope", [None, 0.2])
-@pytest.mark.parametrize("heads", [1, 3, 8, 20])
-@pytest.mark.parametrize("channels", [1, 8, 19, 64])
-def test_attention(slope, heads, channels):
-    for operator in (awkward_operator(), random_laplacian(40)):
-        ends, x = 3 * torch.randn(40, 2, heads), torch.randn(40, heads * channels)
-        compare(attention(operator, slope), ends, x)

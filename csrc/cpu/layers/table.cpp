@@ -6,6 +6,7 @@
 #include "cpu/layers/matmul.h"
 #include "cpu/layers/norms.h"
 #include "cpu/layers/spmm.h"
+#include "cpu/layers/spmm_max.h"
 
 namespace dfnets::cpu {
 
@@ -22,8 +23,12 @@ const LayerKernels DFNETS_LAYERS = {matmul,
                                     layer_norm,
                                     layer_norm_gradients,
                                     consistency,
-                                    edge_softmax,
-                                    edge_softmax_gradients,
+                                    attention,
+                                    attention_row_gradients,
+                                    attention_column_gradients,
+                                    spmm_max,
+                                    spmm_max_row_gradients,
+                                    spmm_max_column_gradients,
                                     spmm_heads,
                                     sddmm};
 

@@ -16,8 +16,28 @@ struct Share {
 // Of a tall matrix, so many rows are done at a time. dfnets/ops/_matmul.py has the number too.
 constexpr int64_t kBlockRows = 96;
 
+// Kernels with several heads take at most so many entries at a time, and need `spare` for
+// kStages arrays of 16 values for each. HEADS_SPARE in dfnets/ops/_spmm.py is that much.
+constexpr int64_t kMostEntries = 2048, kStages = 6, kStageSize = 16 * (kMostEntries + 9);
+
 // The numbers are those of _CODES in dfnets/ops/_activation.py.
 enum Activation : int { kLinear, kRelu, kGelu };
+
+// The numbers are places in SCORES in dfnets/ops/_attention.py.
+enum Score : int { kAdditive, kMixed, kDot };
+
+// The arguments of `attention` there. The two ends have the channels of the values, or none for
+// kAdditive. `edge_scores` and `factors` are in the order of the entries. Those, `vector` and `key`
+// may be null.
+struct Attention {
+  const float *values, *by_row, *by_column, *vector, *edge_scores, *factors;
+  const int64_t* key;
+  int64_t heads, channels;
+  int score;
+  bool is_elu;
+  float slope, scale;
+  double dropout;
+};
 
 struct LayerKernels {
   void (*matmul)(Share, const float* left, int64_t depth, const float* right, int64_t width,
@@ -52,12 +72,25 @@ struct LayerKernels {
                                const float* upstream, float* of_x);
   void (*consistency)(Share, const float* logits, int64_t passes, int64_t nodes, int64_t classes,
                       float temperature, float confidence, float* gradient);
-  void (*edge_softmax)(Share, const int64_t* offsets, const int32_t* columns, const float* ends,
-                       int64_t heads, float slope, float* weights);
-  void (*edge_softmax_gradients)(Share, const int64_t* offsets, const int32_t* columns,
-                                 const float* ends, int64_t heads, float slope,
-                                 const float* weights, const float* upstream, float* of_scores,
-                                 float* of_ends);
+  void (*attention)(Share, const int64_t* offsets, const int32_t* columns, Attention, float* result,
+                    float* shifts);
+  void (*attention_row_gradients)(Share, const int64_t* offsets, const int32_t* columns, Attention,
+                                  const float* upstream, const float* shifts, float* records,
+                                  float* of_by_row);
+  void (*attention_column_gradients)(Share, const int64_t* offsets, const int32_t* rows, Attention,
+                                     const float* upstream, const float* records, float* of_values,
+                                     float* of_by_column, float* of_edge_scores);
+  void (*spmm_max)(Share, const int64_t* offsets, const int32_t* columns, const float* weights,
+                   const float* x, int64_t heads, int64_t channels, float sign, float* result);
+  void (*spmm_max_row_gradients)(Share, const int64_t* offsets, const int32_t* columns,
+                                 bool shares_ties, const float* weights, const float* x,
+                                 int64_t heads, int64_t channels, int64_t first, int64_t count,
+                                 float sign, const float* upstream, float* records,
+                                 float* of_weights);
+  void (*spmm_max_column_gradients)(Share, const int64_t* offsets, const int32_t* rows,
+                                    bool shares_ties, const float* weights, const float* x,
+                                    int64_t heads, int64_t channels, int64_t first, int64_t count,
+                                    const int64_t* places, const float* records, float* of_x);
   void (*spmm_heads)(Share, const int64_t* offsets, const int32_t* columns, const float* weights,
                      const float* x, int64_t heads, int64_t channels, float* result);
   void (*sddmm)(Share, const int64_t* offsets, const int32_t* columns, const float* by_row,
