@@ -9,12 +9,22 @@ from dfnets._files import atomic_write
 
 # Text that already starts with apostrophes gets one more, so that the marking can be undone.
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)'*\s*[=+\-@\t\r]", re.ASCII)
+_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 2**20, 2**14, 2**15 - 1
 
 
 def as_plain_text(text: str) -> str:
     """Returns the text with a leading apostrophe if a spreadsheet would run it as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def prepare_table_path(path: str | os.PathLike[str]) -> None:
+    """Refuses a suffix that `write_table` would belie, and makes the file's folder."""
+    if Path(path).suffix.lower() not in _SUFFIXES:
+        raise ValueError(
+            f"{path} has the suffix of another format; use .csv, .tsv, .parquet or .xlsx."
+        )
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
 
 
 def write_table(
@@ -36,6 +46,11 @@ def write_table(
         changed += safe is not cell
         return safe
 
+    def guarded_column(cells: Any) -> Any:
+        # Ids repeat, and few columns have any formula, so the distinct cells are looked at first.
+        texts = cells.astype(str).dropna().unique().tolist() if cells.dtype.kind == "O" else ()
+        return cells.map(guarded) if any(map(_FORMULA.match, texts)) else cells
+
     with atomic_write(path) as file:
         if name.endswith((".parquet", ".pq")):
             frame.rename(columns=str).to_parquet(file, index=False)
@@ -43,7 +58,7 @@ def write_table(
             _write_workbook(path, file, frame, header)
         else:
             if not verbatim:
-                frame = frame.apply(lambda c: c.map(guarded) if c.dtype.kind == "O" else c)
+                frame = frame.apply(guarded_column)
                 frame = frame.rename(columns=guarded) if header else frame
             frame.to_csv(
                 file,
