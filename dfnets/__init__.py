@@ -5,12 +5,14 @@ from dfnets.filters import Filter, design_filter, solve_filter
 from dfnets.graph import GraphOperator, gcn_operator, laplacian
 from dfnets.ops import SparseFeatures, feedback_filter, feedback_filter_reference, sparsify
 from dfnets.pyg import accelerate, acceleration_report, undo_acceleration
+from dfnets.recommend import Recommender
 
 __version__ = "0.2.0"
 
 __all__ = [
     "Filter",
     "GraphOperator",
+    "Recommender",
     "SparseFeatures",
     "accelerate",
     "acceleration_report",

@@ -1,0 +1,160 @@
+"""Chooses an item filter on interactions that are held out."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from dfnets.recommend._item_filter import WEIGHTINGS, ItemFilter
+from dfnets.recommend._scoring import ItemGraph, Quality, bar_options, find_hits, quality, recommend
+
+FEWEST_USERS = 50  # with items to hold out; a choice on fewer would follow chance
+_HELD_SHARE, _MOST_HELD = 0.2, 20  # of a user's items
+_SEARCH_USERS, _FIT_USERS, _CHECK_USERS = 1536, 3072, 2048
+_SEARCH_DEGREE, _DEGREE = 2, 8
+_STEP, _HIGHEST_EXPONENT = 0.25, 1.5
+_SHORTLIST = 128
+_SOFTNESS = 0.15  # of a comparison of two scores, in deviations of the user's shortlist
+
+
+class Validation(NamedTuple):
+    """Holds how well the `top` items of the filter and the most popular ones found held-out items.
+
+    `is_chosen` is False if too few users had any, so that the filter is the default one.
+    """
+
+    top: int
+    filtered: Quality
+    popular: Quality
+    is_chosen: bool
+
+
+def hold_out(
+    matrix: csr_array, times: np.ndarray | None, bipartite: bool, seed: int
+) -> tuple[csr_array, csr_array, np.ndarray]:
+    """Returns the kept interactions, the held ones, and the users of those in a random order.
+
+    Only a sample of users lose any, so that a large graph stays nearly whole. `times` has one for
+    each entry.
+    """
+    random, entries = np.random.default_rng(seed), matrix.tocoo()
+    counts = np.bincount(entries.row[entries.data > 0], minlength=matrix.shape[0])
+    users = random.permutation(np.flatnonzero(counts > 1))[: _FIT_USERS + _CHECK_USERS]
+    own = random.permutation(np.flatnonzero(np.isin(entries.row, users) & (entries.data > 0)))
+    own = own[np.lexsort(([] if times is None else [-times[own]]) + [entries.row[own]])]
+    rows = entries.row[own]
+    quotas = (_HELD_SHARE * counts[rows]).round().clip(1, _MOST_HELD)
+    held = own[np.arange(len(own)) - np.searchsorted(rows, rows) < quotas]
+    if not bipartite:  # a link goes in both directions, so its one end must not be the other's last
+        held = held[counts[entries.col[held]] > 1]
+    is_held = np.zeros(matrix.nnz, bool)
+    is_held[held] = True
+    wanted = _entries(matrix, is_held)
+    if not bipartite and len(held):
+        is_held |= wanted[entries.col, entries.row] > 0
+    return _entries(matrix, ~is_held), wanted, users[np.diff(wanted.indptr)[users] > 0]
+
+
+def _entries(matrix: csr_array, chosen: np.ndarray) -> csr_array:
+    offsets = np.concatenate([[0], chosen.cumsum()])[matrix.indptr].astype(matrix.indptr.dtype)
+    return csr_array((matrix.data[chosen], matrix.indices[chosen], offsets), matrix.shape)
+
+
+def choose(
+    matrix: csr_array,
+    times: np.ndarray | None,
+    bipartite: bool,
+    top: int,
+    seed: int,
+    device: torch.device,
+    progress: bool,
+) -> tuple[ItemFilter, Validation | None]:
+    """Searches the weighting and the exponents with a short filter, and then fits a long one."""
+    from tqdm import tqdm
+
+    kept, wanted, users = hold_out(matrix, times, bipartite, seed)
+    if not len(users) or not kept.data.any():
+        return ItemFilter(), None
+    tried: dict[ItemFilter, tuple[float, ItemFilter]] = {}
+
+    def merit(start: ItemFilter) -> float:
+        if start not in tried:
+            graph, some = ItemGraph(kept, start, bipartite, device), users[:_SEARCH_USERS]
+            tried[start] = _fit(graph, kept[some], wanted[some], start, _SEARCH_DEGREE)
+            bar.update()
+        return tried[start][0]
+
+    best, is_chosen = ItemFilter(), len(users) >= FEWEST_USERS
+    with tqdm(desc="Choosing", unit=" filters", **bar_options(progress)) as bar:
+        if is_chosen and len(np.unique(kept.data[kept.data > 0])) > 1:
+            best = max((ItemFilter(weighting=weighting) for weighting in WEIGHTINGS), key=merit)
+        for name in ("user_exponent", "item_exponent")[not bipartite :] if is_chosen else ():
+            for step in (-_STEP, _STEP):
+                while 0 <= (value := getattr(best, name) + step) <= _HIGHEST_EXPONENT:
+                    if merit(moved := replace(best, **{name: value})) <= merit(best):
+                        break
+                    best = moved
+    graph, candidates = ItemGraph(kept, best, bipartite, device), [best]
+    if is_chosen:
+        short, some = tried[best][1], users[:_FIT_USERS]
+        candidates = [short, _fit(graph, kept[some], wanted[some], short, _DEGREE)[1]]
+
+    # A fit saw only shortlists, so all items are ranked here, for other users if there are enough.
+    some = users[-_CHECK_USERS:]
+    popular, *found = (
+        quality(recommend(graph, kept[some], filter, top)[0], wanted[some])
+        for filter in (replace(best, coefficients=()), *candidates)
+    )
+    winner = int(np.argmax([each.ndcg for each in found]))
+    return candidates[winner], Validation(top, found[winner], popular, is_chosen)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _fit(
+    graph: ItemGraph, rows: csr_array, wanted: csr_array, start: ItemFilter, degree: int
+) -> tuple[float, ItemFilter]:
+    """Returns a smooth Recall, and the response and popularity exponent that maximise it.
+
+    It ranks only the items that `start` puts on each user's shortlist.
+    """
+    parts = [graph.shortlist(block, start, _SHORTLIST, degree) for block in graph.blocks(rows)]
+    items, terms = (torch.cat(each).cpu() for each in zip(*parts, strict=True))
+    users, hits = torch.from_numpy(find_hits(items.numpy(), wanted)).nonzero().T
+    shares = torch.from_numpy(1 / np.diff(wanted.indptr) / len(items)).float()[users]
+    logs, reach = graph.degrees.cpu().log()[items], min(20, max(2, rows.shape[1] / 20))
+
+    # The powers are nearly parallel, so the search runs in an orthogonal basis of them.
+    terms = terms.double() / terms.abs().amax((1, 2), keepdim=True).clamp_min(1e-30)
+    spread, axes = torch.linalg.eigh(terms.flatten(0, 1).T @ terms.flatten(0, 1) / items.numel())
+    if not len(users) or not spread[-1] > 0:
+        return 0.0, start
+    basis = axes / (spread + 1e-9 * spread[-1]).sqrt()  # the floor bounds float32's cancellation
+    terms = (terms @ basis).float()
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        free = torch.tensor(point, dtype=torch.float32, requires_grad=True)
+        scores = (terms @ free[1:]) * (free[0] * logs).exp()
+        scores = scores / (_SOFTNESS * (scores.var(1, keepdim=True) + 1e-12).sqrt())
+        own = scores.index_select(0, users)
+        ranks = torch.sigmoid(own - own.gather(1, hits[:, None])).sum(1)
+        value: Tensor = -(shares / (1 + (ranks / reach) ** 2)).sum().log()
+        return value.item(), torch.autograd.grad(value, free)[0].double().numpy()
+
+    first = np.linalg.solve(basis, np.pad(start.coefficients, (0, degree))[:degree])
+    found = scipy.optimize.minimize(
+        loss,
+        np.array([start.popularity_exponent, *first / np.linalg.norm(first)]),
+        jac=True,
+        method="SLSQP",
+        bounds=[(-1, 1)] + [(None, None)] * degree,
+        options={"maxiter": 30, "ftol": 1e-5},
+    )
+    response = basis.numpy() @ found.x[1:]
+    response /= abs(np.polyval([*response[::-1], 0], np.linspace(0, 1, 101))).max()
+    fitted = replace(start, coefficients=tuple(response), popularity_exponent=found.x[0])
+    return float(np.exp(-found.fun)), fitted
