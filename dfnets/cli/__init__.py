@@ -22,6 +22,7 @@ _COMMANDS = {
     "validate": ("_fit", "score a checkpoint on the validation nodes"),
     "test": ("_fit", "score a checkpoint on the test nodes"),
     "predict": ("_predict", "write a checkpoint's predictions for every node"),
+    "recommend": ("_recommend", "write each user's top items, from a file of interactions"),
     "inspect": ("_inspect", "say what the data files hold"),
     "plot": ("_plot", "draw a run's curves, filters, confusion matrix and embeddings"),
     "tune": ("_tune", "search a config's space on validation scores"),

@@ -60,6 +60,25 @@ class _Collector:
         return "str"  # as the help shows it
 
 
-def require_other_file(output: Path, inputs: Iterable[str | Path]) -> None:
+def add_edge_options(parser: ArgumentParser) -> None:
+    """Declares how to read an edge list, for a command that reads one without a DataModule."""
+    for name in ("source_column", "target_column", "weight_column", "edge_sheet", "encoding"):
+        parser.add_argument(f"--data.{name}", type=str, help="as in fit")
+    parser.add_argument("--data.decimal", choices=(".", ","), help="as in fit")
+    for name, default in {"use_weights": True, "edge_header": None, "bipartite": None}.items():
+        parser.add_argument(f"--data.{name}", type=bool | None, default=default, help="as in fit")
+
+
+def describe_guard(count: int) -> str:
+    """Explains what `write_table` did to so many cells."""
+    return (
+        f"{count:,} cells got a leading apostrophe, since a spreadsheet would run them as "
+        "formulas. To get them as they are, add --verbatim, or write .parquet or .xlsx."
+    )
+
+
+def require_other_file(
+    output: Path, inputs: Iterable[str | Path], option: str = "--output"
+) -> None:
     if output.exists() and any(os.path.exists(path) and output.samefile(path) for path in inputs):
-        raise ValueError(f"--output would overwrite the input {output}; choose another name.")
+        raise ValueError(f"{option} would overwrite the input {output}; choose another name.")

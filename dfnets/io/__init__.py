@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dfnets._lazy import load_on_use
 from dfnets.io._matrices import LABEL_ARRAYS, first_of, read_npz
 from dfnets.io._source import ReadContext, Source
-from dfnets.io._writing import write_table
+from dfnets.io._writing import prepare_table_path, write_table
 
 if TYPE_CHECKING:
     from dfnets.io._edge_columns import EdgeOptions
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dfnets.io._features import FeatureFile, read_features
     from dfnets.io._graphs import read_graph
     from dfnets.io._ids import ID_NAMES, Dictionary, comparable, places_of, without_points
+    from dfnets.io._interactions import Interactions, read_interactions, read_listed_ids
     from dfnets.io._nodes import (
         by_id,
         check_links,
@@ -51,4 +52,5 @@ else:  # these load Arrow and pandas, which training on a built-in dataset does 
         "_nodes",
         "_features",
         "_signals",
+        "_interactions",
     )

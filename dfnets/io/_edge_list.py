@@ -28,6 +28,7 @@ class Sides(NamedTuple):
 
     first: int
     kinds: tuple[str, str]
+    is_named: bool = False  # by a header
 
 
 @dataclasses.dataclass
@@ -151,7 +152,7 @@ def _from_parts(
     if bipartite:
         pairs[1] += len(sources)
         names = pa.concat_arrays([names, targets.texts()])
-        sides = Sides(len(sources), kinds if part.names else ("source", "target"))
+        sides = Sides(len(sources), kinds if part.names else ("source", "target"), bool(part.names))
     if lost := first_lost_id(names):
         row, side = np.argwhere(lost[0] == pairs.T)[0]
         raise table.error(row, f"{kinds[side]!r} {lost[1]}.")

@@ -1,0 +1,164 @@
+"""The `recommend` command: writes each user's top items, from a file of interactions."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jsonargparse import ArgumentParser
+from scipy.sparse import coo_array
+
+from dfnets import io
+from dfnets._checks import whole_number
+from dfnets._text import printable
+from dfnets.cli._options import add_edge_options, describe_guard, require_other_file
+from dfnets.recommend import ItemFilter, Quality, Recommendations, Recommender
+
+
+def run(command: str, arguments: list[str]) -> None:
+    options = _parser(command).parse_args(arguments)
+    data, top = options.data, whole_number("--top", options.top, 1)
+    if options.new_users and (options.users or options.test):
+        raise ValueError("--users and --test are for the users of --data.edges; omit --new_users.")
+    inputs = [data.edges, options.test, options.users, options.new_users]
+    inputs = [path for path in inputs if path]
+    require_other_file(options.output, inputs + [options.filter] * bool(options.filter))
+    io.prepare_table_path(options.output)
+    if options.save_filter:
+        if options.save_filter.resolve() == options.output.resolve():
+            raise ValueError("--save_filter and --output name one file; choose another name.")
+        require_other_file(options.save_filter, inputs, "--save_filter")
+        options.save_filter.parent.mkdir(parents=True, exist_ok=True)
+    filter = options.filter and ItemFilter.load(options.filter)
+
+    # Every file is read before the long work, so that a fault in one shows at once.
+    context, asked = io.ReadContext(data.encoding, data.decimal), io.EdgeOptions.among(vars(data))
+    given = io.read_interactions(context.open(data.edges), asked, data.time_column)
+    names, users = given.users, None
+    if options.users:
+        users = io.read_listed_ids(context.open(options.users), given.users)
+    if options.test:
+        asked_of_test = asked._replace(bipartite=given.bipartite, weight_column=None)
+        test = io.read_interactions(context.open(options.test), asked_of_test, timed=False)
+        wanted = _test_pairs(test, given, options.test, context.notes)
+    if options.new_users:
+        source = context.open(options.new_users)
+        new = io.read_interactions(source, asked._replace(bipartite=True), timed=False)
+        names, rows = new.users, _new_rows(new, given, options.new_users, context.notes)
+    for note in context.notes:
+        print(printable(f"Read: {note}"))
+    shape = len(given.users), len(given.items)
+    sizes = "{:,} users and {:,} items" if given.bipartite else "{:,} nodes"
+    print(f"{given.pairs.shape[1]:,} interactions of {sizes.format(*shape)}", flush=True)
+
+    model = Recommender(
+        given.pairs,
+        given.weights,
+        times=given.times,
+        shape=shape,
+        bipartite=given.bipartite,
+        filter=filter,
+        top=top,
+        seed=options.seed,
+        device=options.device,
+        progress=True,
+    )
+    _describe_choice(model, is_given=filter is not None)
+    if options.save_filter:
+        model.filter.save(options.save_filter)
+    found = model.recommend_new(rows, top=top) if options.new_users else model.recommend(users, top)
+    table = _as_frame(found, names, given.items)
+    guarded = io.write_table(options.output, table, verbatim=options.verbatim)
+    print(
+        f"Wrote {len(table):,} recommendations for {len(found.users):,} users to {options.output}"
+    )
+    if short := int(((found.items >= 0).sum(1) < top).sum()):
+        print(f"{short:,} users have fewer than {top:,} items left to recommend.")
+    if guarded:
+        print(describe_guard(guarded))
+    if options.test:
+        lists = found, model.recommend(users, top, popular=True)
+        print(_compared("Test", top, *(model.evaluate(each, wanted) for each in lists)))
+
+
+def _test_pairs(
+    test: io.Interactions, given: io.Interactions, path: Path, notes: list[str]
+) -> coo_array:
+    """An unknown item gets a column of its own, and so counts as missed."""
+    users = io.places_of(test.users, given.users)[test.pairs[0]]
+    items, count = io.places_of(test.items, given.items), len(given.items)
+    if not (is_known := users >= 0).any() or (items < 0).all():
+        raise ValueError(f"{path} names no user or no item of --data.edges; check its columns.")
+    if not is_known.all():
+        notes.append(f"{(~is_known).sum():,} pairs in {path.name} have unknown users; left out")
+    items = np.where(items < 0, count + np.arange(len(items)), items)[test.pairs[1]]
+    weights = np.ones(len(users)) if test.weights is None else test.weights
+    shape = len(given.users), count + len(test.items)
+    pairs = coo_array((weights[is_known], (users[is_known], items[is_known])), shape)
+    pairs.resize(shape if given.bipartite else (shape[1], shape[1]))
+    return pairs
+
+
+def _new_rows(
+    new: io.Interactions, given: io.Interactions, path: Path, notes: list[str]
+) -> coo_array:
+    items = io.places_of(new.items, given.items)[new.pairs[1]]
+    if not (is_known := items >= 0).any():
+        raise ValueError(f"{path} names no item of --data.edges; check its columns.")
+    if not is_known.all():
+        notes.append(f"{(~is_known).sum():,} pairs in {path.name} have unknown items; left out")
+    weights = np.ones(len(items)) if new.weights is None else new.weights
+    pairs = new.pairs[0][is_known], items[is_known]
+    if not given.bipartite:  # a node that is known already must not be suggested to itself
+        own = io.places_of(new.users, given.items)
+        pairs = np.r_[pairs[0], np.flatnonzero(own >= 0)], np.r_[pairs[1], own[own >= 0]]
+    weights = np.pad(weights[is_known], (0, len(pairs[0]) - is_known.sum()))
+    return coo_array((weights, pairs), (len(new.users), len(given.items)))
+
+
+def _describe_choice(model: Recommender, is_given: bool) -> None:
+    chosen, validation = model.filter, model.validation
+    if not is_given and not (validation and validation.is_chosen):
+        print("Too few users have two or more items to choose a filter on, so this is the default.")
+    print(
+        f"Filter: degree {len(chosen.coefficients)}, weighting {chosen.weighting}, exponents "
+        f"{chosen.user_exponent:g} (user), {chosen.item_exponent:g} (item) and "
+        f"{chosen.popularity_exponent:.2f} (popularity)"
+    )
+    if validation:
+        print(_compared("Validation", *validation[:3]), flush=True)
+
+
+def _compared(title: str, top: int, filtered: Quality, popular: Quality) -> str:
+    return (
+        f"{title} on {filtered.users:,} users: Recall@{top} {filtered.recall:.4f}, NDCG@{top} "
+        f"{filtered.ndcg:.4f} (most popular items: {popular.recall:.4f}, {popular.ndcg:.4f})"
+    )
+
+
+def _as_frame(found: Recommendations, users: Any, items: Any) -> pd.DataFrame:
+    rows, ranks = places = np.nonzero(found.items >= 0)
+    ids = {"user": users.take(found.users[rows]), "item": items.take(found.items[places])}
+    columns = {name: texts.to_pandas() for name, texts in ids.items()}
+    return pd.DataFrame(columns | {"rank": ranks + 1, "score": found.scores[places]})
+
+
+def _parser(command: str) -> ArgumentParser:
+    parser = ArgumentParser(prog=f"dfnets {command}")
+    add = parser.add_argument
+    add(
+        "--data.edges", required=True, type=Path, help="users and items, in any file that fit takes"
+    )
+    add("--output", type=Path, default=Path("recommendations.csv"), help="or .tsv, .parquet, .xlsx")
+    add("--top", type=int, default=20, help="the number of items for each user")
+    add("--users", type=Path, help="a file that lists the only users to recommend to")
+    add("--new_users", type=Path, help="interactions of other users, who are scored instead")
+    add("--test", type=Path, help="interactions to score the recommendations against")
+    add("--save_filter", type=Path, help="writes the filter as JSON")
+    add("--filter", type=Path, help="uses a saved filter, and holds nothing out")
+    add("--seed", type=int, default=0, help="fixes which interactions are held out")
+    add("--device", type=str, default="cpu", help="such as cuda")
+    add("--verbatim", action="store_true", help="writes text that looks like a formula as it is")
+    add("--data.time_column", type=str, help="default: one that holds dates or Unix times")
+    add_edge_options(parser)
+    return parser
