@@ -302,7 +302,8 @@ class Attending {
 template <typename Walk>
 void attend(Share share, const int64_t* offsets, const int32_t* columns, const Attention& call,
             Walk walk) {
-  in_groups(share, offsets, columns, call.heads, call.channels, call.score == kMixed && call.is_elu,
+  const Rectifier mixing{call.is_elu, call.slope};
+  in_groups(share, offsets, columns, call.heads, call.channels, call.vector ? &mixing : nullptr,
             [&](auto group, const Block& block) { walk(Attending(call, group), block); });
 }
 

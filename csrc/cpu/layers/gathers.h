@@ -41,7 +41,8 @@ void products(const Block& given_block, const Gather& given) {
   const Gather g = given;
   const Shape shape(g.count, g.channels);
   const Rectifier rectifier{Elu, g.rectifier.slope};
-  Floats own[4], vector[4] = {}, *out = reinterpret_cast<Floats*>(g.stage);
+  Floats own[Shape::kRegisters], vector[Shape::kRegisters] = {},
+                                 *out = reinterpret_cast<Floats*>(g.stage);
   if (Mixed) shape.each([&](int r) DFNETS_LAMBDA { vector[r] = shape.read(g.vector, r); });
   block.each_row([&](int64_t row, int64_t begin, int64_t end) DFNETS_LAMBDA {
     shape.each([&](int r) DFNETS_LAMBDA { own[r] = shape.read(g.own + row * g.stride, r); });
@@ -66,9 +67,9 @@ void weighted_sums(const Block& given_block, const Gather& given) {
   const Shape shape(g.count, g.channels);
   const Rectifier rectifier{Elu, g.rectifier.slope};
   const float* weights = g.stage;
-  Floats of_vector[4] = {};
+  Floats of_vector[Shape::kRegisters] = {};
   block.each_row([&](int64_t row, int64_t begin, int64_t end) DFNETS_LAMBDA {
-    Floats own[4] = {}, total[4] = {};
+    Floats own[Shape::kRegisters] = {}, total[Shape::kRegisters] = {};
     shape.each([&](int r) DFNETS_LAMBDA {
       if (Mixed) own[r] = shape.read(g.own + row * g.stride, r);
     });
@@ -119,9 +120,23 @@ constexpr Layout layout_of() {
            {weighted_sums<Full, false, false>, weighted_sums<Full, true, Elu>}}};
 }
 
-// An ELU within products is rare, so it has just one layout.
-Layout layout_for(int64_t heads, int64_t channels, bool has_elu) {
-  if (has_elu) return layout_of<kLanes, 1, 1, true>();
+// Four heads that fill `Depth` registers each, without a vector.
+template <int Depth>
+constexpr Layout wide_layout() {
+  using Full = Heads<kLanes, 4, Depth, true>;
+  return {4,
+          kLanes * Depth,
+          {{}, {products<Full, false, false>}},
+          {{}, {weighted_sums<Full, false, false>}}};
+}
+
+// `mixing` is the rectifier, if there is a vector. An ELU is rare there, so it has just one layout.
+Layout layout_for(int64_t heads, int64_t channels, const Rectifier* mixing) {
+  if (mixing && mixing->is_elu) return layout_of<kLanes, 1, 1, true>();
+  if constexpr (kLanes == 16) {  // there are 32 registers
+    if (!mixing && heads % 4 == 0 && channels == 2 * kLanes) return wide_layout<2>();
+    if (!mixing && heads % 4 == 0 && channels == 4 * kLanes) return wide_layout<4>();
+  }
   if constexpr (kLanes > 4) {
     if (channels == 4 && heads > 1) return layout_of<4, 4, 1>();
   }
@@ -253,8 +268,8 @@ DFNETS_INLINE void in_parts(const Block& block, Walk walk) {
 // Calls walk(group, block) for each block of rows and group of heads.
 template <typename Walk>
 void in_groups(Share share, const int64_t* offsets, const int32_t* columns, int64_t heads,
-               int64_t channels, bool has_elu, Walk walk) {
-  const Layout layout = layout_for(heads, channels, has_elu);
+               int64_t channels, const Rectifier* mixing, Walk walk) {
+  const Layout layout = layout_for(heads, channels, mixing);
   in_blocks(share, offsets, columns, [&](const Block block) {
     for (int64_t head = 0; head < heads; head += layout.heads) {
       const int64_t count = least(layout.heads, heads - head);

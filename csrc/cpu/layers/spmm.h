@@ -13,7 +13,7 @@ void spmm_heads(Share share, const int64_t* offsets, const int32_t* columns, con
   prepare(share, result, heads * channels);
   Gather gather = {};
   gather.other = x, gather.stage = share.spare, gather.result = result;
-  in_groups(share, offsets, columns, heads, channels, false, [&](const auto group, Block block) {
+  in_groups(share, offsets, columns, heads, channels, nullptr, [&](const auto group, Block block) {
     in_parts(block, [&](const Block part) {
       for (int64_t e = part.begin; e < part.end; ++e) {
         group.at(share.spare, part, e) = group.read(weights, e);
@@ -29,7 +29,7 @@ void sddmm(Share share, const int64_t* offsets, const int32_t* columns, const fl
   prepare(Share{offsets[share.begin], offsets[share.end], nullptr, nullptr}, result, heads);
   Gather gather = {};
   gather.own = by_row, gather.other = by_column, gather.stage = share.spare;
-  in_groups(share, offsets, columns, heads, channels, false, [&](const auto group, Block block) {
+  in_groups(share, offsets, columns, heads, channels, nullptr, [&](const auto group, Block block) {
     in_parts(block, [&](const Block part) {
       group.products(part, gather);
       for (int64_t e = part.begin; e < part.end; ++e) {
