@@ -176,7 +176,7 @@ def _launch(
         order = _column_order(matrix) if by_columns else matrix.edges
         by_edge = [None if part is None else part.index_select(0, order) for part in by_edge]
     if by_columns:
-        matrix = Adjacency(*matrix[3:5], matrix.values, *matrix[:2], None)
+        matrix = matrix._replace(column_values=matrix.values).transposed()  # values are not read
     tensors = values, by_row, values if by_column is None else by_column, vector, *by_edge, key
     addresses = tuple([0 if tensor is None else address_of(tensor) for tensor in tensors])
     heads, channels = values.shape[1:]
