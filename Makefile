@@ -27,7 +27,7 @@ native: build $(VENV)/developing
 # `accelerate` runs PyG's own code, so it is also tested on the release before the current one.
 earlier-pyg: build $(VENV)/developing
 	$(BIN)/pip install -q --no-deps --upgrade --target build/earlier-pyg "torch_geometric==2.7.0"
-	PYTHONPATH=build/earlier-pyg $(PYTEST) -q --dist load tests/nn/test_accelerate.py
+	PYTHONPATH=build/earlier-pyg $(PYTEST) -q --dist load tests/pyg
 
 lint: $(VENV)/developing
 	$(BIN)/ruff check .

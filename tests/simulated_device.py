@@ -100,6 +100,8 @@ class Simulated(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op, types, arguments=(), options=None):
+        if any(kind is not cls for kind in types):  # another subclass unwraps itself first
+            return NotImplemented
         options = options or {}
         if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
             return op.decompose(*arguments, **options)

@@ -53,7 +53,8 @@ def largest_magnitude(polynomial: Series, radius: float) -> float:
         return float(abs(polynomial(np.array([-radius, radius]))).max())
     if isinstance(polynomial, Polynomial) and 0 < radius < math.inf:  # so that terms are comparable
         with np.errstate(over="ignore", invalid="ignore"):
-            terms = np.nan_to_num(polynomial.coef * radius ** np.arange(len(polynomial.coef)))
+            powers = radius ** np.arange(len(polynomial.coef))
+            terms = np.nan_to_num(polynomial.coef.astype(float) * powers)
         polynomial, radius = Polynomial(terms.clip(-1e300, 1e300)), 1.0
     slope = polynomial.deriv()
     stationary = slope.trim(1e-15 * np.abs(slope.coef).max()).roots().real

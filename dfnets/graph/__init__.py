@@ -1,7 +1,15 @@
 """Graphs as sparse operators."""
 
 from dfnets.graph._adjacency import MOST_NODES, Adjacency
-from dfnets.graph._cache import as_plain, cached_operator, forget, once_for_each_operator, remember
+from dfnets.graph._cache import (
+    as_plain,
+    cached_operator,
+    forget,
+    is_trusted,
+    once_for_each_operator,
+    remember,
+    trust,
+)
 from dfnets.graph._inputs import is_sparse, read_edges, sparse_entries, to_scipy
 from dfnets.graph._laplacian import (
     ALONG_AND_AGAINST,

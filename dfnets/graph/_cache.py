@@ -22,20 +22,25 @@ from dfnets.graph._operator import GraphOperator
 Made = TypeVar("Made")
 
 _MOST_GRAPHS = 256
-_MOST_RESULTS = 16  # for each graph
+_MOST_RESULTS, _FEWEST_RESULTS = 512, 4  # for each graph
+_MOST_GROWTH = 24  # the bytes of a graph's results for each of its own, beyond a few MiB
 _MOST_BYTES = 2**30
 _FEWEST_GRAPHS = 4  # are kept whatever their size
 
 
 class _Snapshot:
-    """A private copy of a tensor's content."""
+    """A private copy of a tensor's content. For a trusted one, its version is enough."""
 
     def __init__(self, tensor: Tensor) -> None:
         layout = torch.contiguous_format
-        self.parts = [part.detach().clone(memory_format=layout) for part in _dense_parts(tensor)]
+        self._version = tensor._version if is_trusted(tensor) else None
+        parts = _dense_parts(tensor) if self._version is None else []
+        self.parts = [part.detach().clone(memory_format=layout) for part in parts]
         self.original, self._form = weakref.ref(tensor), _form_of(tensor)
 
     def matches(self, tensor: Tensor) -> bool:
+        if self._version is not None:
+            return self.original() is tensor and tensor._version == self._version
         is_alike = _form_of(tensor) == self._form
         return is_alike and all(map(_are_equal, self.parts, _dense_parts(tensor)))
 
@@ -49,7 +54,7 @@ class _Result:
         self.nbytes = _size_of([value, *[copy.parts for copy in self.others if copy]])
 
     def matches(self, name: Hashable, others: tuple[Tensor | None, ...]) -> bool:
-        if name != self.name:
+        if name != self.name or _was_edited(self.value):
             return False
         for copy, tensor in zip(self.others, others, strict=True):
             if not (copy is tensor if copy is None or tensor is None else copy.matches(tensor)):
@@ -68,6 +73,16 @@ class _Result:
 class _Graph:
     def __init__(self, tensor: Tensor) -> None:
         self.snapshot, self.results, self.nbytes = _Snapshot(tensor), list[_Result](), 0
+        self._own_bytes = _size_of(tensor)
+        self._most_bytes = _MOST_GROWTH * self._own_bytes + 2**22
+
+    def add(self, result: _Result) -> None:
+        self.results.append(result)
+        self.nbytes = self._own_bytes + sum([each.nbytes for each in self.results])
+        while len(self.results) > (
+            _FEWEST_RESULTS if self.nbytes > self._most_bytes else _MOST_RESULTS
+        ):
+            self.nbytes -= self.results.pop(0).nbytes
 
 
 _lock = threading.RLock()
@@ -75,6 +90,7 @@ _lock = threading.RLock()
 _graphs: dict[int, tuple[_Graph, weakref.ref[Tensor]]] = {}
 # A layer's last graph outlives its tensor, since programs often pass a new copy in every call.
 _last_graphs = weakref.WeakKeyDictionary[Any, _Graph]()
+_trusted: dict[int, tuple[int, weakref.ref[Tensor]]] = {}  # by id, with the version that it had
 
 
 def remember(
@@ -96,13 +112,23 @@ def remember(
         else:
             known.results = [r for r in known.results if not r.is_outdated_by(name, others)]
             result = _Result(name, others, make())
-            known.results = [*known.results[1 - _MOST_RESULTS :], result]
-            known.nbytes = _size_of([known.snapshot.parts, known.results])
+            known.add(result)
             _keep_within_limits()
         if id(user) in result.users and isinstance(result.value, GraphOperator):
             result.value = result.value.reordered()
         result.users.add(id(user))
         return result.value
+
+
+def trust(tensor: Tensor) -> Tensor:
+    """Marks a result that users never hold, so that it need not be compared by content."""
+    key, drop = id(tensor), _trusted.pop
+    _trusted[key] = tensor._version, weakref.ref(tensor, lambda _: drop(key, None))
+    return tensor
+
+
+def is_trusted(tensor: Tensor) -> bool:
+    return id(tensor) in _trusted
 
 
 def forget(user: Any) -> None:
@@ -156,7 +182,7 @@ def once_for_each_operator(make: Callable[..., Made]) -> Callable[..., Made]:
 
 def as_plain(tensor: Tensor) -> Tensor:
     """Unwraps PyG's `EdgeIndex`."""
-    return tensor.as_tensor() if hasattr(tensor, "as_tensor") else tensor
+    return tensor.as_tensor() if hasattr(type(tensor), "as_tensor") else tensor  # type: ignore[attr-defined]
 
 
 def _operator(
@@ -185,6 +211,8 @@ def _graph_of(tensor: Tensor, user: Any) -> _Graph:
 
 
 def _keep_within_limits() -> None:
+    if len(_graphs) <= _FEWEST_GRAPHS:
+        return
     held = _graphs.copy()
     total, count = sum([known.nbytes for known, _ in held.values()]), len(held)
     for key, (known, _) in held.items():
@@ -194,12 +222,20 @@ def _keep_within_limits() -> None:
         total, count = total - known.nbytes, count - 1
 
 
+def _was_edited(value: Any) -> bool:
+    """A layer's own code may edit a trusted result in place."""
+    if type(value) is tuple:
+        return any(map(_was_edited, value))
+    return id(value) in _trusted and _trusted[id(value)][0] != value._version
+
+
 def _size_of(value: Any) -> int:
     if isinstance(value, Tensor):
-        return sum([part.nbytes for part in _dense_parts(value)])
-    if hasattr(value, "nbytes"):
-        return value.nbytes
-    return sum(map(_size_of, value)) if isinstance(value, (list, tuple)) else 0
+        is_dense = value.layout == torch.strided
+        return value.nbytes if is_dense else sum([part.nbytes for part in _dense_parts(value)])
+    return (
+        sum(map(_size_of, value)) if type(value) in (list, tuple) else getattr(value, "nbytes", 0)
+    )
 
 
 def _are_equal(copy: Tensor, tensor: Tensor) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dfnets._checks import fraction, positive, whole_number
 from dfnets.graph import Partition
 from dfnets.nn._features import as_blocks
-from dfnets.ops import Backend, Block, SparseFeatures, sum_over_ranks, use_backend
+from dfnets.ops import Backend, Block, SparseFeatures, densify, sum_over_ranks, use_backend
 
 
 class FeatureBatchNorm(nn.Module):
@@ -57,7 +57,7 @@ class FeatureBatchNorm(nn.Module):
 
     def forward(self, x: Any, *, partition: Partition | None = None) -> Block:
         """Normalises `[N, channels]` features, dense or sparse, on all ranks of a `partition`."""
-        [block] = as_blocks("x", x, self.channels, self)
+        [block] = as_blocks("x", densify(x), self.channels, self)
         mean, variance, nodes = self.running_mean, self.running_var, block.shape[-2]
         nodes = nodes if partition is None else partition.total
         if self.training and nodes < 2:

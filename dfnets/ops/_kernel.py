@@ -138,7 +138,7 @@ class Op:
             values[at] = torch.empty_strided(shape, [0] * len(shape), **like)
         count, way = len(needed), route(upstream, *saved, on_gpu=self._on_gpu)
         if way == "reference" or self.backward is None or torch.is_grad_enabled():
-            return _plain_gradients(self.reference, values[:count], needed, upstream)
+            return plain_gradients(self.reference, values[:count], needed, upstream)
         if way == "registered":
             flat = self._flatten(values[:count])
             each = iter(self._registered_backward(upstream, needed, values[count:], *flat))
@@ -227,7 +227,7 @@ class Op:
         return tuple(self._flatten(self._differentiate(ctx, upstream)))
 
 
-def _plain_gradients(
+def plain_gradients(
     plain: Callable[..., Tensor], arguments: Sequence[Any], needed: Sequence[bool], upstream: Tensor
 ) -> list[Tensor | None]:
     """Autograd's gradients of `plain`, which can be differentiated again if gradients are on."""

@@ -1,4 +1,4 @@
-"""Runs the linear propagation of PyTorch Geometric's layers on the kernel. It never imports PyG."""
+"""Runs the message passing of PyTorch Geometric's layers on kernels, without importing PyG."""
 
 from dfnets.pyg._accelerate import accelerate, acceleration_report, undo_acceleration
 

@@ -1,70 +1,73 @@
-"""Puts a `forward` and a `propagate` on each layer itself, so that its class stays PyG's."""
+"""Puts methods on each layer itself, so that its class stays PyG's."""
 
 import warnings
-from functools import partial
 from typing import Any, TypeVar
 
 from torch import nn
 
-from dfnets.pyg._coverage import is_layer, lasting_obstacle, passing_obstacle
-from dfnets.pyg._layers import forward, is_ours, propagate
+from dfnets.graph import forget
+from dfnets.pyg._calls import FUSED, Model, Record
+from dfnets.pyg._inspection import is_layer, lasting_obstacle, passing_obstacle, plan_of
+from dfnets.pyg._layers import install, is_ours, is_patched_by_others, uninstall
 
-Model = TypeVar("Model", bound=nn.Module)
+Module = TypeVar("Module", bound=nn.Module)
 
 
-def accelerate(model: Model) -> Model:
-    """Makes a PyG model's linear propagation run on the kernel, in place, and returns the model.
+def accelerate(model: Module) -> Module:
+    """Makes a PyG model's message passing run on the kernels, in place, and returns the model.
 
-    Its layers keep their classes, parameters, outputs and gradients. Whatever the kernel cannot do
-    exactly takes PyG's own path; `acceleration_report` says which layers do, and why.
+    Each layer's own code still runs. Where its message turns out to be the source's row times
+    weights or attention, no message is formed. Anything else takes PyG's path, so the layers keep
+    their classes, parameters, outputs and gradients. `acceleration_report` says what ran.
     """
-    layers = _layers(model)
-    for layer in layers.values():
-        if lasting_obstacle(layer) is None and not _is_patched_by_others(layer):
-            vars(layer).update(forward=partial(forward, layer), propagate=partial(propagate, layer))
-    if not any(map(_is_accelerated, layers.values())):
+    layers = _layers(model).values()
+    suited = [each for each in layers if not (lasting_obstacle(each) or is_patched_by_others(each))]
+    shared = Model(len(suited))
+    for layer in suited:
+        install(layer, Record(shared))
+    if not suited:
+        reason = "".join([f", since {_state_of(layer)}" for layer in layers][:1])
         warnings.warn(
-            "accelerate found no layer that it can speed up; see acceleration_report(model).",
+            f"accelerate found no layer that it can speed up{reason}; see "
+            "acceleration_report(model).",
             stacklevel=2,
         )
     return model
 
 
-def undo_acceleration(model: Model) -> Model:
-    """Leaves nothing of dfnets in the model, and returns it."""
+def undo_acceleration(model: Module) -> Module:
+    """Leaves nothing of dfnets in the model, frees its remembered graphs, and returns it."""
     for layer in _layers(model).values():
-        for name in ("forward", "propagate"):
-            if is_ours(vars(layer).get(name)):
-                delattr(layer, name)
+        for user in (layer, vars(layer).get("_record", layer)):
+            forget(user)
+        uninstall(layer)
     return model
 
 
 def acceleration_report(model: nn.Module) -> dict[str, str]:
-    """Maps the name of each PyG layer in the model to "fused", or to why it is not."""
+    """Maps the name of each PyG layer to "fused" if its calls ran on a kernel, or to why not.
+
+    A layer whose calls differed says how many were fused. Before its first call, only a message
+    of plainly weighted rows is known to fuse.
+    """
     return {name: _state_of(layer) for name, layer in _layers(model).items()}
 
 
 def _state_of(layer: nn.Module) -> str:
-    if _is_accelerated(layer):
-        return passing_obstacle(layer) or "fused"
-    if _is_patched_by_others(layer):
-        return "its forward or propagate was replaced"
-    return lasting_obstacle(layer) or "accelerate has not been called on it"
+    if not is_ours(vars(layer).get("forward")):
+        replaced = "one of its methods was replaced" if is_patched_by_others(layer) else None
+        return lasting_obstacle(layer) or replaced or "accelerate has not been called on it"
+    outcomes = vars(layer).get("_record", Record(Model(1))).outcomes
+    if not outcomes:
+        expected = "it has not been called yet" if plan_of(layer) is None else FUSED
+        return passing_obstacle(layer) or expected
+    reasons = "; ".join(reason for reason, _ in outcomes.most_common() if reason != FUSED)
+    if reasons and outcomes[FUSED]:
+        return f"fused in {outcomes[FUSED]} of {outcomes.total()} calls; otherwise {reasons}"
+    return reasons or FUSED
 
 
 def _layers(model: Any) -> dict[str, nn.Module]:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch module, but it is a {type(model).__name__}.")
     return {name: module for name, module in model.named_modules() if is_layer(module)}
-
-
-def _is_accelerated(layer: nn.Module) -> bool:
-    return is_ours(vars(layer).get("forward"))
-
-
-def _is_patched_by_others(layer: nn.Module) -> bool:
-    own = vars(layer).get("propagate")
-    # PyG binds one of these when explaining starts or ends.
-    pygs = [getattr(type(layer), name, None) for name in ("_orig_propagate", "_jinja_propagate")]
-    is_foreign = own is not None and not is_ours(own) and getattr(own, "__func__", own) not in pygs
-    return is_foreign or ("forward" in vars(layer) and not _is_accelerated(layer))

@@ -1,125 +1,302 @@
-"""The `forward` and `propagate` of an accelerated layer. Pickled models name both.
+"""The methods of an accelerated layer. Its class's own code runs, but on lazy messages.
 
-PyG's own `forward` still runs, with two things swapped: its normalisation is remembered for each
-graph, and `propagate` is a sparse product.
+Released pickles name `forward` and `propagate`.
 """
 
+import functools
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from dfnets._dispatch import can_read_values, is_recorded, route
-from dfnets.nn import appnp, mean_of_powers, power
-from dfnets.pyg._coverage import WEIGHT_ARGUMENTS, aggregation_of, covered_class, passing_obstacle
-from dfnets.pyg._normalising import remembering_gcn_norm, with_remembered_norm
-from dfnets.pyg._sums import Form, edge_sum, needs_gradient, operator_of
+from dfnets._dispatch import can_read_values
+from dfnets.graph import as_plain, is_trusted
+from dfnets.pyg._calls import (
+    Call,
+    Model,
+    Record,
+    active,
+    call_of,
+    suits_kernels,
+    warn_if_nothing_is_fused,
+)
+from dfnets.pyg._functions import graph_function, restore_functions, scatter, swap_functions
+from dfnets.pyg._graphs import Graph
+from dfnets.pyg._inspection import has_pygs, is_pygs, passing_obstacle, reduction_of
+from dfnets.pyg._lazy import real
+from dfnets.pyg._messages import Gather, gather
+from dfnets.pyg._shortcuts import POLYNOMIALS, compiled_propagate, planned_propagate, polynomial
 
-# The layers whose hops are one polynomial of the graph.
-POLYNOMIALS: dict[str, Callable[..., Tensor]] = {
-    "APPNP": lambda layer, operator, x: appnp(operator, x, layer.K, layer.alpha),
-    "SGConv": lambda layer, operator, x: power(operator, x, layer.K),
-    "SSGConv": lambda layer, operator, x: mean_of_powers(operator, x, layer.K, layer.alpha),
-}
+# Sorting a graph costs more than PyG spends on so few values, unless the graph comes back.
+_FEWEST_VALUES, _MOST_SMALL_GRAPHS = 2**18, 8
 
 
-def is_ours(method: Any) -> bool:
-    return isinstance(method, partial) and method.func in (forward, propagate)
+class Method:
+    """Binds a function to a layer, weakly, so that deleting a model frees it at once."""
+
+    def __init__(self, function: Callable[..., Any], layer: Any) -> None:
+        self.function, self.layer = function, weakref.ref(layer)
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        layer = self.layer()
+        if layer is None:
+            raise ReferenceError("an accelerated layer was deleted; keep it, not just its method.")
+        return self.function(layer, *arguments, **options)
+
+    @property
+    def __wrapped__(self) -> Any:
+        """This gives `inspect.signature` that of the class's own method."""
+        layer = self.layer()
+        return getattr(type(layer), _NAMES[self.function]).__get__(layer)
+
+    @property
+    def __code__(self) -> Any:
+        """torch.export reads it."""
+        return self.__wrapped__.__code__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Method, (self.function, self.layer())
+
+
+def install(layer: Any, record: Record) -> None:
+    methods = {name: Method(own, layer) for own, name in _NAMES.items()}
+    vars(layer).update(
+        {n: m for n, m in methods.items() if hasattr(type(layer), n)}, _record=record
+    )
+
+
+def uninstall(layer: Any) -> None:
+    for name in _ours_in(vars(layer)):
+        del vars(layer)[name]
+        if name == "propagate" and _pygs_propagate(layer) is not type(layer).propagate:
+            layer.propagate = _pygs_propagate(layer).__get__(layer)
+
+
+def is_ours(value: Any) -> bool:
+    is_pickled = isinstance(value, partial) and value.func in (forward, propagate)
+    return is_pickled or isinstance(value, (Method, Record))
+
+
+def is_patched_by_others(layer: Any) -> bool:
+    # PyG binds one of these when explaining starts or ends.
+    for name in _NAMES.values():
+        own = layer.__dict__.get(name)
+        if own is not None and type(own) is not Method and not is_ours(own):
+            pygs = [getattr(type(layer), f"_{k}_propagate", None) for k in ("orig", "jinja")]
+            if getattr(own, "__func__", own) not in pygs:
+                return True
+    return False
 
 
 def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
-    pygs = type(layer).forward
-    if not can_read_values() or passing_obstacle(layer):
+    own, pygs = layer.__dict__, type(layer).forward
+    if torch.compiler.is_compiling():
         return pygs(layer, *arguments, **options)
-    if not is_ours(vars(layer).get("propagate")):  # PyG replaces it after explaining
-        vars(layer)["propagate"] = partial(propagate, layer)
-    kind = covered_class(layer)
-    if pygs is not kind.forward:
-        return pygs(layer, *arguments, **options)
-    if kind.__name__ in POLYNOMIALS:
-        fused = _polynomial(layer, kind, *arguments, **options)
-        if fused is not None:
-            return fused
-    return with_remembered_norm(layer, *arguments, **options)
+    record = own.get("_record") or own.setdefault("_record", Record(Model(1)))
+    graph = arguments[1] if len(arguments) > 1 else options.get("edge_index")
+    is_new = not isinstance(graph, Tensor) or record.last_graph() is not graph
+    if isinstance(graph, Tensor) and is_new:
+        record.last_graph = weakref.ref(graph)
+        is_small = type(graph) is Tensor and 0 < record.width * graph.numel() < 2 * _FEWEST_VALUES
+        record.small_graphs = (record.small_graphs + 1) * is_small
+        if record.small_graphs > _MOST_SMALL_GRAPHS:
+            if "_index_select" in own:  # even passing through these would show
+                for name in ("propagate", "_index_select", "_lift", "aggregate", "edge_updater"):
+                    if is_ours(own.get(name)):
+                        own.pop(name, None)
+            record.outcomes["its graphs are new and too small to gain"] += 1
+            return pygs(layer, *arguments, **options)
+    # PyG replaces `propagate` around explaining, and a released pickle has only two methods.
+    if type(own.get("propagate")) is not Method and not is_patched_by_others(layer):
+        install(layer, record)
+    reason = passing_obstacle(layer) if can_read_values() else "it was traced or transformed"
+    outer, active.call = active.call, None if reason else Call(layer, record, is_new)
+    try:
+        if reason:
+            record.outcomes[reason] += 1
+            return pygs(layer, *arguments, **options)
+        return _run(active.call, pygs, arguments, options)
+    finally:
+        active.call = outer
+
+
+def _run(call: Any, pygs: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    layer, result, swapped = call.layer, None, swap_functions(type(call.layer))
+    try:
+        if (
+            pygs.__qualname__ in POLYNOMIALS
+            and call.scope.is_pygs
+            and not is_patched_by_others(layer)
+        ):
+            result = polynomial(call, *arguments, **options)
+        result = pygs(layer, *arguments, **options) if result is None else result
+    finally:
+        restore_functions(swapped)
+    if type(result) is not Tensor:
+        result = tree_map_only(Tensor, lambda t: t.clone() if is_trusted(t) else real(t), result)
+    call.scope.realize(roots=True)
+    # Where PyG also normalises the graph or adds loops, smaller graphs gain.
+    call.record.width = call.width * (8 if call.graph_functions else 1)
+    warn_if_nothing_is_fused(call.record)
+    return result
 
 
 def propagate(layer: Any, /, edge_index: Any, size: Any = None, **given: Any) -> Any:
-    name = WEIGHT_ARGUMENTS[covered_class(layer).__name__]
-    weights, x = None if name is None else given.get(name), given.get("x")
-    source: Any = x
-    if isinstance(x, (tuple, list)):
-        # Against the flow, PyG's two implementations disagree on which side sends.
-        source = x[0] if layer.flow == "source_to_target" or x[0] is x[1] else None
-    if passing_obstacle(layer) or not _can_run(layer, edge_index, weights, source):
-        return type(layer).propagate(layer, edge_index, size=size, **given)
-    dtype = source.dtype if weights is None else torch.promote_types(source.dtype, weights.dtype)
-    rows = source.to(torch.promote_types(dtype, torch.float32))
-    try:
-        return edge_sum(edge_index, weights, rows, _form(layer, edge_index, size, x), layer).to(
-            dtype
-        )
-    except IndexError:  # for PyG to say what is wrong
-        return type(layer).propagate(layer, edge_index, size=size, **given)
-
-
-def _polynomial(layer: Any, kind: Any, x: Any, edge_index: Any, edge_weight: Any = None) -> Any:
-    """The layer's result with all its hops in one call, or None if it needs them one by one."""
-    is_fusable = layer.K > 0 and not (layer.training and getattr(layer, "dropout", 0))
-    if not is_fusable or not _can_run(layer, edge_index, edge_weight, x):
-        return None
-    normalizes = getattr(layer, "normalize", True)
-    if layer.cached and (kind.__name__ != "APPNP" or (normalizes and not layer._cached_edge_index)):
-        return None  # PyG's code fills and serves its cache
-    if normalizes and layer.cached:
-        edge_index, edge_weight = layer._cached_edge_index
-    elif normalizes:
-        settings = x.shape[-2], False, layer.add_self_loops, layer.flow, x.dtype
-        edge_index, edge_weight = remembering_gcn_norm(kind)(edge_index, edge_weight, *settings)
-    form = _form(layer, edge_index, None, x)
-    dtype = x.dtype if edge_weight is None else torch.promote_types(x.dtype, edge_weight.dtype)
-    precise = torch.promote_types(dtype, torch.float32)
-    try:
-        operator = operator_of(edge_index, edge_weight, form, precise, layer)
-    except IndexError:
-        return None
-    filtered = POLYNOMIALS[kind.__name__](layer, operator, x.to(dtype))
-    return filtered if kind.__name__ == "APPNP" else layer.lin(filtered)
-
-
-def _can_run(layer: Any, edge_index: Any, weights: Any, x: Any) -> bool:
-    if not (isinstance(x, Tensor) and _is_list(edge_index) and x.layout == torch.strided):
-        return False
-    if not x.is_floating_point() or x.ndim < 2 or layer.node_dim not in (-2, x.ndim - 2):
-        return False
-    if weights is not None and not (
-        isinstance(weights, Tensor)
-        and weights.is_floating_point()
-        and (weights.numel(), weights.device) == (edge_index.shape[1], x.device)
-    ):
-        return False
-    if is_recorded() or edge_index.device != x.device:
-        return False
     if torch.compiler.is_compiling():
-        is_plain = type(edge_index) is Tensor and not needs_gradient(weights)
-        return is_plain and route(x, weights, on_gpu=True) == "registered"
-    return route(x, weights, on_gpu=True) == "direct"
+        found = compiled_propagate(layer, edge_index, size, given)
+        return (
+            type(layer).propagate(layer, edge_index, size=size, **given) if found is None else found
+        )
+    call = active.call
+    if call is None or call.layer is not layer:
+        return _pygs_propagate(layer)(layer, edge_index, size=size, **given)
+    call.outcome = None
+
+    def run(layer: Any, edge_index: Any, size: Any, **given: Any) -> Any:
+        found = planned_propagate(call, edge_index, size, given)
+        return (
+            type(layer).propagate(layer, edge_index, size=size, **given) if found is None else found
+        )
+
+    result = _on_graph(call, run, edge_index, size, given)
+    call.record.outcomes[call.outcome or "it aggregates in a way of its own"] += 1
+    return result
 
 
-def _is_list(edge_index: Any) -> bool:
-    if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
-        return False
-    is_pairs = edge_index.ndim == 2 and edge_index.shape[0] == 2
-    return is_pairs and edge_index.dtype in (torch.int64, torch.int32)
+def _pygs_propagate(layer: Any) -> Any:
+    """The `propagate` that PyG generates for a class can neither explain nor decompose."""
+    kind, is_special = type(layer), layer._explain or layer._decomposed_layers != 1
+    return getattr(kind, "_orig_propagate", kind.propagate) if is_special else kind.propagate
 
 
-def _form(layer: Any, edge_index: Tensor, size: Any, x: Any) -> Form:
-    """The sizes follow from PyG's own rules."""
-    sizes, is_reversed = layer._check_input(edge_index, size), layer.flow != "source_to_target"
-    source = int(is_reversed)
-    for side, rows in enumerate(x) if isinstance(x, (tuple, list)) else [(source, x)]:
-        if rows is not None:
-            layer._set_size(sizes, side, rows)
-    targets = sizes[source] if sizes[1 - source] is None else sizes[1 - source]
-    return Form(targets, sizes[source], aggregation_of(layer) == "mean", is_reversed)
+def _edge_updater(layer: Any, /, edge_index: Any, size: Any = None, **given: Any) -> Any:
+    call = call_of(layer)
+    if call is None:
+        return type(layer).edge_updater(layer, edge_index, size=size, **given)
+    return _on_graph(call, type(layer).edge_updater, edge_index, size, given)
+
+
+def _on_graph(call: Call, method: Any, edge_index: Any, size: Any, given: dict[str, Any]) -> Any:
+    layer, outer = call.layer, call.graph
+    is_wrapped = isinstance(edge_index, Tensor) and hasattr(edge_index, "as_tensor")
+    if is_wrapped and _takes_plain_edges(layer, edge_index):
+        size, edge_index = tuple(edge_index.sparse_size()), as_plain(edge_index)
+    call.graph = None
+    if type(edge_index) is Tensor and Graph.can_read(edge_index):
+        call.graph = Graph(edge_index, layer, layer.flow != "source_to_target", call.is_new)
+    else:
+        call.outcome = "its graph is neither an edge_index nor a CSR or coalesced COO tensor"
+    try:
+        return method(layer, edge_index, size=size, **given)
+    finally:
+        call.graph = outer
+
+
+def _takes_plain_edges(layer: Any, edge_index: Any) -> bool:
+    """Some layers have a product of their own for a sorted `EdgeIndex`, which may differ."""
+    if not (layer.fuse and layer.SUPPORTS_FUSED_EDGE_INDEX and edge_index.is_sorted_by_col):
+        return True
+    is_plain = layer.flow == "source_to_target" and reduction_of(layer) in ("sum", "mean")
+    return is_plain and has_pygs(layer, "message", "message_and_aggregate")
+
+
+def _index_select(layer: Any, /, src: Tensor, index: Tensor) -> Tensor:
+    call, pygs = call_of(layer), type(layer)._index_select
+    if call is not None and (graph := call.graph) is not None:
+        at_source = graph.is_sources(index)
+        if at_source or graph.is_targets(index):
+            return _gather(call, src, at_source, lambda x: pygs(layer, x, index))
+    return pygs(layer, src, index)
+
+
+def _lift(layer: Any, /, src: Tensor, edge_index: Any, dim: int) -> Tensor:
+    """PyG's other way to gather, which does not reach `_index_select` on a sparse graph."""
+    call, pygs = call_of(layer), type(layer)._lift
+    if (
+        call
+        and call.graph
+        and call.graph.tensor is edge_index
+        and edge_index.layout != torch.strided
+    ):
+        return _gather(call, src, dim == 0, lambda x: pygs(layer, x, edge_index, dim))
+    return pygs(layer, src, edge_index, dim)
+
+
+def _gather(call: Call, x: Tensor, at_source: bool, select: Callable[[Tensor], Tensor]) -> Tensor:
+    graph, dim = call.graph, call.layer.node_dim
+    assert graph is not None
+    if not (suits_kernels(x, graph) and -x.ndim <= dim < x.ndim):
+        call.outcome = "its rows are not a plain floating-point tensor that a kernel can take"
+        return select(x)
+
+    def plainly(x: Tensor) -> Tensor:
+        outer, active.call = active.call, None
+        try:
+            return select(x)
+        finally:
+            active.call = outer
+
+    return gather(call.scope, Gather(x, graph, at_source, dim % x.ndim), plainly)
+
+
+def _aggregate(layer: Any, /, inputs: Any, *arguments: Any, **options: Any) -> Any:
+    call, pygs = call_of(layer), type(layer).aggregate
+    if call is not None and is_pygs(pygs, "MessagePassing.aggregate"):
+        given = dict(zip(("index", "ptr", "dim_size"), arguments, strict=False)) | options
+        where = given.get("index"), layer.node_dim, given.get("dim_size")
+        if (found := scatter(call, inputs, *where, reduction_of(layer))) is not None:
+            return found
+    return pygs(layer, inputs, *arguments, **options)
+
+
+def _chebyshev_norm(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+    call, pygs = call_of(layer), type(layer).__norm__
+    if call is None or not is_pygs(pygs, "ChebConv.__norm__"):
+        return pygs(layer, *arguments, **options)
+    return graph_function(call, _without_layer(pygs), *arguments, **options)
+
+
+@functools.cache
+def _without_layer(method: Any) -> Any:
+    """Layers share the results of a method that reads nothing of its own."""
+    return method.__get__(object())
+
+
+def _reduce_ex(layer: Any, protocol: int) -> tuple[Any, ...]:
+    """Gives each copy methods of its own. A shallow one would otherwise call the original's."""
+    kind: Any = type(layer)
+    make, arguments, state, *rest = kind.__reduce_ex__(layer, protocol)
+    ours = _ours_in(state)
+    state = {name: value for name, value in state.items() if name not in ours}
+    return _rebuild, (make, arguments, vars(layer)["_record"].model), state, *rest
+
+
+def _rebuild(make: Callable[..., Any], arguments: tuple[Any, ...], model: Model) -> Any:
+    install(layer := make(*arguments), Record(model))
+    return layer
+
+
+def _replicate(layer: Any) -> Any:
+    install(replica := type(layer)._replicate_for_data_parallel(layer), vars(layer)["_record"])
+    return replica
+
+
+def _ours_in(attributes: dict[str, Any]) -> list[str]:
+    return [name for name, value in attributes.items() if is_ours(value)]
+
+
+_NAMES: dict[Callable[..., Any], str] = {
+    forward: "forward",
+    propagate: "propagate",
+    _edge_updater: "edge_updater",
+    _index_select: "_index_select",
+    _lift: "_lift",
+    _aggregate: "aggregate",
+    _chebyshev_norm: "__norm__",
+    _reduce_ex: "__reduce_ex__",
+    _replicate: "_replicate_for_data_parallel",
+}

@@ -154,9 +154,9 @@ def test_the_cache_is_bounded_and_keeps_no_graph_that_is_gone(monkeypatch):
 
     before = 0
     conv, edges, before = FeedbackConv(1, 1), random_edges(30, 70), held()
-    for nodes in range(30, 70):
+    for nodes in range(20_000, 20_020):
         conv(torch.ones(nodes, 1), edges)
-    assert held() <= 16
+    assert held() <= 8
     del edges
     monkeypatch.setattr("dfnets.graph._cache._MOST_BYTES", 1)
     graphs = [random_edges(30, 70, seed) for seed in range(9)]

@@ -12,7 +12,7 @@ import dfnets
 from dfnets import nn
 from dfnets.filters import LearnableFilter
 from dfnets.nn import baselines
-from tests.nn.test_accelerate import EDGES, TWO_SIDED, WEIGHTED
+from tests.pyg.test_accelerate import EDGES, TWO_SIDED, WEIGHTED
 from tests.support import assert_close, random_edges, random_laplacian
 
 ON_EDGES = {

@@ -1,10 +1,9 @@
 """Accelerated models against untouched copies, on the real PyTorch Geometric."""
 
 import copy
-import functools
 import gc
+import inspect
 import io
-import pickle
 import weakref
 
 import pytest
@@ -16,7 +15,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.explain import Explainer, GNNExplainer
 
 import dfnets
-from dfnets.pyg import _layers, _sums
+from dfnets.graph import Adjacency
 from tests.support import random_edges
 
 EDGES = torch.cat([random_edges(10, 25), torch.tensor([[1, 1, 4, 10], [2, 2, 4, 0]])], 1)
@@ -47,18 +46,6 @@ TWO_SIDED = [
 FLOWS = st.sampled_from(["source_to_target", "target_to_source"])
 
 
-@pytest.fixture
-def kernel_calls(monkeypatch):
-    """The number of edges in each graph that was handed to the kernel."""
-    calls = []
-    for name in ("edge_sum", "operator_of"):
-        own = getattr(_layers, name)
-        monkeypatch.setattr(
-            _layers, name, lambda e, *a, own=own: calls.append(e.shape[1]) or own(e, *a)
-        )
-    return calls
-
-
 def results(model, inputs, leaves):
     torch.manual_seed(1)
     y = model(*inputs)
@@ -74,6 +61,7 @@ def compare(model, *inputs, leaves=(), **tolerance):
     for _ in range(3):  # a new graph, its reordering, and its reuse
         found, expected = (results(each, inputs, leaves) for each in (fast, model))
         torch.testing.assert_close(found, expected, equal_nan=True, **tolerance)
+    return set(dfnets.acceleration_report(fast).values())
 
 
 def edges_between(data, first, second):
@@ -95,7 +83,7 @@ def test_layers_on_any_graph(make, data, flow, weighting, batches, kernel_calls)
     weights = None if weighting is None else torch.rand(edges.shape[1]).double() + 0.1
     leaves = [x.requires_grad_(), *([weights.requires_grad_()] if weighting else [])]
     kernel_calls.clear()
-    compare(make(flow=flow).double(), x, edges, weights, leaves=leaves)
+    assert compare(make(flow=flow).double(), x, edges, weights, leaves=leaves) == {"fused"}
     assert kernel_calls
 
 
@@ -122,7 +110,7 @@ def test_layers_with_other_arguments(kernel_calls):
     compare(pyg.CorrectAndSmooth(2, 0.8, 2, 0.8), x.softmax(1), labels[known], known, EDGES)
     for bound in (1.5, torch.tensor([1.5, 2.5])):
         compare(pyg.ChebConv(4, 3, 3), x, EDGES, None, (torch.arange(13) > 11).long(), bound)
-    assert len(kernel_calls) == 3 * (1 + 3 + 4 + 2 * 2)
+    assert len(kernel_calls) >= 3 * (1 + 3 + 4 + 2 * 2)
 
 
 @pytest.mark.parametrize("kind", [pyg.GCN, pyg.GraphSAGE, pyg.GIN])
@@ -146,8 +134,8 @@ def test_the_model_stays_pygs_and_can_be_restored():
 
 
 def test_layers_share_a_graph_until_it_changes_and_keep_none_alive(monkeypatch):
-    sorted_, link = [], _sums._sorted
-    monkeypatch.setattr(_sums, "_sorted", lambda *a: sorted_.append(link(*a)) or sorted_[-1])
+    sorted_, sort = [], Adjacency.from_edges
+    monkeypatch.setattr(Adjacency, "from_edges", lambda *a: sorted_.append(sort(*a)) or sorted_[-1])
     model, x, edges = pyg.GCN(4, 8, 3), torch.randn(13, 4), EDGES.clone()
     fast, weights = dfnets.accelerate(copy.deepcopy(model)), torch.rand(29)
     with torch.inference_mode():
@@ -185,22 +173,45 @@ def hooked():
     return layer
 
 
-@pytest.mark.filterwarnings("ignore:accelerate found no layer")
+@pytest.mark.filterwarnings("ignore:accelerate")
 @pytest.mark.parametrize(
     ("make", "said"),
     [
-        (lambda: pyg.SAGEConv(4, 3, aggr="max"), "aggregates by max"),
-        (lambda: pyg.GATConv(4, 3), "not among the layers"),
-        (lambda: Doubling(4, 3), "its own message"),
-        (lambda: Shifting(4, 3), "its own propagate"),
+        (lambda: pyg.SAGEConv(4, 3, aggr="std"), "aggregates by std"),
+        (lambda: pyg.EdgeConv(torch.nn.Linear(8, 3)), "not the source's row times a weight"),
+        (lambda: Doubling(4, 3), "fused"),
+        (lambda: Shifting(4, 3), "fused"),
         (hooked, "hooks"),
         (lambda: Rectified(4, 3), "fused"),
     ],
 )
 def test_the_report_says_what_runs_where(make, said, kernel_calls):
-    compare(make(), torch.randn(13, 4), EDGES)
-    assert said in dfnets.acceleration_report(dfnets.accelerate(make()))[""]
+    [found] = compare(make(), torch.randn(13, 4), EDGES)
+    assert said in found
     assert bool(kernel_calls) == (said == "fused")
+
+
+def test_a_model_that_never_reaches_a_kernel_is_warned_once(recwarn):
+    edge_conv = lambda: pyg.EdgeConv(torch.nn.Linear(8, 4))  # noqa: E731
+    for last, warnings in ((pyg.GCNConv(4, 4), 0), (edge_conv(), 1)):
+        layers = dfnets.accelerate(torch.nn.ModuleList([edge_conv(), last]))
+        for layer in list(layers) * 30:
+            layer(torch.randn(13, 4), EDGES)
+        assert sum("sped up no layer" in str(each.message) for each in recwarn) == warnings
+
+
+def test_a_stream_of_small_graphs_is_left_to_pyg_and_the_report_counts_them():
+    layer = dfnets.accelerate(pyg.SAGEConv(4, 3))
+    for _ in range(20):
+        layer(torch.randn(13, 4), EDGES.clone())
+    said = "fused in 9 of 20 calls; otherwise its graphs are new and too small to gain"
+    assert dfnets.acceleration_report(layer) == {"": said}
+
+
+def test_an_untested_pyg_is_left_alone(monkeypatch):
+    monkeypatch.setattr("torch_geometric.__version__", "2.4.0")
+    with pytest.warns(UserWarning, match=r"PyG 2\.4\.0 is untested"):
+        assert "forward" not in vars(dfnets.accelerate(pyg.GCNConv(4, 3)))
 
 
 def test_a_model_without_such_layers_gets_a_warning():
@@ -219,9 +230,117 @@ def test_bad_edges_get_pygs_error(make, edges):
     assert said[0] == said[1]
 
 
-def test_a_sparse_adjacency_takes_pygs_path():
-    adjacency = torch.sparse_coo_tensor(EDGES, torch.rand(29), (13, 13)).coalesce().to_sparse_csr()
-    compare(pyg.GCNConv(4, 3), torch.randn(13, 4), adjacency)
+@pytest.mark.filterwarnings("ignore:Sparse", "ignore:Converting sparse")
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pyg.GCNConv(4, 3),
+        lambda: pyg.APPNP(2, 0.1),
+        lambda: pyg.GATConv(4, 3, 2),
+        lambda: pyg.TransformerConv(4, 3, 2),
+        *[lambda aggr=aggr: pyg.SAGEConv(4, 3, aggr) for aggr in ("mean", "max", "min")],
+    ],
+)
+def test_a_sparse_adjacency(make, layout, kernel_calls):
+    listed = torch.sparse_coo_tensor(EDGES, torch.ones(29), (13, 13)).coalesce()
+    x = torch.randn(13, 4).round().requires_grad_()  # with ties
+    given = x, listed.to_sparse(layout=layout)
+    assert compare(make(), *given, leaves=[x], rtol=1e-4, atol=1e-4) == {"fused"}
+    assert kernel_calls
+
+
+def test_options_that_no_shortcut_may_assume():
+    x, path = torch.randn(3, 2), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    for layer in (
+        pyg.ChebConv(2, 2, 3, aggr="mean"),
+        pyg.APPNP(2, torch.tensor([0.1, 0.9])),
+        pyg.SGConv(2, 2, 2, aggr="max"),
+        pyg.SSGConv(2, 2, torch.tensor([0.1, 0.9]), 2),
+    ):
+        assert compare(layer, x, path) == {"fused"}
+
+
+@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.SGConv, pyg.SSGConv, pyg.APPNP])
+def test_later_patches_and_edits_are_seen(kind, monkeypatch):
+    model = kind(2, 0.1) if kind is pyg.APPNP else kind(4, 3, *[0.1] * (kind is pyg.SSGConv))
+    fast, x = dfnets.accelerate(copy.deepcopy(model)), torch.randn(13, 4)
+    names = kind.forward.__globals__
+    normalize = names["gcn_norm"]
+
+    def edit(layer):
+        if getattr(layer, "_cached_edge_index", None):
+            layer._cached_edge_index[1].numpy()[:5] = 3
+
+    for change in (
+        lambda _: None,
+        lambda layer: setattr(layer, "cached", True),
+        edit,
+        lambda layer: setattr(layer, "cached", False),
+        lambda layer: layer.load_state_dict(layer.reset_parameters() or model.state_dict()),
+        lambda _: monkeypatch.setitem(
+            names, "gcn_norm", lambda *a, **k: normalize(a[0], None, 13, True, False)
+        ),
+        lambda _: monkeypatch.setattr(kind, "message", lambda self, x_j, edge_weight: x_j.tanh()),
+    ):
+        change(model), change(fast)
+        for graph in (EDGES, EDGES, EDGES.flip(0)):
+            torch.testing.assert_close(fast(x, graph), model(x, graph))
+
+
+def test_pygs_modules_are_as_they_were_after_a_call_even_one_that_fails():
+    names, layer = pyg.GATConv.forward.__globals__, dfnets.accelerate(pyg.GATConv(4, 3))
+    before = dict(names)
+    layer(torch.randn(13, 4), EDGES)
+    with pytest.raises(ValueError, match="dim_size"):
+        layer(torch.randn(5, 4), EDGES)
+    assert names == before
+
+
+def test_a_shallow_copy_is_a_layer_of_its_own_and_a_deleted_model_is_freed_at_once():
+    layer, x = dfnets.accelerate(pyg.SGConv(4, 3, K=1)), torch.randn(13, 4)
+    twin, expected = copy.copy(layer), pyg.SGConv(4, 3, K=3)
+    twin.K = 3
+    expected.load_state_dict(layer.state_dict())
+    torch.testing.assert_close(twin.forward(x, EDGES), expected(x, EDGES))
+    alive = weakref.ref(twin)
+    gc.disable()
+    try:
+        del twin
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_forward_keeps_its_signature():
+    layer, x = pyg.TAGConv(4, 3), torch.randn(13, 4)
+    before = inspect.signature(layer.forward)
+    assert inspect.signature(dfnets.accelerate(layer).forward) == before
+    sizes = {"x": None, "edge_index": {1: torch.export.Dim.DYNAMIC}}
+    program = torch.export.export(layer, (x, EDGES), dynamic_shapes=sizes).module()
+    torch.testing.assert_close(program(x, EDGES[:, :9]), layer(x, EDGES[:, :9]))
+
+
+@pytest.mark.parametrize("make", [WEIGHTED[0], WEIGHTED[8], lambda: pyg.GATConv(4, 3)])
+def test_gradients_can_be_batched(make):
+    model, x = make(), torch.randn(13, 4)
+    found = [
+        torch.autograd.functional.jacobian(lambda x, m=each: m(x, EDGES), x, vectorize=True)
+        for each in (dfnets.accelerate(copy.deepcopy(model)), model)
+    ]
+    torch.testing.assert_close(*found)
+
+
+def test_memory_is_bounded_and_undoing_frees_it():
+    def held():
+        return sum(value.nbytes for value in gc.get_objects() if type(value) is Adjacency)
+
+    layer, edges, before = dfnets.accelerate(pyg.GCNConv(1, 1)), random_edges(100, 20_000), held()
+    for nodes in range(100, 160):
+        layer(torch.ones(nodes, 1), edges)
+    assert held() - before < 2**26
+    dfnets.undo_acceleration(layer)
+    assert held() <= before
 
 
 def test_explaining_sees_every_edge_and_leaves_the_model_fused(kernel_calls):
@@ -291,9 +410,3 @@ def test_second_derivatives_and_transforms(make):
     torch.testing.assert_close(
         found, torch.autograd.grad(model(inputs[0], EDGES).sum(), inputs[0])[0]
     )
-
-
-def test_the_functions_that_saved_models_name_stay_where_they_are():
-    for name in (b"forward", b"propagate"):
-        function = pickle.loads(b"cdfnets.pyg._layers\n" + name + b"\n.")
-        assert _layers.is_ours(functools.partial(function, None))

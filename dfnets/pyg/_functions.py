@@ -1,0 +1,135 @@
+"""Stands in for the functions of PyG that a layer's code calls, for the length of that call."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dfnets.ops import densify, spmm, spmm_max
+from dfnets.pyg import _messages
+from dfnets.pyg._calls import FUSED, Call, active, suits_kernels
+from dfnets.pyg._graphs import Graph, needs_gradient, once_for_each_graph
+from dfnets.pyg._inspection import is_pygs
+from dfnets.pyg._lazy import Lazy, form_of, real
+
+Swapped = list[tuple[dict[str, Any], str, Any]]
+
+
+def swap_functions(kind: type) -> Swapped:
+    """Puts the stand-ins in the modules of a layer's class. Patched functions stay as they are."""
+    swapped = []
+    for names, name in _places_of(kind):
+        if callable(found := names.get(name)) and is_pygs(found, name):
+            swapped.append((names, name, found))
+            names[name] = _stand_in(found)
+    return swapped
+
+
+def restore_functions(swapped: Swapped) -> None:
+    for names, name, found in swapped:
+        if names.get(name) is _stand_in(found):
+            names[name] = found
+
+
+def scatter(
+    call: Call, src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: Any = "sum"
+) -> Tensor | None:
+    reduce = {"add": "sum", "amax": "max", "amin": "min"}.get(reduce, reduce)
+    if reduce not in ("sum", "mean", "max", "min") or call.graph is None:
+        call.outcome = call.outcome or f"it aggregates by {call.layer.aggr}"
+        return None
+    form = form_of(src)
+    return call.settle(_messages.aggregate(src, index, dim, dim_size, reduce, call.narrows), form)
+
+
+def _softmax(
+    call: Call,
+    pygs: Any,
+    src: Any,
+    index: Any = None,
+    ptr: Any = None,
+    num_nodes: Any = None,
+    dim: int = 0,
+) -> Tensor | None:
+    def by_pyg(scores: Tensor) -> Tensor:
+        return pygs(scores, index, ptr, num_nodes, dim)
+
+    return _messages.softmax_of(src, index, by_pyg) if dim == 0 else None
+
+
+def _spmm(call: Call, _: Any, src: Any, other: Any, reduce: Any = "sum") -> Tensor | None:
+    """Layers multiply a sparse `adj_t` themselves, in `message_and_aggregate`."""
+    call.outcome = "its sparse product has operands that no kernel takes"
+    if not (Graph.can_read(src) and src.layout != torch.strided and src.ndim == 2):
+        return None
+    graph, reduce = Graph(src, call.layer, True, call.is_new), {"add": "sum"}.get(reduce, reduce)
+    is_sum = reduce in ("sum", "mean")
+    if not (
+        suits_kernels(other, graph) and other.ndim == 2 and (is_sum or reduce in ("max", "min"))
+    ):
+        return None
+    if (other.shape[0], other.dtype) != (src.shape[1], src.dtype) or other.itemsize < 4:
+        return None
+    shape = src.shape[0], src.shape[1]
+    call.outcome = graph.obstacle(shape, is_sum and not needs_gradient(src)) or FUSED
+    if call.outcome != FUSED:
+        return None
+    matrix, x = graph.matrix(shape, src.values(), reduce == "mean", src.dtype), densify(real(other))
+    return (
+        spmm(matrix, x)
+        if is_sum
+        else spmm_max(matrix, x, smallest=reduce == "min", shares_ties=False)
+    )
+
+
+def graph_function(call: Call, pygs: Any, *arguments: Any, **options: Any) -> Any:
+    if call.layer.__dict__.get("cached"):  # the layer keeps the result, where anyone may edit it
+        return None
+    call.graph_functions += 1
+    return once_for_each_graph(call.record, call.graph_functions, pygs, *arguments, **options)
+
+
+# Each returns what PyG's function of this name would, or None to have that called.
+_STAND_INS: dict[str, Callable[..., Any]] = {
+    "scatter": lambda call, _, src, *rest, **options: (
+        scatter(call, src, *rest, **options) if type(src) is Lazy else None
+    ),
+    "softmax": _softmax,
+    "spmm": _spmm,
+    **dict.fromkeys(
+        ["gcn_norm", "add_self_loops", "remove_self_loops", "masked_edge_index"], graph_function
+    ),
+}
+
+
+@functools.cache
+def _stand_in(pygs: Any) -> Callable[..., Any]:
+    """Other threads and layers may meet it too, and for those it is PyG's function."""
+    ours = _STAND_INS[pygs.__name__]
+
+    @functools.wraps(pygs)
+    def function(*arguments: Any, **options: Any) -> Any:
+        call, active.call = active.call, None  # what PyG's function calls in turn is PyG's too
+        try:
+            found = None if call is None else ours(call, pygs, *arguments, **options)
+            return pygs(*arguments, **options) if found is None else found
+        finally:
+            active.call = call
+
+    return function
+
+
+@functools.lru_cache(1024)
+def _places_of(kind: type) -> list[tuple[dict[str, Any], str]]:
+    """Lists the global names under which a class's methods can call those functions."""
+    methods = [value for base in kind.__mro__ for value in vars(base).values()]
+    functions = [getattr(method, "__wrapped__", method) for method in methods]
+    found = {
+        (id(function.__globals__), name): (function.__globals__, name)
+        for function in functions
+        if hasattr(function, "__code__")
+        for name in _STAND_INS.keys() & function.__code__.co_names
+    }
+    return list(found.values())

@@ -1,0 +1,409 @@
+"""Recognises linear messages and attention in a layer's own code, and runs them on kernels."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dfnets.graph import Adjacency
+from dfnets.ops import attention, densify, is_sparsified, spmm, spmm_max
+from dfnets.pyg._graphs import Graph, needs_gradient
+from dfnets.pyg._lazy import RULES, Lazy, Scope, form_of, lazy, real
+
+
+class Gather(NamedTuple):
+    """The rows of `x` at one end of each edge, times `weights`, plus `added`."""
+
+    x: Tensor
+    graph: Graph
+    at_source: bool
+    axis: int  # of the nodes in x, and so of the edges
+    weights: Tensor | None = None  # [E] or [E, heads], or a lazy `Softmax`
+    added: Tensor | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.weights is None and self.added is None
+
+
+class Score(NamedTuple):
+    """An attention score under way. The fields are the arguments of `dfnets.ops.attention`."""
+
+    stage: str  # "sum", "activated", "weighed" or "product"; once it is whole, its kind
+    graph: Graph
+    by_row: Tensor | None
+    by_column: Tensor
+    edge_scores: Tensor | None = None
+    slope: float = 1.0
+    vector: Tensor | None = None
+    scale: float = 1.0
+
+
+class Softmax(NamedTuple):
+    score: Score
+    factors: Tensor | None = None  # of dropout
+
+
+class Hop(NamedTuple):
+    """A linear map of the rows of `x`, put off in case a product with a narrower weight follows."""
+
+    apply: Callable[[Tensor], Tensor]
+    x: Tensor
+
+
+def gather(scope: Scope, form: Gather, select: Callable[[Tensor], Tensor]) -> Tensor:
+    """Stands for `select(x)`, which takes a row for each edge."""
+    shape = [*form.x.shape]
+    shape[form.axis] = form.graph.count
+    rows = lazy(scope, form, shape, form.x.dtype, select, form.x)
+    rows.is_root = True
+    return rows
+
+
+def put_off(scope: Scope, apply: Callable[[Tensor], Tensor], x: Tensor, rows: int) -> Tensor:
+    """Stands for `apply(x)`, which mixes the rows of `[N, F]` and treats each channel alike."""
+    return lazy(scope, Hop(apply, x), (rows, x.shape[1]), x.dtype, lambda x: apply(densify(x)), x)
+
+
+def aggregate(
+    messages: Any,
+    index: Any,
+    dim: int,
+    rows: int | None,
+    reduce: str,
+    narrows: Callable[[int], bool],
+) -> Tensor | str:
+    """Returns what scattering the messages to `index` gives, or why no kernel can do that.
+
+    `narrows` says whether the layer may go on to multiply so many channels by a narrow weight.
+    """
+    form = form_of(messages)
+    if not (type(form) is Gather and form.at_source):
+        return "its message is not the source's row times a weight"
+    is_by_edge = dim in (form.axis, form.axis - form.x.ndim)
+    if rows is None or not is_by_edge or not form.graph.is_targets(index):
+        return "it does not aggregate at the edges' targets"
+    return reduce_rows(messages.scope, form, rows, messages.dtype, reduce, narrows)
+
+
+def reduce_rows(
+    scope: Scope,
+    form: Gather,
+    rows: int,
+    dtype: torch.dtype,
+    reduce: str,
+    narrows: Callable[[int], bool],
+) -> Tensor | str:
+    """Does what `aggregate` does, for messages of this form and dtype."""
+    x, graph, _, axis, weights, added = form
+    shape = rows, x.shape[axis]
+    precise, softmax = torch.promote_types(dtype, torch.float32), form_of(weights)
+    is_sum = reduce in ("sum", "mean")
+    if added is not None and not is_sum:
+        return f"it takes the {reduce} of a sum"
+    if reason := graph.obstacle(shape, is_sum and not needs_gradient(weights) and not softmax):
+        return reason
+    if softmax is not None and reduce == "sum" and _fits(softmax.score, shape):
+        return _attend(graph.pattern(shape), softmax, densify(real(x)).to(dtype))
+    weights = real(weights)
+    weights = weights.flatten(1).squeeze(1) if softmax and weights.ndim > 1 else weights
+    matrix = graph.matrix(shape, weights, reduce == "mean", precise)
+    if is_sum and x.ndim == 2 and axis == 0 and added is None and x.dtype == dtype == precise:
+        is_fixed = matrix.values.ndim == 1 and not matrix.values.requires_grad
+        if is_fixed and (_is_sparse(x) or (2 * rows >= shape[1] and narrows(x.shape[1]))):
+            return put_off(scope, partial(spmm, matrix), x, rows)
+    x = densify(real(x))
+    x = x if x.dtype == precise else x.to(precise)
+    if is_sum and axis == x.ndim - 2 and matrix.values.ndim == 1:
+        result = spmm(matrix, x)
+    else:
+        by_node = x.movedim(axis, 0)
+        flat = by_node.reshape(shape[1], math.prod(by_node.shape[1:]))
+        result = spmm(matrix, flat) if is_sum else spmm_max(matrix, flat, smallest=reduce == "min")
+        result = result.view(rows, *by_node.shape[1:]).movedim(0, axis).contiguous()
+    if added is not None:
+        index = graph.target_nodes()
+        if reduce == "mean":
+            added = added / matrix.offsets.diff()[index].view(-1, *[1] * (x.ndim - 1 - axis))
+        result = result.index_add(axis, index, added.to(precise))
+    return result if dtype == precise else result.to(dtype)
+
+
+def softmax_of(scores: Any, index: Any, by_pyg: Callable[[Tensor], Tensor]) -> Tensor | None:
+    """Stands for the softmax of scores over each target's edges, if a kernel can form them."""
+    form = form_of(scores)
+    if type(form) is not Score or scores.ndim > 2 or not form.graph.is_targets(index):
+        return None
+    if form.stage in ("sum", "activated"):
+        form = form._replace(stage="additive")
+    if form.stage not in ("additive", "mixed", "dot"):
+        return None
+    return lazy(scores.scope, Softmax(form), scores.shape, scores.dtype, by_pyg, scores)
+
+
+def _fits(score: Score, shape: tuple[int, int]) -> bool:
+    has_rows = score.by_row is None or score.by_row.shape[0] == shape[0]
+    return has_rows and score.by_column.shape[0] == shape[1]
+
+
+def _attend(matrix: Adjacency, softmax: Softmax, values: Tensor) -> Tensor:
+    score, (rows, columns), count = softmax.score, matrix.shape, matrix.columns.shape[0]
+    heads = values.shape[1] if values.ndim == 3 else 1
+    tail = (heads,) if score.stage == "additive" else (heads, score.by_column.shape[-1])
+
+    def shaped(tensor: Any, *shape: int) -> Any:
+        tensor = densify(real(tensor))
+        return tensor if tensor is None or tensor.shape == shape else tensor.reshape(shape)
+
+    result = attention(
+        matrix,
+        shaped(values, columns, heads, values.shape[-1]),
+        values.new_zeros(rows, *tail)
+        if score.by_row is None
+        else shaped(score.by_row, rows, *tail),
+        shaped(score.by_column, columns, *tail),
+        score.stage,
+        vector=shaped(score.vector, *tail),
+        slope=score.slope,
+        scale=score.scale,
+        edge_scores=shaped(score.edge_scores, count, heads),
+        factors=shaped(softmax.factors, count, heads),
+    )
+    return shaped(result, rows, *values.shape[1:])
+
+
+def _is_sparse(x: Tensor) -> bool:
+    form = form_of(x)
+    return _is_sparse(form.x) if type(form) is Hop else is_sparsified(x)
+
+
+# The rules. Each takes the arguments of its torch functions, and returns None if it does not apply.
+
+
+def _rule(*functions: Any) -> Callable[[Any], Any]:
+    def register(rule: Any) -> Any:
+        RULES.update(dict.fromkeys(functions, rule))
+        return rule
+
+    return register
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _is_dense(value: Any) -> bool:
+    is_tensor = type(value) in (Tensor, nn.Parameter)
+    return is_tensor and value.layout == torch.strided and not value.is_complex()
+
+
+def _by_row(rows: Lazy, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """An operation that treats each row alike can be done to the nodes, which are fewer."""
+    form = rows.form
+    x = function(densify(real(form.x)), *arguments)
+    shape = [*x.shape]
+    shape[form.axis] = form.graph.count
+    dtype = x.dtype if form.weights is None else torch.promote_types(x.dtype, rows.dtype)
+    return lazy(rows.scope, form._replace(x=x), shape, dtype, function, rows, *arguments)
+
+
+def _ends(left: Any, right: Any) -> tuple[Graph, Tensor, Tensor] | None:
+    """Returns the graph and the rows of its targets and sources, if one of each is given."""
+    first, second = form_of(left), form_of(right)
+    if not (type(first) is type(second) is Gather and first.is_plain and second.is_plain):
+        return None
+    is_pair = first.at_source != second.at_source and first.axis == second.axis == 0
+    if not is_pair or (left.shape, left.dtype) != (right.shape, right.dtype) or left.ndim > 3:
+        return None
+    target, source = (second, first) if first.at_source else (first, second)
+    return (source.graph, target.x, source.x) if source.graph.is_same(target.graph) else None
+
+
+def _scaled(rows: Lazy, other: Any, function: Callable[..., Tensor]) -> Tensor | None:
+    """Multiplies or divides gathered rows by a number, by channel, by edge, or by edge and head."""
+    form, scope, shape = rows.form, rows.scope, rows.shape
+    if _is_number(other):
+        return _by_row(rows, function, other) if form.added is None else None
+    if not (type(other) is Lazy or _is_dense(other)) or other.ndim > rows.ndim:
+        return None
+    sizes = (1,) * (rows.ndim - other.ndim) + tuple(other.shape)
+    is_by_edge = sizes[form.axis] == other.numel() == shape[form.axis] or sizes == (0, 1)
+    is_by_head = form.axis == 0 and rows.ndim == 3 and sizes == (*shape[:2], 1)
+    softmax = form_of(other)
+    if type(softmax) is Softmax and form.is_plain and function is operator.mul:
+        is_one = is_by_edge and form.axis == 0 and rows.ndim == 2
+        is_alike = other.dtype == rows.dtype and softmax.score.graph.is_same(form.graph)
+        if (is_one or is_by_head) and is_alike:
+            weighted = form._replace(weights=other)
+            return lazy(scope, weighted, shape, rows.dtype, function, rows, other)
+    if not (is_by_edge or is_by_head):
+        is_by_channel = sizes[form.axis] == 1 and all(
+            size in (1, own) for size, own in zip(sizes, shape, strict=True)
+        )
+        if is_by_channel and form.added is None and type(other) is not Lazy:
+            return _by_row(rows, function, scope.keep(other))
+        return None
+    other = scope.keep(real(other))
+    weights = other.reshape(shape[form.axis]) if is_by_edge else other.reshape(shape[:2])
+    if function is not operator.mul:
+        weights = 1 / weights.to(torch.result_type(rows, other))
+    if form.weights is not None:
+        earlier = real(form.weights)
+        earlier = earlier.flatten(1) if earlier.ndim > 1 else earlier[:, None]
+        weights = (earlier * (weights if weights.ndim > 1 else weights[:, None])).squeeze(1)
+    added = None if form.added is None else function(form.added, other)
+    weighted, dtype = form._replace(weights=weights, added=added), torch.result_type(rows, other)
+    return lazy(scope, weighted, shape, dtype, function, rows, other)
+
+
+@_rule(torch.mul, Tensor.mul, Tensor.__mul__, Tensor.__rmul__)
+def _multiply(left: Any, right: Any = None, **options: Any) -> Tensor | None:
+    if options:
+        return None
+    if (ends := _ends(left, right)) and (left.ndim == 3 or (left.ndim == 2 and left.shape[1] > 1)):
+        form = Score("product", *ends)
+        return lazy(left.scope, form, left.shape, left.dtype, operator.mul, left, right)
+    for own, other in ((left, right), (right, left)):
+        kind = form_of(own)
+        if type(kind) is Gather and (kind.at_source or type(other) is not Lazy):
+            if (found := _scaled(own, other, operator.mul)) is not None:
+                return found
+        elif type(kind) is Score and kind.stage == "dot" and _is_number(other):
+            form = kind._replace(scale=kind.scale * other)
+            return lazy(own.scope, form, own.shape, own.dtype, operator.mul, own, other)
+        elif type(kind) is Score and kind.stage == "activated" and kind.edge_scores is None:
+            is_vector = _is_dense(other) and other.shape in (own.shape[1:], (1, *own.shape[1:]))
+            if is_vector and own.ndim > 1 and other.dtype == own.dtype:
+                form = kind._replace(stage="weighed", vector=own.scope.keep(other))
+                return lazy(own.scope, form, own.shape, own.dtype, operator.mul, own, form.vector)
+    return None
+
+
+@_rule(torch.div, Tensor.div, Tensor.__truediv__)
+def _divide(left: Any, right: Any = None, **options: Any) -> Tensor | None:
+    form = None if options else form_of(left)
+    if type(form) is Score and form.stage == "dot" and _is_number(right) and right:
+        scaled = form._replace(scale=form.scale / right)
+        return lazy(left.scope, scaled, left.shape, left.dtype, operator.truediv, left, right)
+    return _scaled(left, right, operator.truediv) if type(form) is Gather else None
+
+
+@_rule(torch.neg, Tensor.neg, Tensor.__neg__)
+def _negate(rows: Any, **options: Any) -> Tensor | None:
+    return _multiply(rows, -1, **options)
+
+
+@_rule(torch.add, Tensor.add, Tensor.__add__, Tensor.__radd__)
+def _add(left: Any, right: Any = None, *rest: Any, **options: Any) -> Tensor | None:
+    if rest or options:
+        return None
+    if ends := _ends(left, right):
+        form = Score("sum", *ends)
+        return lazy(left.scope, form, left.shape, left.dtype, operator.add, left, right)
+    own, other = (left, right) if type(left) is Lazy else (right, left)
+    kind: Any = form_of(own)
+    if kind is None or not _is_dense(other) or (other.shape, other.dtype) != (own.shape, own.dtype):
+        return None
+    if type(kind) is Score and kind.stage == "sum" and kind.edge_scores is None and own.ndim <= 2:
+        kind = kind._replace(edge_scores=(other := own.scope.keep(other)))
+    elif type(kind) is Gather and kind.is_plain and own.scope.is_pygs:  # too large to copy
+        kind = kind._replace(added=other)
+    else:
+        return None
+    return lazy(own.scope, kind, own.shape, own.dtype, operator.add, own, other)
+
+
+@_rule(nn.functional.leaky_relu)
+def _activate(input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Tensor | None:
+    form = form_of(input)
+    if type(form) is Gather and form.at_source and form.axis == 0 and input.ndim <= 2:
+        is_score = form.weights is None  # a target without features adds nothing to it
+        form = Score("sum", form.graph, None, form.x, form.added) if is_score else None
+    if type(form) is not Score or form.stage != "sum" or inplace or not _is_number(negative_slope):
+        return None
+    form = form._replace(stage="activated", slope=float(negative_slope))
+    recipe = nn.functional.leaky_relu, input, negative_slope
+    return lazy(input.scope, form, input.shape, input.dtype, *recipe)
+
+
+@_rule(torch.sum, Tensor.sum)
+def _sum(input: Any, dim: Any = None, *rest: Any, **options: Any) -> Tensor | None:
+    form = form_of(input)
+    if rest or options or form is None or input.ndim < 2 or dim not in (-1, input.ndim - 1):
+        return None
+    if type(form) is Gather and form.is_plain and form.axis < input.ndim - 1:
+        return _by_row(input, torch.sum, -1)
+    if type(form) is not Score or form.stage not in ("weighed", "product"):
+        return None
+    form = form._replace(stage="mixed" if form.stage == "weighed" else "dot")
+    return lazy(input.scope, form, input.shape[:-1], input.dtype, torch.sum, input, -1)
+
+
+@_rule(nn.functional.dropout)
+def _drop(
+    input: Any, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor | None:
+    form = form_of(input)
+    if type(form) is not Softmax or inplace or not 0 <= p <= 1:
+        return None
+    if not training or p == 0:
+        return input
+    ones = torch.ones(input.shape, dtype=input.dtype, device=input.device)
+    mask = nn.functional.dropout(ones, p, inplace=input.is_cpu)  # it draws what PyG would
+    factors = mask if form.factors is None else mask.view_as(form.factors) * form.factors
+    dropped = form._replace(factors=factors)
+    return lazy(input.scope, dropped, input.shape, input.dtype, operator.mul, input, mask)
+
+
+@_rule(Tensor.view, Tensor.reshape, torch.reshape)
+def _reshape(input: Any, *sizes: Any, **options: Any) -> Tensor | None:
+    form = form_of(input)
+    sizes = tuple(sizes[0]) if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)) else sizes
+    if (
+        form is None
+        or options
+        or not sizes
+        or not all(type(size) is int for size in sizes)
+        or not input.numel()
+    ):
+        return None
+    shape = torch.empty(input.shape, device="meta").view(sizes).shape
+    if shape[0] != input.shape[0]:
+        return None
+    if type(form) is Softmax:
+        return lazy(input.scope, form, shape, input.dtype, torch.reshape, input, shape)
+    if type(form) is Gather and form.axis == 0 and form.is_plain:
+        return _by_row(input, torch.reshape, (-1, *shape[1:]))
+    return None
+
+
+@_rule(torch.unsqueeze, Tensor.unsqueeze)
+def _unsqueeze(input: Any, dim: int) -> Tensor | None:
+    form = form_of(input)
+    if type(form) is not Softmax or dim not in (-1, input.ndim):
+        return None
+    return lazy(input.scope, form, (*input.shape, 1), input.dtype, torch.unsqueeze, input, -1)
+
+
+@_rule(nn.functional.linear)
+def _linear(input: Any, weight: Any, bias: Any = None) -> Tensor | None:
+    form = form_of(input)
+    if not _is_dense(weight) or weight.ndim != 2 or torch.is_autocast_enabled(input.device.type):
+        return None
+    if type(form) is Gather and form.is_plain and form.axis < input.ndim - 1:
+        return _by_row(input, nn.functional.linear, weight, bias) if input.scope.is_pygs else None
+    hops, x = list[Any](), input
+    while type(form := form_of(x)) is Hop:
+        hops, x = [form.apply, *hops], form.x
+    # Multiplying first takes each hop on the narrow side, and its gradient too.
+    if not hops or not (is_sparsified(x) or 2 * len(hops) * len(weight) <= x.shape[1]):
+        return None
+    with torch._C._EnableTorchFunction():
+        result = nn.functional.linear(real(x), weight)
+    for apply in hops:
+        result = apply(result)
+    return result if bias is None else result + bias

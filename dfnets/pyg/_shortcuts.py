@@ -1,0 +1,148 @@
+"""Ways round a layer's own code, each taken only where that code is known to equal it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dfnets._dispatch import is_recorded, route
+from dfnets.nn import appnp, mean_of_powers, power
+from dfnets.ops import densify, is_sparsified
+from dfnets.pyg._calls import FUSED, Call, suits_kernels
+from dfnets.pyg._graphs import Graph, edge_sum, needs_gradient
+from dfnets.pyg._inspection import Plan, passing_obstacle, plan_of, reduction_of
+from dfnets.pyg._messages import Gather, put_off, reduce_rows
+
+# The `forward` of these is one polynomial of the graph, and so one call of the filter.
+POLYNOMIALS: dict[str, Callable[..., Tensor]] = {
+    "APPNP.forward": lambda layer, operator, x: appnp(operator, x, layer.K, layer.alpha),
+    "SGConv.forward": lambda layer, operator, x: power(operator, x, layer.K),
+    "SSGConv.forward": lambda layer, operator, x: mean_of_powers(operator, x, layer.K, layer.alpha),
+}
+
+
+def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> Tensor | None:
+    """Returns the layer's result, or None wherever its own code might give another."""
+    layer, pygs = call.layer, type(call.layer).forward
+    own, lin = layer.__dict__, layer._modules.get("lin")
+    is_usual = (
+        plan_of(layer)
+        and reduction_of(layer) in ("sum", "mean")
+        and type(own["K"]) is int
+        and own["K"] > 0
+    )
+    is_usual = is_usual and type(getattr(layer, "alpha", 0)) in (int, float)
+    if not is_usual or (layer.training and own.get("dropout")):
+        return None
+    if not (Graph.can_read(edge_index) and edge_index.layout == torch.strided):
+        return None
+    if not suits_kernels(x, Graph(edge_index, layer, False)) or x.ndim < 2 or layer.node_dim != -2:
+        return None
+    count, normalizes = x.shape[-2], own.get("normalize", True)
+    stored = [own.get(name) for name in ("_cached_x", "_cached_h", "_cached_edge_index")]
+    if stored[0] is not None or stored[1] is not None:
+        return None
+    if layer.cached and (lin is not None or (normalizes and stored[2] is None)):
+        return None  # PyG's code fills its cache
+    if normalizes:
+        settings = count, False, layer.add_self_loops, layer.flow
+        normalize = pygs.__globals__["gcn_norm"]
+        edge_index, edge_weight = stored[2] or normalize(
+            edge_index, edge_weight, *settings, dtype=x.dtype
+        )
+    graph = Graph(edge_index, layer, layer.flow != "source_to_target", call.is_new)
+    has_other_size = hasattr(edge_index, "as_tensor") and {*edge_index.sparse_size()} - {
+        None,
+        count,
+    }
+    if has_other_size or (edge_weight is not None and edge_weight.shape != (graph.count,)):
+        return None
+    if graph.obstacle((count, count), not needs_gradient(edge_weight)):
+        return None
+    dtype = x.dtype if edge_weight is None else torch.promote_types(x.dtype, edge_weight.dtype)
+    precise = torch.promote_types(dtype, torch.float32)
+    operator = graph.operator(count, edge_weight, reduction_of(layer) == "mean", precise)
+    call.record.outcomes[FUSED] += 1
+    call.width = x.shape[-1] * layer.K
+    filtered = partial(POLYNOMIALS[pygs.__qualname__], layer, operator)
+    if lin is None:
+        return filtered(densify(x).to(dtype))
+    if (
+        x.ndim == 2
+        and x.dtype == precise
+        and (is_sparsified(x) or 2 * layer.out_channels <= x.shape[1])
+    ):
+        return lin(put_off(call.scope, filtered, x, count))
+    return lin(filtered(densify(x).to(dtype)))
+
+
+def planned_propagate(
+    call: Call, edge_index: Any, size: Any, given: dict[str, Any]
+) -> Tensor | None:
+    """Skips the lazy messages, which on a small graph cost as much as the kernel."""
+    layer, graph, plan = call.layer, call.graph, plan_of(call.layer)
+    found = plan and graph and _operands(layer, plan, edge_index, size, given)
+    if not (plan and graph and found and suits_kernels(found[0], graph)):
+        return None
+    x, weights, rows, dtype = found
+    if weights is not None and route(weights, on_gpu=True) != "direct":
+        return None
+    form = Gather(x, graph, True, x.ndim - 2, weights)
+    return call.settle(reduce_rows(call.scope, form, rows, dtype, plan.reduce, call.narrows), form)
+
+
+def compiled_propagate(layer: Any, edge_index: Any, size: Any, given: dict[str, Any]) -> Any:
+    """torch.compile cannot follow lazy tensors, so it gets the kernel for plain sums alone."""
+    if is_recorded() or type(edge_index) is not Tensor or passing_obstacle(layer):
+        return None
+    fields = _plan_for_compiling(layer, type(layer).message)
+    found = fields and _operands(layer, Plan(*fields), edge_index, size, given)
+    if not (fields and found and found[0].is_cpu) or needs_gradient(found[1]):
+        return None
+    x, weights, rows, dtype = found
+    form = fields[0] == "mean", layer.flow != "source_to_target"
+    precise = x.to(torch.promote_types(dtype, torch.float32))
+    return edge_sum(precise, edge_index, weights, rows, *form).to(dtype)
+
+
+def _operands(
+    layer: Any, plan: Plan, edge_index: Tensor, size: Any, given: dict[str, Any]
+) -> tuple[Tensor, Tensor | None, int, torch.dtype] | None:
+    """Returns the rows, their weights, and the number of rows and the dtype of the result."""
+    x, weights = given.get("x"), None if plan.weight is None else given.get(plan.weight)
+    source, target = x if isinstance(x, (tuple, list)) else (x, x)
+    if layer.flow != "source_to_target" and (source is not target or size is not None):
+        return None  # there PyG's two implementations disagree on which side sends
+    if edge_index.layout != torch.strided or not isinstance(source, Tensor) or source.ndim < 2:
+        return None
+    if not source.is_floating_point() or layer.node_dim not in (-2, source.ndim - 2):
+        return None
+    rows = (target if isinstance(target, Tensor) else source).shape[layer.node_dim]
+    if size is not None:
+        is_two_sided = isinstance(x, (tuple, list)) and target is not None
+        if size[0] not in (None, source.shape[-2]) or (
+            is_two_sided and size[1] not in (None, rows)
+        ):
+            return None
+        rows = rows if size[1] is None else size[1]
+    if weights is None:
+        return None if plan.needs_weight else (source, None, rows, source.dtype)
+    is_listed = isinstance(weights, Tensor) and weights.shape == edge_index.shape[1:]
+    if not (is_listed and weights.is_floating_point() and weights.device == source.device):
+        return None
+    return source, weights, rows, torch.promote_types(source.dtype, weights.dtype)
+
+
+def _plan_for_compiling(layer: Any, _: Any) -> tuple[Any, ...] | None:
+    """It runs once, while tracing. It takes the message so that a patch makes torch trace again."""
+    plan = plan_of(layer)
+    is_sum = plan is not None and plan.reduce in ("sum", "mean")
+    if (record := layer.__dict__.get("_record")) is not None:
+        record.outcomes[FUSED if is_sum else "under torch.compile only plain sums fuse"] += 1
+    return tuple(plan) if plan and is_sum else None
+
+
+# This is torch.compiler.assume_constant_result, which would import dynamo.
+vars(_plan_for_compiling)["_dynamo_marked_constant"] = True
