@@ -8,11 +8,9 @@ from jsonargparse import ArgumentParser
 
 from dfnets import io
 from dfnets._text import printable
-from dfnets.cli._options import require_other_file
+from dfnets.cli._options import add_edge_options, describe_guard, require_other_file
 from dfnets.filters import Filter, UnreachableError, inpaint
 from dfnets.graph import GraphOperator, laplacian
-
-_NAMES = "id_column source_column target_column weight_column edge_sheet node_sheet encoding"
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -62,10 +60,7 @@ def run(command: str, arguments: list[str]) -> None:
     changed = io.write_signal(options.output, result, verbatim=options.verbatim)
     print(*done, f"Wrote {options.output}")
     if changed:
-        print(
-            f"{changed:,} cells got a leading apostrophe, so that a spreadsheet does not run them. "
-            "For the text as it is, pass --verbatim, or write a .xlsx or a .parquet."
-        )
+        print(describe_guard(changed))
 
 
 def _parser(command: str) -> ArgumentParser:
@@ -81,9 +76,7 @@ def _parser(command: str) -> ArgumentParser:
     add("--verbatim", action="store_true", help="writes text that looks like a formula as it is")
     add("--directed", action="store_true")
     add("--no_self_loops", action="store_true")
-    for name in _NAMES.split():
+    for name in ("id_column", "node_sheet"):
         add(f"--data.{name}", type=str, help="as in fit")
-    add("--data.decimal", choices=(".", ","), help="as in fit")
-    for name, default in {"use_weights": True, "edge_header": None, "bipartite": None}.items():
-        add(f"--data.{name}", type=bool | None, default=default, help="as in fit")
+    add_edge_options(parser)
     return parser
