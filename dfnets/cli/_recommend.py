@@ -124,6 +124,8 @@ def _describe_choice(model: Recommender, is_given: bool) -> None:
         f"Filter: degree {len(chosen.coefficients)}, weighting {chosen.weighting}, exponents "
         f"{chosen.user_exponent:g} (user), {chosen.item_exponent:g} (item) and "
         f"{chosen.popularity_exponent:.2f} (popularity)"
+        if chosen.coefficients
+        else "Filter: none, so each user gets the most popular items"
     )
     if validation:
         print(_compared("Validation", *validation[:3]), flush=True)

@@ -21,6 +21,7 @@ from dfnets.graph._laplacian import (
 from dfnets.graph._large import distinct_edges
 from dfnets.graph._operator import (
     GraphOperator,
+    fast_order,
     inverse_order,
     make_operator,
     operator_from_state,

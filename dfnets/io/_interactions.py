@@ -144,6 +144,8 @@ def _times(graph: GraphFile, asked: str | None) -> np.ndarray | None:
             )
         if form or asked or share_of_numbers(table.columns[column]) > 0.5:
             values = parse_dates(table, column, form) if form else parse_numbers(table, column)
-            table.context.notes.append(f"{table.name(column)!r} gives the order in time")
+            notes = table.context.notes  # the edge list's reader knows no use for times
+            notes[:] = [re.sub(r"(?s)(has edges from .*); ignored: .*", r"\1", n) for n in notes]
+            notes.append(f"{table.name(column)!r} gives the order in time")
             return with_odd_as_gaps(table, column, values)
     return None

@@ -25,7 +25,7 @@ from dfnets.ops._matmul import matmul
 from dfnets.ops._norms import column_lengths, layer_norm
 from dfnets.ops._sparse_features import Block, SparseFeatures, project, select, select_rows
 from dfnets.ops._sparsify import as_block, densify, is_sparsified, sparsify
-from dfnets.ops._spmm import draw_key, sddmm, spmm
+from dfnets.ops._spmm import draw_key, launch_spmm, sddmm, spmm
 from dfnets.ops._spmm_max import spmm_max
 
 __all__ = [

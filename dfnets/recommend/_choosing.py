@@ -10,14 +10,24 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from dfnets.recommend._item_filter import WEIGHTINGS, ItemFilter
-from dfnets.recommend._scoring import ItemGraph, Quality, bar_options, find_hits, quality, recommend
+from dfnets.recommend._scoring import (
+    ItemGraph,
+    Layout,
+    Quality,
+    bar_options,
+    find_hits,
+    quality,
+    recommend,
+)
 
-FEWEST_USERS = 50  # with items to hold out; a choice on fewer would follow chance
+_FEWEST_USERS = 50  # with items to hold out; a choice on fewer would follow chance
 _HELD_SHARE, _MOST_HELD = 0.2, 20  # of a user's items
 _SEARCH_USERS, _FIT_USERS, _CHECK_USERS = 1536, 3072, 2048
 _SEARCH_DEGREE, _DEGREE = 2, 8
 _STEP, _HIGHEST_EXPONENT = 0.25, 1.5
 _SHORTLIST = 128
+_CUTOFF = 20  # the length of the lists that a filter is chosen for
+_LONGEST_VALIDATED = 100
 _SOFTNESS = 0.15  # of a comparison of two scores, in deviations of the user's shortlist
 
 
@@ -67,50 +77,50 @@ def _entries(matrix: csr_array, chosen: np.ndarray) -> csr_array:
 def choose(
     matrix: csr_array,
     times: np.ndarray | None,
-    bipartite: bool,
+    layout: Layout,
     top: int,
     seed: int,
-    device: torch.device,
     progress: bool,
 ) -> tuple[ItemFilter, Validation | None]:
     """Searches the weighting and the exponents with a short filter, and then fits a long one."""
     from tqdm import tqdm
 
-    kept, wanted, users = hold_out(matrix, times, bipartite, seed)
+    kept, wanted, users = hold_out(matrix, times, layout.bipartite, seed)
     if not len(users) or not kept.data.any():
         return ItemFilter(), None
     tried: dict[ItemFilter, tuple[float, ItemFilter]] = {}
 
     def merit(start: ItemFilter) -> float:
         if start not in tried:
-            graph, some = ItemGraph(kept, start, bipartite, device), users[:_SEARCH_USERS]
+            graph, some = ItemGraph(kept, start, layout), users[:_SEARCH_USERS]
             tried[start] = _fit(graph, kept[some], wanted[some], start, _SEARCH_DEGREE)
             bar.update()
         return tried[start][0]
 
-    best, is_chosen = ItemFilter(), len(users) >= FEWEST_USERS
+    best, is_chosen = ItemFilter(), len(users) >= _FEWEST_USERS
     with tqdm(desc="Choosing", unit=" filters", **bar_options(progress)) as bar:
         if is_chosen and len(np.unique(kept.data[kept.data > 0])) > 1:
             best = max((ItemFilter(weighting=weighting) for weighting in WEIGHTINGS), key=merit)
-        for name in ("user_exponent", "item_exponent")[not bipartite :] if is_chosen else ():
+        for name in ("user_exponent", "item_exponent")[not layout.bipartite :] if is_chosen else ():
             for step in (-_STEP, _STEP):
                 while 0 <= (value := getattr(best, name) + step) <= _HIGHEST_EXPONENT:
                     if merit(moved := replace(best, **{name: value})) <= merit(best):
                         break
                     best = moved
-    graph, candidates = ItemGraph(kept, best, bipartite, device), [best]
+    graph, candidates = ItemGraph(kept, best, layout), [best]
     if is_chosen:
         short, some = tried[best][1], users[:_FIT_USERS]
         candidates = [short, _fit(graph, kept[some], wanted[some], short, _DEGREE)[1]]
+    candidates.append(replace(best, coefficients=()))  # the most popular items
 
     # A fit saw only shortlists, so all items are ranked here, for other users if there are enough.
-    some = users[-_CHECK_USERS:]
-    popular, *found = (
-        quality(recommend(graph, kept[some], filter, top)[0], wanted[some])
-        for filter in (replace(best, coefficients=()), *candidates)
-    )
-    winner = int(np.argmax([each.ndcg for each in found]))
-    return candidates[winner], Validation(top, found[winner], popular, is_chosen)
+    rows, wanted = kept[users[-_CHECK_USERS:]], wanted[users[-_CHECK_USERS:]]
+    top = min(top, _LONGEST_VALIDATED)
+    lists = [recommend(graph, rows, filter, max(top, _CUTOFF))[0] for filter in candidates]
+    merits = [quality(items[:, :_CUTOFF], wanted).ndcg for items in lists]
+    winner = int(np.argmax(merits)) if is_chosen else 0
+    found, baseline = (quality(items[:, :top], wanted) for items in (lists[winner], lists[-1]))
+    return candidates[winner], Validation(top, found, baseline, is_chosen)
 
 
 @torch.inference_mode(False)
@@ -123,10 +133,10 @@ def _fit(
     It ranks only the items that `start` puts on each user's shortlist.
     """
     parts = [graph.shortlist(block, start, _SHORTLIST, degree) for block in graph.blocks(rows)]
-    items, terms = (torch.cat(each).cpu() for each in zip(*parts, strict=True))
+    items, degrees, terms = (torch.cat(each).cpu() for each in zip(*parts, strict=True))
     users, hits = torch.from_numpy(find_hits(items.numpy(), wanted)).nonzero().T
     shares = torch.from_numpy(1 / np.diff(wanted.indptr) / len(items)).float()[users]
-    logs, reach = graph.degrees.cpu().log()[items], min(20, max(2, rows.shape[1] / 20))
+    logs, reach = degrees.log(), min(_CUTOFF, max(2, rows.shape[1] / 20))
 
     # The powers are nearly parallel, so the search runs in an orthogonal basis of them.
     terms = terms.double() / terms.abs().amax((1, 2), keepdim=True).clamp_min(1e-30)

@@ -28,7 +28,7 @@ class ItemFilter:
         D^popularity_exponent (c_1 M + c_2 M^2 + ...) w.
 
     Attributes:
-        coefficients: c_1, c_2 and so on. Without any, items are ranked by popularity alone.
+        coefficients: c_1, c_2 and so on. Without any, an item scores its number of users.
         user_exponent: The higher it is, the less a user with many items counts as evidence.
         item_exponent: The higher it is, the less an item with many users counts as evidence.
         popularity_exponent: The higher it is, the more often popular items are recommended.

@@ -11,7 +11,14 @@ from dfnets._checks import whole_number
 from dfnets.graph import is_sparse, read_edges, sparse_entries
 from dfnets.recommend._choosing import Validation, choose
 from dfnets.recommend._item_filter import ItemFilter
-from dfnets.recommend._scoring import ItemGraph, Quality, Recommendations, quality, recommend
+from dfnets.recommend._scoring import (
+    ItemGraph,
+    Layout,
+    Quality,
+    Recommendations,
+    quality,
+    recommend,
+)
 
 
 class Recommender:
@@ -30,7 +37,7 @@ class Recommender:
         bipartite: False takes an undirected graph of one kind of node, and suggests new links. A
             link that is listed in both directions has the larger weight.
         filter: Is used as it is, and nothing is held out.
-        top: The length of the lists that are validated.
+        top: The length of the lists that are validated, up to 100.
         seed: Fixes which pairs are held out.
         device: Where the filter runs. Results are numpy arrays.
         progress: Shows a bar during long work.
@@ -71,10 +78,11 @@ class Recommender:
         matrix, times = _as_matrix(interactions, edge_weight, times, shape, bipartite)
         if not matrix.data.any():
             raise ValueError("there is no interaction of a weight above 0; give at least one.")
+        layout = Layout.of(matrix, bipartite, place)
         self.validation: Validation | None = None
         if filter is None:
-            filter, self.validation = choose(matrix, times, bipartite, top, seed, place, progress)
-        self._filter, self._graph = filter, ItemGraph(matrix, filter, bipartite, place)
+            filter, self.validation = choose(matrix, times, layout, top, seed, progress)
+        self._filter, self._graph = filter, ItemGraph(matrix, filter, layout)
         self._matrix, self._bipartite, self._progress = matrix, bipartite, progress
 
     @property

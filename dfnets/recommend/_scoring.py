@@ -1,15 +1,18 @@
 """Runs an item filter on blocks of users, keeps each user's top items, and measures those."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import cache, partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
+from scipy.sparse import block_array, csr_array
 from torch import Tensor
 
-from dfnets.graph import Adjacency
-from dfnets.ops import spmm
+from dfnets._dispatch import route
+from dfnets.graph import Adjacency, fast_order
+from dfnets.ops import launch_spmm, spmm
 from dfnets.recommend._item_filter import WEIGHTINGS, ItemFilter
 
 _BLOCK = 64  # users; narrower blocks pay more for the indices, and wider ones leave the cache
@@ -81,97 +84,124 @@ class Block(NamedTuple):
 
     places: Tensor  # in the flattened matrix
     values: Tensor
-    width: int
+    room: Callable[..., Tensor]  # gives such a matrix to work in, and the same one for the same use
+
+
+class Layout(NamedTuple):
+    """Says where a filter runs, and in which order the users and the items lie in memory there."""
+
+    bipartite: bool
+    device: torch.device
+    users: np.ndarray
+    items: np.ndarray
+
+    @staticmethod
+    def of(matrix: csr_array, bipartite: bool, device: torch.device) -> "Layout":
+        if not bipartite:
+            return Layout(False, device, *[fast_order(matrix)] * 2)
+        order = fast_order(block_array([[None, matrix], [matrix.T, None]], format="csr"))
+        is_user = order < matrix.shape[0]
+        return Layout(True, device, order[is_user], order[~is_user] - matrix.shape[0])
 
 
 class ItemGraph:
     """Holds the interactions as a filter's exponents and weighting normalise them.
 
     It keeps the symmetric form S = U^(-user_exponent / 2) W D^(-item_exponent / 2), so that a hop
-    is a product with S and one with its transpose, between two scalings of the items.
+    is a product with S and one with its transpose, between two scalings of the items. Only its
+    private parts are in the layout's order.
     """
 
-    def __init__(
-        self, matrix: csr_array, filter: ItemFilter, bipartite: bool, device: torch.device
-    ) -> None:
-        self._weighting, self._device = filter.weighting, device
-        weights = self._weighted(matrix.data)
+    def __init__(self, matrix: csr_array, filter: ItemFilter, layout: Layout) -> None:
+        self._weigh, self._device = WEIGHTINGS[filter.weighting], layout.device
+        self._items = torch.from_numpy(layout.items).to(layout.device, torch.int64)
+        self._place_of = layout.items.argsort()
+        scaled = matrix[layout.users][:, layout.items]
+        weights = self._weigh(scaled.data)
         self._unit = weights[weights > 0].mean()
-        scaled = csr_array((weights / self._unit, matrix.indices, matrix.indptr), matrix.shape)
+        scaled.data = weights / self._unit
         of_users, of_items = (scaled.sum(axis).clip(_LEAST_DEGREE) for axis in (1, 0))
-        exponent = filter.user_exponent if bipartite else filter.item_exponent
+        exponent = filter.user_exponent if layout.bipartite else filter.item_exponent
         self._scale_in = of_items ** (-filter.item_exponent / 2)
-        scaled.data *= (of_users ** (-exponent / 2)).repeat(np.diff(matrix.indptr))
-        scaled.data *= self._scale_in[matrix.indices]
-        scaled.data = (scaled.data / _largest_singular_value(scaled)).astype(np.float32)
-        forward = Adjacency.from_scipy(scaled, symmetric=not bipartite).to(device)
-        self._factors = [forward, forward.transposed()] if bipartite else [forward]
-        self._scale_out, self.degrees = self._tensor(1 / self._scale_in), self._tensor(of_items)
-        users_of_items = np.bincount(matrix.indices, weights > 0, matrix.shape[1])
-        self._tie_break = self._tensor(_TIE_BREAK * users_of_items)[:, None]
+        scaled.data *= (of_users ** (-exponent / 2)).repeat(np.diff(scaled.indptr))
+        scaled.data *= self._scale_in[scaled.indices]
+        scaled.data = (scaled.data / largest_singular_value(scaled)).astype(np.float32)
+        forward = Adjacency.from_scipy(scaled, symmetric=not layout.bipartite).to(layout.device)
+        self._factors = [forward, forward.transposed()] if layout.bipartite else [forward]
+        self._scale_out, self._degrees = self._tensor(1 / self._scale_in), self._tensor(of_items)
+        users_of_items = np.bincount(scaled.indices, weights > 0, matrix.shape[1])
+        self._popularity = self._tensor(users_of_items)[:, None]
 
     def blocks(self, rows: csr_array) -> Iterator[Block]:
+        """Yields the rows a few at a time. The blocks share their room, so use each in its turn."""
+
+        @cache  # fresh memory would cost a third as much as the hop that fills it
+        def room(width: int, use: Hashable, count: int = len(self._items)) -> Tensor:
+            return self._degrees.new_empty(count, width)
+
         for first in range(0, rows.shape[0], _BLOCK):
             offsets = rows.indptr[first : first + _BLOCK + 1]
             entries, width = slice(offsets[0], offsets[-1]), len(offsets) - 1
-            items, users = rows.indices[entries], np.arange(width).repeat(np.diff(offsets))
-            places = torch.from_numpy(items.astype(np.int64) * width + users).to(self._device)
-            values = self._weighted(rows.data[entries]) / self._unit * self._scale_in[items]
-            yield Block(places, self._tensor(values), width)
+            items = self._place_of[rows.indices[entries]]
+            places = torch.from_numpy(items * width + np.arange(width).repeat(np.diff(offsets)))
+            values = self._weigh(rows.data[entries]) / self._unit * self._scale_in[items]
+            yield Block(places.to(self._device), self._tensor(values), partial(room, width))
 
     def top(self, block: Block, filter: ItemFilter, top: int) -> tuple[Tensor, Tensor]:
         """Returns the scores and the numbers of each user's best new items."""
-        total = self._zeros(block)
-        for coefficient in reversed(filter.coefficients):  # Horner's rule adds only sparse terms
+        total = block.room(0).zero_()
+        # Horner's rule adds only sparse terms. Two factors can share one room, and spare the cache.
+        rooms = cycle([1, 0] if len(self._factors) == 1 else [0])
+        for coefficient in reversed(filter.coefficients):
             total.view(-1).index_add_(0, block.places, block.values, alpha=coefficient)
-            total = self._hop(total)
-        return self._top_of(total, block, filter, top)
+            total = self._hop(total, block, next(rooms))
+        scores, places = self._top_of(total, block, filter, top)
+        return scores, self._items[places]
 
     def shortlist(
         self, block: Block, filter: ItemFilter, top: int, degree: int
-    ) -> tuple[Tensor, Tensor]:
-        """Returns the filter's top items, and M w up to M^degree w at those: `[n, top, degree]`.
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the filter's top items, their degrees, and M w up to M^degree w at them.
 
-        They are the bank from which any other response and popularity exponent can be scored.
+        The last, `[n, top, degree]`, is the bank from which any other response can be scored.
         """
-        powers, total = [self._zeros(block)], self._zeros(block)
+        powers, total = [block.room(0).zero_()], block.room("total").zero_()
         powers[0].view(-1).index_add_(0, block.places, block.values)
         for coefficient in filter.coefficients:
-            powers.append(self._hop(powers[-1]))
+            powers.append(self._hop(powers[-1], block, len(powers)))
             total.add_(powers[-1], alpha=coefficient)
-        scores, items = self._top_of(total, block, filter, top)
-        terms, last = [power.T.gather(1, items) for power in powers[1:]], powers[-1]
-        while len(terms) < degree:
-            last = self._hop(last)
-            terms.append(last.T.gather(1, items))
-        is_new = scores > -torch.inf
-        return items, torch.stack(terms, 2) * (self._scale_out[items] * is_new)[:, :, None]
+        scores, places = self._top_of(total, block, filter, top)
+        terms, last = [power.T.gather(1, places) for power in powers[1:]], powers[-1]
+        for step in range(degree - len(terms)):
+            last = self._hop(last, block, step % 2)
+            terms.append(last.T.gather(1, places))
+        scale = self._scale_out[places] * (scores > -torch.inf)
+        return self._items[places], self._degrees[places], torch.stack(terms, 2) * scale[:, :, None]
 
     def _top_of(
         self, total: Tensor, block: Block, filter: ItemFilter, top: int
     ) -> tuple[Tensor, Tensor]:
-        scale = self._scale_out * self.degrees**filter.popularity_exponent
-        torch.addcmul(self._tie_break, total, scale[:, None], out=total)
+        scale = self._scale_out * self._degrees**filter.popularity_exponent
+        least = self._popularity * (_TIE_BREAK if filter.coefficients else 1)
+        total.mul_(scale[:, None]).add_(least)
         total.view(-1).index_fill_(0, block.places, -torch.inf)
-        scores, items = top_items(total, min(top, len(total)))
-        return scores.masked_fill(scores == self._tie_break[items, 0], 0), items
+        scores, places = top_items(total, min(top, len(total)))
+        return scores.masked_fill(scores == _TIE_BREAK * self._popularity[places, 0], 0), places
 
-    def _hop(self, x: Tensor) -> Tensor:
+    def _hop(self, x: Tensor, block: Block, use: int) -> Tensor:
+        """Works in the room for that use. With a single factor, `x` must lie in another."""
+        is_direct = route(x, on_gpu=True) == "direct"
         for factor in self._factors:
-            x = spmm(factor, x)
+            is_last = factor is self._factors[-1]
+            out = block.room(use) if is_last else block.room("users", factor.shape[0])
+            x = launch_spmm(factor, x, out=out) if is_direct else spmm(factor, x)
         return x
-
-    def _weighted(self, values: np.ndarray) -> np.ndarray:
-        return WEIGHTINGS[self._weighting](values)
-
-    def _zeros(self, block: Block) -> Tensor:
-        return self.degrees.new_zeros(len(self.degrees), block.width)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values.astype(np.float32)).to(self._device)
 
 
-def _largest_singular_value(matrix: csr_array) -> float:
+def largest_singular_value(matrix: csr_array) -> float:
     """Estimates it by power iteration, from a start that is near the leading vector."""
     vector = np.sqrt(matrix.sum(0))
     for _ in range(_POWER_STEPS):
@@ -189,9 +219,10 @@ def recommend(
     items, scores = np.empty(shape, np.int64), np.empty(shape, np.float32)
     with tqdm(desc="Scoring", total=shape[0], unit=" users", **bar_options(progress)) as bar:
         for block in graph.blocks(rows):
-            part = slice(done, done := done + block.width)
-            scores[part], items[part] = (t.cpu().numpy() for t in graph.top(block, filter, top))
-            bar.update(block.width)
+            found = [each.cpu().numpy() for each in graph.top(block, filter, top)]
+            part = slice(done, done := done + len(found[0]))
+            scores[part], items[part] = found
+            bar.update(len(found[0]))
     if not (scores < np.inf).all():
         raise FloatingPointError("the scores overflow; scale the weights or the coefficients down.")
     items[scores == -np.inf] = -1

@@ -86,8 +86,10 @@ def test_counts_are_used_only_where_they_help():
 def test_data_without_tastes_gets_popular_items():
     random, chances = np.random.default_rng(0), 1 / np.arange(5, 305)
     pairs = np.arange(600).repeat(6), random.choice(300, 3600, p=chances / chances.sum())
-    validation = Recommender(pairs).validation
-    assert validation.filtered.recall > 0.95 * validation.popular.recall
+    model = Recommender(pairs)
+    assert model.validation.filtered.ndcg >= model.validation.popular.ndcg > 0.1
+    popular = model.recommend(top=1, popular=True)
+    assert popular.scores.max() == np.bincount(np.unique(pairs, axis=1)[1]).max()
 
 
 def test_the_latest_pairs_are_held_out():
