@@ -113,6 +113,62 @@ def against_labels(predictions: "Predictions", labels: np.ndarray, nodes: np.nda
     return figure
 
 
+def precision_recall(predictions: "Predictions", labels: np.ndarray, nodes: np.ndarray) -> Figure:
+    """Draws a curve for each class or label, or for the rarer of two, and marks the predictions."""
+    from sklearn.metrics import average_precision_score, precision_recall_curve
+
+    figure, [axes] = _panels(1, 7, 0.6)
+    chances, truths, said, names = _by_class(predictions, labels, nodes)
+    for column in np.flatnonzero(truths.any(0))[:_MOST_NAMED]:
+        truth, chosen, pair = (
+            truths[:, column],
+            said[:, column],
+            (truths[:, column], chances[:, column]),
+        )
+        precision, recall, _ = precision_recall_curve(*pair)
+        name = (
+            f" {names[column]}: {average_precision_score(*pair):.3f}"  # a leading _ would hide it
+        )
+        [line] = axes.plot(recall, precision, drawstyle="steps-post", label=name)
+        if chosen.any():
+            axes.plot(chosen[truth].mean(), truth[chosen].mean(), "o", color=line.get_color())
+    axes.set(xlabel="recall (dot: as predicted)", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+    if truths.any():
+        figure.legend(loc="outside right center", frameon=False, title="PR AUC", fontsize=8)
+    figure.suptitle("Validation nodes")
+    return figure
+
+
+def calibration(predictions: "Predictions", labels: np.ndarray, nodes: np.ndarray) -> Figure:
+    """Draws how often a class or label is true, against the probability that it got."""
+    figure, [axes] = _panels(1, 5, 1)
+    chances, truths, _, names = _by_class(predictions, labels, nodes)
+    bins = (10 * chances.ravel()).astype(int).clip(0, 9)
+    counts = np.bincount(bins)
+    said, found = (
+        np.bincount(bins, a.ravel())[counts > 0] / counts[counts > 0] for a in (chances, truths)
+    )
+    axes.axline((0, 0), slope=1, color="0.5", linewidth=1)
+    axes.plot(said, found, "o-", clip_on=False)
+    for count, *point in zip(counts[counts > 0], said, found, strict=True):
+        axes.annotate(f"{count:,}", point, (5, -10), textcoords="offset points", fontsize=8)
+    what = f"probability of {names[0]}" if len(names) == 1 else "probability"
+    axes.set(xlabel=what, ylabel="share that is true", xlim=(0, 1), ylim=(0, 1))
+    figure.suptitle("Validation nodes, with the cases in each bin")
+    return figure
+
+
+def _by_class(predictions: "Predictions", labels: np.ndarray, nodes: np.ndarray) -> tuple[Any, ...]:
+    """Returns probabilities, truths and predictions with a column for each class, and the names."""
+    assert predictions.probabilities is not None
+    true, said, names = labels[nodes], predictions.values[nodes], _shown(predictions.class_names)
+    if predictions.task == "multilabel":
+        return predictions.probabilities[nodes], true > 0, said, names
+    shown = [int(2 * true.sum() <= len(true))] if len(names) == 2 else list(range(len(names)))
+    chances = predictions.probabilities[nodes][:, shown]
+    return chances, true[:, None] == shown, said[:, None] == shown, [names[c] for c in shown]
+
+
 def embeddings(predictions: "Predictions") -> Figure:
     assert predictions.embeddings is not None
     shown, points = project_to_plane(predictions.embeddings)
