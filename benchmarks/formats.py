@@ -80,7 +80,7 @@ def written(name: str, size: int, folder: Path) -> list[Path]:
 
 
 def read(*paths: Path) -> object:
-    return Files(*map(str, paths)).as_trained(DataRecord(), "inspect").dataset
+    return Files(*map(str, paths), graph_columns=False).as_trained(DataRecord(), "inspect").dataset
 
 
 def main() -> None:

@@ -14,7 +14,8 @@ from benchmarks.isolated import measure_alone
 READERS = {
     "pandas.read_csv": "pandas.read_csv(edges)",
     "the edge list": "read_graph(ReadContext().open(edges))",
-    "with the node table and split": "Files(edges, edges.with_name('nodes.csv')).dataset",
+    "with the node table and split": "Files(edges, edges.with_name('nodes.csv'), "
+    "graph_columns=False).dataset",
 }
 SETUP = """
 import pandas, pathlib, bs4, dfnets.data._from_files

@@ -6,6 +6,8 @@ trainer:
   max_epochs: 100
 data:
   class_path: dfnets.data.Files
+  init_args:
+    graph_columns: false  # they are made in memory
 model:
   architecture: prefiltered
   hidden_channels: [128]

@@ -55,7 +55,12 @@ def _of_nodes(model: NodePredictor, data: GraphDataModule) -> dict[str, Figure]:
         figures["responses"] = _plots.responses(layers, *density)
     # On the validation nodes, so that looking at a picture spends no test label.
     name = "errors" if dataset.task == "regression" else "confusion"
-    figures[name] = _plots.against_labels(predictions, dataset.labels, dataset.split.val)
+    then = predictions if dataset.until is None else model.predict(data.during("val"))
+    scored = then, dataset.labels, dataset.split.val
+    figures[name] = _plots.against_labels(*scored)
+    if dataset.task != "regression":
+        figures["precision_recall"] = _plots.precision_recall(*scored)
+        figures["calibration"] = _plots.calibration(*scored)
     if embeds:
         figures["embeddings"] = _plots.embeddings(predictions)
     return figures

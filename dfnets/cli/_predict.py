@@ -55,6 +55,11 @@ def run(command: str, arguments: list[str]) -> None:
         print(data.describe(), flush=True)
     with precision_of_run(model.to(options.device), checkpoint):
         found = model.predict(data, **{"embeddings": True} if options.embeddings else {})
+        if labelled is not None and labelled.dataset.until and len(val := data.dataset.split.val):
+            then = model.predict(data.during("val"))  # as they were scored
+            found.values[val] = then.values[val]
+            if found.probabilities is not None:
+                found.probabilities[val] = then.probabilities[val]
     if labelled is not None:
         found = found.with_labels(labelled.dataset)
     if line := describe_threshold(model):

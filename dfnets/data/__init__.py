@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dfnets.data._arrays import Arrays
     from dfnets.data._builtin import Digits, Heterophilous, Planetoid, PowerLaw
     from dfnets.data._files import Files
+    from dfnets.data._graph_columns import neighbour_features, neighbour_labels
     from dfnets.data._labels import TaskChoice
     from dfnets.data._module import (
         GraphBatch,
@@ -23,13 +24,14 @@ if TYPE_CHECKING:
     )
     from dfnets.data._prepared import PreparedGraph, cached, content_key, is_worth_caching
     from dfnets.data._record import DataRecord, Fingerprint, are_inputs
-    from dfnets.data._schema import Schema, column_names, is_schema
+    from dfnets.data._schema import Schema, column_names, is_schema, own_columns
 else:  # these load Lightning, and a Planetoid graph can be read with scipy alone
     __getattr__ = load_on_use(
         __name__,
         "_arrays",
         "_builtin",
         "_files",
+        "_graph_columns",
         "_labels",
         "_module",
         "_prepared",

@@ -10,8 +10,11 @@ import torch
 from dfnets._checks import one_of, whole_number
 from dfnets.data import _encoding
 from dfnets.data._dataset import NodeDataset
+from dfnets.data._graph_columns import Links, graph_blocks
 from dfnets.data._labels import TaskChoice, check_learnable, labels_from_array, no_labels
 from dfnets.data._module import GraphDataModule
+from dfnets.data._record import keys_of
+from dfnets.data._schema import GRAPH_KINDS
 from dfnets.data._splits import check_shares, complete_split, has_split, split_from_arrays
 from dfnets.graph import is_sparse, read_edges, sparse_entries, to_scipy
 
@@ -109,6 +112,18 @@ class Arrays(GraphDataModule):
 
     def _encode(self, edge_index: np.ndarray, count: int) -> tuple[Any, list[dict[str, Any]]]:
         stored = self._trained_schema and self._trained_schema["encoding"]
+        if stored and stored[-1]["kind"] in GRAPH_KINDS:  # of a model that was trained on `Files`
+            weights = np.ones(edge_index.shape[1]) if self._edges[2] is None else self._edges[2]
+            if set(stored[-2]["values"]) - {"weight"}:
+                raise ValueError("the model needs the edges' columns; use dfnets.data.Files.")
+            links = Links(keys_of(self._ids, count), edge_index, {"weight": _on_host(weights)})
+            own, _ = self._encode_own(edge_index, count, stored[:-2])
+            return _encoding.side_by_side([own, *graph_blocks(links, stored[-2:])]), stored
+        return self._encode_own(edge_index, count, stored)
+
+    def _encode_own(
+        self, edge_index: np.ndarray, count: int, stored: Any
+    ) -> tuple[Any, list[dict[str, Any]]]:
         kind = "neighbours" if self._features is None else "matrix"
         if stored and [part["kind"] for part in stored] != [kind]:
             raise ValueError(

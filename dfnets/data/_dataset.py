@@ -1,6 +1,7 @@
 """A graph with features, labels and a split."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ class Split(NamedTuple):
 
 
 class DrawnSplit(Split):
-    """Marks a split that was drawn at random, and so says nothing of what the user wants."""
+    """Marks a split that was drawn or cut by shares, and so says nothing of any one node."""
 
 
 @dataclasses.dataclass
@@ -42,6 +43,9 @@ class NodeDataset:
         directed: Whether an edge leads from its first node to its second, and not back.
         unseen: The labelled nodes that a trained model never saw, and that `validate` and `test`
             score apart from `split`. `as_trained` sets this.
+        edge_values: The edges' own columns that features were made from, each `[E]`.
+        until: For a split by time. Given this dataset and some nodes, it returns the data as it was
+            when the last of those came.
     """
 
     edge_index: np.ndarray
@@ -57,6 +61,8 @@ class NodeDataset:
     notes: list[str] = dataclasses.field(default_factory=list)
     directed: bool = False
     unseen: Split | None = None
+    edge_values: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    until: Callable[["NodeDataset", np.ndarray], "NodeDataset"] | None = None
 
     @property
     def num_nodes(self) -> int:

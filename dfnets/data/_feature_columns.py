@@ -20,6 +20,7 @@ CHOICES = ("feature_columns", "ignore_columns", "categorical_columns")
 _MOST_CATEGORIES = 1000
 _MOST_WORDS = 20_000
 _FEW_VALUES = 20
+_NEARLY = 0.15  # of a class, wrongly marked or missed
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])([sug]?u?id|index)|^unnamed: 0|^)$|[a-z]I[dD]$")
 _USES = {"number": "used as a number", "category": "used as a category"}
 _USES |= {"time": "used as time", "text": "used as text, by tf-idf"}
@@ -47,7 +48,7 @@ def fit_columns(table: io.Table, aside: set[int], settings: Mapping[str, Any]) -
     for column in sorted(set(range(table.width)) - with_elements(aside) - vectors):
         found: Part | str = "ignored as asked"
         if column not in ignored and (settings["feature_columns"] is None or column in only):
-            found = _fit(table, column, column in only | categorical, column in categorical)
+            found = fit_column(table, column, column in only | categorical, column in categorical)
         if not isinstance(found, str):
             is_unique = len(table.lookup(name := table.name(column))) == 1
             parts.append(found | {"name": name if is_unique else f"column {column + 1}"})
@@ -57,7 +58,7 @@ def fit_columns(table: io.Table, aside: set[int], settings: Mapping[str, Any]) -
     return parts
 
 
-def _fit(table: io.Table, column: int, is_wanted: bool, is_categorical: bool) -> Part | str:
+def fit_column(table: io.Table, column: int, is_wanted: bool, is_categorical: bool) -> Part | str:
     """The column's `Part`, or why it has none."""
     cells, name = _without_errors(table.columns[column]), table.name(column)
     dictionary = io.Dictionary()
@@ -169,7 +170,14 @@ def encode_column(table: io.Table, part: Part) -> Any:
             table.context.notes.append(note)
         [rows], shape = np.nonzero(places >= 0), (len(table), len(part["values"]))
         return scipy.sparse.coo_array((np.ones(len(rows), np.float32), (rows, places[rows])), shape)
-    is_time = part["kind"] == "time"
+    values = column_values(table, part)
+    scaled = standardised(values, part["shift"], part["scale"])
+    return np.stack([scaled, np.isnan(values)][: 1 + part["marks_gaps"]], 1)
+
+
+def column_values(table: io.Table, part: Part) -> np.ndarray:
+    """Returns a part's numbers or times as they are, with NaN for a gap."""
+    column, is_time = table.find(part["name"], "the model", by_number=False), part["kind"] == "time"
     found = (
         io.parse_dates(table, column, part["format"])
         if is_time
@@ -178,7 +186,7 @@ def encode_column(table: io.Table, part: Part) -> Any:
     values = io.with_odd_as_gaps(table, column, found)
     scaled = standardised(values, part["shift"], part["scale"])
     _check_units(table, part, found, bool(is_far_outside(scaled[values != 0])))
-    return np.stack([scaled, np.isnan(values)][: 1 + part["marks_gaps"]], 1)
+    return values
 
 
 def _check_units(table: io.Table, part: Part, found: io.Values, is_far: bool) -> None:
@@ -199,18 +207,41 @@ def _check_units(table: io.Table, part: Part, found: io.Values, is_far: bool) ->
         )
 
 
-def gives_away(block: Any, labels: np.ndarray, nodes: np.ndarray) -> bool:
-    """Tells whether an encoded column of numbers or categories all but fixes a label."""
+def gives_away(block: Any, labels: np.ndarray, nodes: np.ndarray, kind: str) -> bool:
+    """Tells whether an encoded column all but fixes a label, or marks one class."""
     nodes = nodes[:: 1 + len(nodes) // 20_000]
     if len(nodes) < 12:
         return False
-    is_category = scipy.sparse.issparse(block)
+    if (marks := _marks_a_class(block, labels, nodes)) or kind == "text":
+        return marks
+    is_category = kind == "category"
     values = (block @ np.arange(1, block.shape[1] + 1) if is_category else block[:, 0])[nodes]
     groups = np.unique(values, return_inverse=True)[1]
     if groups.max() == 0:
         return False
     targets = labels[nodes].reshape(len(nodes), -1).T
     return any(_fixes(groups, is_category, target, labels.ndim == 1) for target in targets[:50])
+
+
+def _marks_a_class(block: Any, labels: np.ndarray, nodes: np.ndarray) -> bool:
+    """Whether having a word, a category or any unusual value is nearly the same as a class."""
+    if labels.ndim == 1:
+        members = scipy.sparse.csr_array((np.ones(len(nodes)), (range(len(nodes)), labels[nodes])))
+    elif np.isin(labels[nodes], (0, 1)).all():
+        members = scipy.sparse.csr_array(labels[nodes][:, :50].astype(np.float64))
+    else:
+        return False
+    if scipy.sparse.issparse(block):
+        signs = block.tocsr()[nodes] != 0
+        signs = scipy.sparse.hstack([signs, signs.sum(1)[:, None] > 0])
+    else:
+        signs = scipy.sparse.csr_array(block[nodes] != scipy.stats.mode(block[nodes])[0])
+    sizes = members.sum(0)
+    largest = np.argsort(-sizes)[:50]
+    sizes, both = sizes[largest], (signs.T @ members[:, largest]).toarray()
+    errors = signs.sum(0)[:, None] + sizes - 2 * both
+    errors, misses = np.minimum(errors, len(nodes) - errors), np.minimum(sizes, len(nodes) - sizes)
+    return bool(((misses >= 10) & (errors <= _NEARLY * misses)).any())
 
 
 def _fixes(groups: np.ndarray, is_category: bool, target: np.ndarray, is_class: bool) -> bool:
@@ -224,4 +255,4 @@ def _fixes(groups: np.ndarray, is_category: bool, target: np.ndarray, is_class: 
     else:  # each class would be one run of the sorted values
         changes = np.count_nonzero(np.diff(classes[groups.argsort()]))
         errors = misses if is_category else changes - classes.max()
-    return misses >= 3 and errors <= 0.02 * misses
+    return misses >= 3 and errors <= (0.02 if misses < 50 else 0.1) * misses

@@ -32,7 +32,7 @@ class Files(GraphDataModule):
         edge_header: Whether the edge list starts with column names. Default: as it appears.
         add_unknown_nodes: Adds the ends of edges that `nodes` lacks, with no label or features.
         feature_columns: The only node columns to use. Default: all but names, ids and constants.
-        ignore_columns: Node columns not to use.
+        ignore_columns: Columns of the nodes, or of the edges, not to use.
         categorical_columns: Node columns to take as categories, whatever they hold.
         split_column: Holds train, val, test or nothing. Default: one named split.
         split_file: A table of ids and those words, or an `.npz` with `train_idx` and so on.
@@ -51,6 +51,10 @@ class Files(GraphDataModule):
         node_sheet: The same for `nodes`.
         feature_sheet: The same for `features`.
         split_sheet: The same for `split_file`.
+        graph_columns: Adds features that are made from the graph: degrees, summaries of the edges'
+            own columns and positions, and for trees the neighbours' features and training labels.
+        split_by: A node column of dates or numbers. The earliest nodes train, the next validate and
+            the latest test, by `split_shares`. Each part sees no later node or edge.
     """
 
     def __init__(
@@ -86,6 +90,8 @@ class Files(GraphDataModule):
         node_sheet: str | int | None = None,
         feature_sheet: str | int | None = None,
         split_sheet: str | int | None = None,
+        graph_columns: bool = True,
+        split_by: str | int | None = None,
     ) -> None:
         super().__init__(self_loops=self_loops)
         self.save_hyperparameters(logger=False)
@@ -101,8 +107,9 @@ class Files(GraphDataModule):
         whole_number("split_seed", split_seed, 0)
         if label_separator == "":
             raise ValueError("label_separator is empty; give a character such as |, or omit it.")
-        if split_column is not None and split_file is not None:
-            raise ValueError("split_column and split_file both set the split; omit one.")
+        splits = {"split_column": split_column, "split_file": split_file, "split_by": split_by}
+        if len(given := [name for name, value in splits.items() if value is not None]) > 1:
+            raise ValueError(f"{given[0]} and {given[1]} both set the split; omit one.")
         self._settings = dict(self.hparams)
         # So that a checkpoint finds them from any folder.
         paths = paths_in(plain_part(self.hparams))

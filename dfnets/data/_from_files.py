@@ -1,14 +1,20 @@
 """Puts a user's files together as one dataset."""
 
-from collections.abc import Mapping
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from dfnets import io
 from dfnets.data import _encoding
-from dfnets.data._dataset import NodeDataset, Split
+from dfnets.data._dataset import NodeDataset, Split, is_labelled
+from dfnets.data._edge_columns import Timeline, clock_of, edge_values, fit_edge_columns, times_in
 from dfnets.data._feature_columns import CHOICES, encode_column, fit_columns, gives_away
+from dfnets.data._graph_columns import Links, describe_graph_columns, fit_graph, graph_blocks
 from dfnets.data._label_columns import (
     LABEL_NAMES,
     looks_like_split,
@@ -16,8 +22,9 @@ from dfnets.data._label_columns import (
     read_split_column,
 )
 from dfnets.data._labels import Labels, check_learnable, labels_from_array, no_labels
-from dfnets.data._schema import Part, Schema
-from dfnets.data._splits import complete_split, has_split, split_from_arrays
+from dfnets.data._record import keys_of
+from dfnets.data._schema import GRAPH_KINDS, Part, Schema
+from dfnets.data._splits import complete_split, cut_by_time, has_split, split_from_arrays
 
 _SPLIT_NAMES = {"split", "set", "subset", "partition", "mask", "fold"}
 
@@ -31,19 +38,20 @@ def read_dataset(settings: Mapping[str, Any], schema: Schema | None, labels: str
         )
     files = _OpenFiles(settings, schema, reads_labels=labels != "unread")
     found = files.labels(is_required=labels == "required")
-    blocks, encoding = files.features()
     nodes, notes = files.nodes, files.context.notes
     drawing = settings["split_shares"], settings["split_seed"], notes if found else []
+    timeline, split = files.timeline(found) if found and files.time_column else (None, None)
     found = found or no_labels(len(nodes.ids), schema)
-    split = complete_split(files.split(), found.values, *drawing)
+    split = split or complete_split(files.split(), found.values, *drawing)
+    columns = files.features(*timeline.until(split.train) if timeline else ())
+    blocks = columns.blocks()
     seen = np.r_[split.train, split.val]
     seen = seen[seen < len(nodes.ids)]  # a split that is out of range is refused later
-    for block, part in zip(blocks, [] if schema else encoding, strict=False):
-        if part["kind"] in ("number", "time", "category") and gives_away(block, found.values, seen):
-            files.context.warn(
-                f"{part['name']!r} gives the label away; unless it is known for the nodes to be "
-                "predicted, list it in --data.ignore_columns"
-            )
+    for name in [] if schema else _giving_away(blocks, columns.parts, found.values, seen):
+        files.context.warn(
+            f"{name!r} gives the label away, or nearly; unless it is known for the nodes to be "
+            "predicted, list its column in --data.ignore_columns"
+        )
     return NodeDataset(
         nodes.edge_index,
         _encoding.side_by_side(blocks),
@@ -54,10 +62,52 @@ def read_dataset(settings: Mapping[str, Any], schema: Schema | None, labels: str
         found.task,
         io.as_numpy(nodes.ids),
         found.names,
-        encoding,
+        columns.parts,
         notes,
         settings["directed"],
+        edge_values=dict(columns.links.values),
+        until=partial(timeline.dataset, columns.features_at) if timeline else None,
     )
+
+
+def _giving_away(
+    blocks: list[Any], parts: list[Part], labels: np.ndarray, seen: np.ndarray
+) -> Iterator[str]:
+    for block, part in zip(blocks, parts, strict=True):
+        if "name" in part and gives_away(block, labels, seen, part["kind"]):
+            yield part["name"]
+        for value in part["values"] if part["kind"] == "edges" else ():
+            made = ((c, n) for c, n in enumerate(part["names"]) if f" {value} of edges" in n)
+            telling = (n for c, n in made if gives_away(block[:, [c]], labels, seen, "number"))
+            yield from itertools.islice(telling, 1)
+
+
+@dataclasses.dataclass
+class _Columns:
+    """Holds the nodes' own blocks of features, and makes the graph's from all edges or some."""
+
+    parts: list[Part]
+    own: list[Any]
+    links: Links
+    ids: Any
+    clock: str | None  # the edges' column of times, under a split by time
+
+    def links_at(self, is_made: Any) -> Links:
+        values = {name: values[is_made] for name, values in self.links.values.items()}
+        if self.clock in values:  # ages recur in a later period, and times do not
+            values[self.clock] = values[self.clock] - np.nanmax(values[self.clock], initial=-np.inf)
+        return Links(self.links.keys, self.links.ends[:, is_made], values)
+
+    def blocks(self, is_made: Any = slice(None)) -> list[Any]:
+        links, blocks = self.links_at(is_made), list(self.own)
+        if (rest := self.parts[len(blocks) :]) and rest[0]["kind"] == "neighbours":
+            ids, part = io.comparable(self.ids).to_pylist(), rest.pop(0)
+            blocks.append(_encoding.encode_neighbours(links.ends, ids, part, not blocks))
+        return blocks + (graph_blocks(links, rest) if rest else [])
+
+    def features_at(self, is_there: np.ndarray, is_made: np.ndarray) -> Any:
+        features = _encoding.side_by_side(self.blocks(is_made))
+        return scipy.sparse.diags_array(is_there, dtype=np.float32, format="csr") @ features
 
 
 class _OpenFiles:
@@ -76,7 +126,11 @@ class _OpenFiles:
             sheet = io.Sheet(settings["node_sheet"], "node_sheet", ("node", "vert"))
             table = io.read_table(context.open(settings["nodes"]), known, sheet)
             ids = io.possible_ids(table, id_column)
-        graph = io.read_graph(context.open(settings["edges"]), io.EdgeOptions.among(settings), ids)
+        self.has_graph_columns = signed = (
+            self.trained[-1]["kind"] in GRAPH_KINDS if self.trained else settings["graph_columns"]
+        )
+        source, asked = context.open(settings["edges"]), io.EdgeOptions.among(settings)
+        graph = io.read_graph(source, asked, ids, signed=signed)
         if settings["directed"] and graph.is_undirected:
             raise ValueError(f"{graph.path} says that it is undirected; omit --data.directed.")
         self.graph, self.extra = graph, None
@@ -85,7 +139,17 @@ class _OpenFiles:
         elif graph.nodes is not None:  # GraphML's own ids join its edges, whatever else it holds
             table, id_column = graph.nodes, "id"
         self.label_columns, self.split_column = self._label_and_split_columns(table)
-        self.aside = {*self.label_columns, *self.split_column}
+        self.ignored, self.time_column, self.clock = (
+            io.as_list(settings["ignore_columns"]),
+            [],
+            None,
+        )
+        if reads_labels and settings["split_by"] is not None:
+            if table is None:
+                raise ValueError("split_by needs a table; pass --data.nodes.")
+            self.time_column = [table.find(settings["split_by"], "split_by")]
+            self.clock = clock_of(graph.edges, table.name(self.time_column[0]), self.ignored)
+        self.aside = {*self.label_columns, *self.split_column, *self.time_column}
         if settings["features"] is not None:
             source = context.open(settings["features"])
             self.extra = io.read_features(source, self.id_names, settings["feature_sheet"])
@@ -182,15 +246,76 @@ class _OpenFiles:
         self.context.notes.append(f"the split is that of {table.path.name}")
         return read_split_column(table, others[0])
 
-    def features(self) -> tuple[list[Any], list[Part]]:
-        """Returns a block of columns for each part of the encoding, and those parts."""
-        table, matrix = self.nodes.table, self._feature_matrix()
+    def timeline(self, labels: Labels) -> tuple[Timeline, Split]:
+        """Returns when the nodes and the edges came to be, and the split by that."""
+        table, [column], notes = self.nodes.table, self.time_column, self.context.notes
+        assert table is not None
+        times, name, labelled = (
+            times_in(table, column),
+            table.name(column),
+            is_labelled(labels.values),
+        )
+        origin, shares = f"{table.path}, column {name!r},", self.settings["split_shares"]
+        split = cut_by_time(origin, np.where(labelled, times, np.nan), shares)
+        ends = [table.cell(part[times[part].argmax()], column) for part in split[:2]]
+        notes.append(f"the split is by {name!r}: train up to {ends[0]}, and val up to {ends[1]}")
+        if timeless := (labelled & np.isnan(times)).sum():
+            notes.append(f"{timeless:,} labelled nodes have no {name!r}, and are left out of it")
+        made = np.nan_to_num(times, nan=-np.inf)[self.nodes.edge_index].max(0)
+        if (edges := self.graph.edges) is not None and self.clock is not None:
+            own, what = times_in(edges.contiguous(), self.clock), edges.listed([self.clock])
+            notes.append(f"each part of the split sees the edges whose {what} is not later")
+            made = np.maximum(made, own)
+            if not (own <= times[split.train].max()).any() or (own < np.nanmin(times)).all():
+                raise ValueError(
+                    f"{edges.path}: the times in {what} all lie before, or after, those of the "
+                    f"training nodes in {name!r}; write both in one unit, or list {what} in "
+                    "--data.ignore_columns."
+                )
+        return Timeline(times, made), split
+
+    def features(self, is_there: Any = None, is_made: Any = slice(None)) -> _Columns:
+        """A new encoding is fitted to the nodes and the edges that are marked, or to all."""
+        table, matrix, ids = self.nodes.table, self._feature_matrix(), self.nodes.ids
         if table is not None and self.extra is not None and self.extra.table is not None:
-            more, ids = io.by_id(self.extra.table, self.nodes.ids, self.settings["id_column"])
-            self.aside.add(table.width + ids)
+            more, column = io.by_id(self.extra.table, ids, self.settings["id_column"])
+            self.aside.add(table.width + column)
             table = table.beside(more)
-        parts = self.trained or [part | {"version": 2} for part in self._fit(table, matrix)]
-        return [self._encode(part, table, matrix) for part in parts], parts
+        parts, edges = list(self.trained), self.graph.edges
+        if not parts:
+            fitted = self._fit(table, matrix, is_there, self.nodes.edge_index[:, is_made])
+            parts = [part | {"version": 2} for part in fitted]
+        made = ("neighbours", *GRAPH_KINDS)
+        own = [self._encode(part, table, matrix) for part in parts if part["kind"] not in made]
+        columns = _Columns(parts, own, Links(np.arange(0), self.nodes.edge_index), ids, None)
+        if not self.has_graph_columns:
+            return columns
+        if self.trained:
+            summary = parts[-2]
+        else:
+            rows, ignored = np.arange(self.graph.pairs.shape[1])[is_made], self.ignored
+            weights = self.graph.weights
+            summary = {"columns": fit_edge_columns(self.graph, rows, ignored)}
+            summary["clock"] = (
+                None if edges is None or self.clock is None else edges.name(self.clock)
+            )
+            summary["is_signed"] = bool(weights is not None and (weights < 0).any())
+        values = edge_values(self.graph, summary["columns"])
+        columns.links = Links(keys_of(io.as_numpy(ids), len(ids)), self.nodes.edge_index, values)
+        columns.clock = summary["clock"]
+        if not self.trained:
+            # A table with columns of its own lists events, which have a direction.
+            lists_events = bool(set(map(str.lower, values)) - {"weight"}) or summary["is_signed"]
+            has_sides = self.settings["directed"] or (lists_events and not self.graph.is_undirected)
+            parts += fit_graph(columns.links_at(is_made), has_sides)
+            parts[-2] |= summary
+        if self.graph.weights is not None and (
+            summary["is_signed"] or self.graph.weights.min() < 0
+        ):
+            self.context.notes.append("weights may be negative, so they serve only as a column")
+            self.graph.weights = None
+        self.context.notes += describe_graph_columns(parts[-2:])
+        return columns
 
     def _feature_matrix(self) -> Any:
         file, notes = self.extra, self.context.notes
@@ -206,9 +331,15 @@ class _OpenFiles:
         notes.append(f"used as features: the matrix in {file.path.name}")
         return _encoding.checked_matrix(str(file.path), matrix, len(self.nodes.ids), gaps=True)
 
-    def _fit(self, table: io.Table | None, matrix: Any) -> list[Part]:
-        parts = [] if table is None else fit_columns(table, self.aside, self.settings)
+    def _fit(self, table: io.Table | None, matrix: Any, is_there: Any, ends: Any) -> list[Part]:
+        parts, edges = [], self.graph.edges
+        if table is not None:
+            table = table if is_there is None else table.rows(np.flatnonzero(is_there))
+            of_edges = [name for name in self.ignored if edges and edges.lookup(name, False)]
+            ignored = [n for n in self.ignored if n not in of_edges or table.lookup(n)]
+            parts = fit_columns(table, self.aside, {**self.settings, "ignore_columns": ignored})
         if matrix is not None:
+            matrix = matrix if is_there is None else matrix[is_there]
             parts.append(_encoding.fit_matrix(matrix, rescale=True))
         if any(part["kind"] != "text" for part in parts):
             return parts
@@ -217,12 +348,9 @@ class _OpenFiles:
             f"there are {lacking}, so each node is described by its neighbours"
         )
         ids = io.comparable(self.nodes.ids).to_pylist()
-        return [*parts, _encoding.fit_neighbours(self.nodes.edge_index, ids)]
+        return [*parts, _encoding.fit_neighbours(ends, ids)]
 
     def _encode(self, part: Part, table: io.Table | None, matrix: Any) -> Any:
-        if part["kind"] == "neighbours":
-            ids, is_alone = io.comparable(self.nodes.ids).to_pylist(), len(self.trained) < 2
-            return _encoding.encode_neighbours(self.nodes.edge_index, ids, part, is_alone)
         if part["kind"] == "matrix":
             if self.extra is None or matrix is None:
                 raise ValueError("the model was trained on a matrix; pass --data.features.")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
@@ -134,9 +135,22 @@ class GraphDataModule(LightningDataModule):
         """Returns the graph as tensors, for loaders and tasks of your own."""
         return PreparedGraph(self.dataset, self._self_loops, self._lambda_max, self._prepared_parts)
 
+    def during(self, split: str) -> Self:
+        """Returns the data as a split sees it. One that was cut by time sees nothing later."""
+        whole = self.dataset
+        if whole.until is None or split == "test":
+            return self
+        nodes = np.sort(self.prepared_graph().nodes(split))
+        if (key := nodes.tobytes()) not in self._prepared_parts:
+            self._prepared_parts[key] = whole.until(whole, nodes), {}
+        twin = copy.copy(self)
+        twin.dataset, twin._prepared_parts = self._prepared_parts[key]
+        twin.dataset = dataclasses.replace(twin.dataset, split=whole.split)
+        return twin
+
     def batch(self, split: str, device: torch.device | str = "cpu") -> GraphBatch:
         """Returns the batch of "train", "val" or "test", prepared once for each device."""
-        graph = self.prepared_graph()
+        graph = self.during(split).prepared_graph()
         nodes = graph.nodes(split)
         indices, labels = torch.tensor(nodes, device=device).long(), graph.labels(nodes, device)
         return GraphBatch(graph.features(device), graph.operator(device), indices, labels)

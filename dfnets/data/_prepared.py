@@ -21,7 +21,8 @@ from torch import Tensor
 
 from dfnets._files import remove_partial_files, save_tensors
 from dfnets.data._dataset import NodeDataset
-from dfnets.data._record import Fingerprint, fingerprint_of
+from dfnets.data._graph_columns import Links
+from dfnets.data._record import Fingerprint, fingerprint_of, keys_of
 from dfnets.data._schema import Schema, column_names, schema_of
 from dfnets.graph import (
     ALONG_AND_AGAINST,
@@ -101,6 +102,17 @@ class PreparedGraph:
         """Says what each feature column stands for."""
         whole = [{"kind": "matrix", "width": self.dataset.features.shape[1]}]
         return [name for part in self.dataset.encoding or whole for name in column_names(part)]
+
+    def feature_kinds(self) -> list[str]:
+        """Gives the kind of the part that made each feature column, if there is an encoding."""
+        return [part["kind"] for part in self.dataset.encoding or [] for _ in column_names(part)]
+
+    def links(self) -> Links:
+        """Returns the edges as they are listed, to make graph columns from."""
+        data = self.dataset
+        return self.keep(
+            "links", lambda: Links(keys_of(data.node_ids, data.num_nodes), data.edge_index)
+        )
 
     def schema(self) -> Schema:
         """Returns the task, the class names and the feature encoding, as plain data."""

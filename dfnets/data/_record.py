@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dfnets.data._dataset import DrawnSplit, NodeDataset, Split
-from dfnets.data._schema import Part, Schema, column_names
+from dfnets.data._schema import GRAPH_KINDS, Part, Schema, column_names, own_columns
 from dfnets.graph import read_edges
 
 _COMPARED = ("nodes", "edges", "features", "labels")
@@ -29,7 +29,7 @@ class Fingerprint(NamedTuple):
         keys: A 64-bit number for each node: its id if that is a number, or else a hash of the id.
         digests: One each for "nodes", "edges", "features" and "labels", which follow the ids, and
             one for "values", which stays the same when the nodes are renamed.
-        filled: For each feature column, the share of the nodes in which it is not 0.
+        filled: For each feature but the graph columns, the share of nodes in which it is not 0.
         linked: The share of the nodes that have an edge.
     """
 
@@ -163,7 +163,7 @@ def _begins_as_in_training(data: NodeDataset, now: Fingerprint, inputs: Inputs) 
     if not len(ends):
         return False
     rows = slice(ends[0] + 1)
-    features = data.features.tocsr() if scipy.sparse.issparse(data.features) else data.features
+    features = _given_features(data)
     return any(
         _digest(_sum_rows(matrix[rows], marks[rows])[0]) == digests[name]
         for name, matrix in (("labels", _label_rows(data)), ("features", features))
@@ -185,6 +185,8 @@ def warn_of_what_is_lacking(data: NodeDataset, now: Fingerprint, record: DataRec
         return  # the task refuses another width
     whole: Part = {"kind": "matrix", "width": len(now.filled)}
     for part in (record.schema and record.schema["encoding"]) or [whole]:
+        if part["kind"] in GRAPH_KINDS:
+            break
         name, valued, width = _columns_of(part)
         columns, first = slice(first, first + valued), first + width
         has, had = now.filled[columns], None if filled is None else filled[columns]
@@ -218,17 +220,25 @@ def _warn(message: str) -> None:
 
 def fingerprint_of(data: NodeDataset) -> Fingerprint:
     """Each digest is a sum of hashes, one for each node or edge, so their order does not matter."""
-    keys = np.arange(data.num_nodes)
-    if data.node_ids is not None:
-        keys = np.fromiter(map(_key, data.node_ids), np.int64, data.num_nodes)
-    marks = _marks(keys)
-    features, feature_values, filled = _sum_rows(data.features, marks)
+    marks = _marks(keys := keys_of(data.node_ids, data.num_nodes))
+    features, feature_values, filled = _sum_rows(_given_features(data), marks)
     labels, label_values, _ = _sum_rows(_label_rows(data), marks)
     edges, linked = _sum_edges(data, marks)
     sums = {"nodes": int(marks.sum()), "edges": edges, "features": features, "labels": labels}
     sums["values"] = feature_values + label_values + len(keys)
     digests = {name: _digest(total) for name, total in sums.items()}
     return Fingerprint(keys, digests, filled / len(keys), linked)
+
+
+def keys_of(ids: Any, count: int) -> np.ndarray:
+    return np.arange(count) if ids is None else np.fromiter(map(_key, ids), np.int64, count)
+
+
+def _given_features(data: NodeDataset) -> Any:
+    """Leaves out the graph columns, which follow from the edges but for rounding."""
+    features = data.features.tocsr() if scipy.sparse.issparse(data.features) else data.features
+    width = own_columns(data, GRAPH_KINDS)
+    return features if width == features.shape[1] else features[:, :width]
 
 
 def _marks(keys: np.ndarray) -> np.ndarray:
@@ -289,10 +299,13 @@ def _sum_rows(matrix: Any, marks: np.ndarray) -> tuple[int, int, np.ndarray]:
 def _sum_edges(data: NodeDataset, marks: np.ndarray) -> tuple[int, float]:
     edges = read_edges(data.edge_index, data.edge_weight, data.num_nodes)
     total, linked = 0, np.zeros(len(marks), bool)
+    is_directed = data.directed or any(part.get("has_sides") for part in data.encoding or [])
     for part in _parts(len(edges.sources), len(edges.sources)):
         sources, targets = edges.sources[part], edges.targets[part]
         weights = _words([1] if edges.weights is None else edges.weights[part].numpy())
-        starts = _mixed(marks[sources]) if data.directed else marks[sources]
+        for values in data.edge_values.values():
+            weights = _mixed(weights + _mixed((values[part] + 0.0).astype("f8").view(np.uint64)))
+        starts = _mixed(marks[sources]) if is_directed else marks[sources]
         total += int(_mixed(starts + marks[targets] + weights).sum())
         linked[sources] = linked[targets] = True
     return total, float(linked.mean())

@@ -15,7 +15,11 @@ _PARTS: dict[str, dict[str, Any]] = {
     "category": {"name": str, "values": list},
     "matrix": {"width": int, "shift": list, "scale": list},
     "neighbours": {"ids": list},
+    "edges": {"has_sides": bool, "columns": list}
+    | dict.fromkeys(("values", "names", "unit", "shift", "scale"), list),
+    "position": {"width": int, "known": bytes},
 }
+GRAPH_KINDS = ("edges", "position")  # the parts of `graph_columns`, which come last
 
 
 class Schema(TypedDict):
@@ -41,6 +45,10 @@ def column_names(part: Part) -> list[str]:
     """What each of a part's feature columns stands for."""
     if part["kind"] == "neighbours":
         return [*(f"joined to {node}" for node in part["ids"]), "degree"]
+    if part["kind"] == "edges":
+        return part["names"]
+    if part["kind"] == "position":
+        return [f"neighbours' position {column}" for column in range(part["width"])]
     if part["kind"] == "matrix":
         return [f"feature {column}" for column in range(part["width"])]
     name = part["name"]
@@ -49,6 +57,12 @@ def column_names(part: Part) -> list[str]:
     if part["kind"] == "text":
         return [f"{name} has {word}" for word in part["words"]]
     return [name, f"{name} is missing"][: 1 + part["marks_gaps"]]
+
+
+def own_columns(data: NodeDataset, made: tuple[str, ...] = ("neighbours", *GRAPH_KINDS)) -> int:
+    """Counts the feature columns that come before those of the kinds that the graph `made`."""
+    parts = [part for part in data.encoding or [] if part["kind"] in made]
+    return data.features.shape[1] - sum(len(column_names(part)) for part in parts)
 
 
 def is_schema(stored: Any) -> bool:

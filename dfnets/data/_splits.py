@@ -88,6 +88,22 @@ def draw_stratified(
     return Split(*(np.sort(shuffled[order[parts == part]]) for part in range(3)))
 
 
+def cut_by_time(origin: str, times: np.ndarray, shares: Sequence[float]) -> Split:
+    """The earliest nodes train and the latest test. Those of one time stay in one part."""
+    levels, counts = np.unique(times[~np.isnan(times)], return_counts=True)
+    tests = int(shares[2] > 0)
+    if len(levels) < 2 + tests:
+        raise ValueError(
+            f"{origin} has {len(levels)} different times among the labelled nodes, and split_by "
+            f"needs {2 + tests}; choose another column."
+        )
+    reached = counts.cumsum() / counts.sum()
+    first = min(abs(reached - shares[0]).argmin(), len(levels) - 2 - tests)
+    second = np.clip(abs(reached - 1 + shares[2]).argmin(), first + 1, len(levels) - 1 - tests)
+    bounds = itertools.pairwise([-np.inf, levels[first], levels[second], np.inf])
+    return DrawnSplit(*(np.flatnonzero((low < times) & (times <= high)) for low, high in bounds))
+
+
 def _strata(labels: np.ndarray) -> np.ndarray:
     """Returns each node's class, its rarest label, or the decile of its first target."""
     if labels.ndim == 1:

@@ -50,7 +50,7 @@ _CONFIG_VERSION = 1
 FROM_DATA = {"in_channels": "num_features", "out_channels": "num_classes", "task": "task"}
 FROM_DATA["directed"] = "directed"
 UNLESS_GIVEN = {"task": "multiclass", "directed": False}  # by the data, or by a checkpoint
-_COLUMN_OPTION = re.compile(r"data\.(\w+_columns?)")
+_COLUMN_OPTION = re.compile(r"data\.(split_by|(?!graph_)\w+_columns?)")
 _TRAINER_DEFAULTS = {
     "accelerator": "cpu",
     "devices": 1,

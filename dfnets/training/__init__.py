@@ -21,6 +21,7 @@ from dfnets.training._report import (
     score_and_report,
 )
 from dfnets.training._task import BaseTask, ReduceLROnPlateau, precision_of_run
+from dfnets.training._trees import plan_trees
 
 __all__ = [
     "BaseTask",

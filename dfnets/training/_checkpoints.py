@@ -15,9 +15,11 @@ from dfnets._formats import check_version
 from dfnets._plain import names_code
 from dfnets.data import DataRecord, are_inputs, is_schema
 from dfnets.training._calibration import is_calibration
+from dfnets.training._trees import are_trees
 
-# 3 has no calibration, 2 no inputs, parts or precision, and 1 no schema either.
-FORMAT_VERSION = 4
+# 4 has no graph columns, trees or floors, 3 no calibration,
+# 2 no inputs, parts or precision, and 1 no schema either.
+FORMAT_VERSION = 5
 SECTION = "dfnets"
 
 
@@ -48,6 +50,7 @@ def read_checkpoint(
         ("schema", is_schema),
         ("inputs", are_inputs),
         ("calibration", is_calibration),
+        ("trees", are_trees),
     ):
         if (stored := checkpoint[SECTION].get(key)) is not None and not is_sound(stored):
             raise ValueError(f"{path} is damaged: its {key} is broken; use another checkpoint.")

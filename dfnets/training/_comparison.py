@@ -10,7 +10,7 @@ import scipy.special
 import torch
 from torch import Tensor
 
-from dfnets.data import GraphDataModule, NodeDataset, column_names
+from dfnets.data import GraphDataModule, NodeDataset, own_columns
 from dfnets.training._calibration import rare_class
 from dfnets.training._metrics import score
 
@@ -58,15 +58,10 @@ class WithoutEdges(GraphDataModule):
         if own < features.shape[1]:  # cleared and not dropped, so that the model stays the same
             is_own = (np.arange(features.shape[1]) < own).astype(np.float32)
             features = features @ scipy.sparse.diags_array(is_own, format="csr")
+        none: Any = {"edge_weight": None, "edge_values": {}, "until": None}
         return dataclasses.replace(
-            self._whole, features=features, edge_index=np.empty((2, 0), np.int64), edge_weight=None
+            self._whole, features=features, edge_index=np.empty((2, 0), np.int64), **none
         )
-
-
-def own_columns(data: NodeDataset) -> int:
-    """Counts the feature columns that describe a node itself. Those of its neighbours come last."""
-    made = [part for part in data.encoding or [] if part["kind"] == "neighbours"]
-    return data.features.shape[1] - sum(len(column_names(part)) for part in made)
 
 
 def compare(

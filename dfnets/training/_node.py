@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -39,6 +39,7 @@ from dfnets.training._networks import (
 from dfnets.training._objectives import ClassWeights, make_objective
 from dfnets.training._predictions import Explanation, Predictions, explain_node
 from dfnets.training._task import BaseTask, filter_coefficients, qualified_name
+from dfnets.training._trees import Trees, fit_trees
 
 
 class NodePredictor(BaseTask):
@@ -66,16 +67,21 @@ class NodePredictor(BaseTask):
         directed: Each layer filters along the edges and against them. The commands take this from
             the data.
         log_targets: Learns a regression's targets as logarithms, as suits skewed positive ones.
+        trees: Lets `calibrate` train boosted trees too, and blend their outputs with the network's
+            as far as the validation nodes favour that. `forward` stays the network alone.
 
     Attributes:
         calibration: What `calibrate` found. Checkpoints hold it, and further training drops it.
+        trees: Likewise the trees, if they got a share.
         awaits_calibration: Says that `calibrate` will follow training, so that each epoch is scored
             at the threshold that a rare class would get.
     """
 
     calibration: Calibration | None = None
+    trees: Trees | None = None
     awaits_calibration = False
     _has_fitted_objective = False
+    _served: Mapping[str, PreparedGraph] = {}  # by split, for the trees
     _own_feeding: WholeGraph | None = None
 
     def __init__(
@@ -95,6 +101,7 @@ class NodePredictor(BaseTask):
         network: NetworkFactory | None = None,
         directed: bool = False,
         log_targets: bool = False,
+        trees: bool = False,
         **described: Any,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in SETTINGS}
@@ -122,6 +129,9 @@ class NodePredictor(BaseTask):
         read |= {"temperature", "confidence"} if consistency_weight else set()
         read |= {"unit_norm", "kernel_l2"} if any(constrained(self.network)) else set()
         self._warn_of_unread(SETTINGS.keys() - read, "the chosen network")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_served"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if schema := state.pop("_schema", None):  # as the first pickles hold it
@@ -164,7 +174,7 @@ class NodePredictor(BaseTask):
         """
         graph, hidden = self._to_predict(data), list[Tensor]()
         with torch.no_grad(), _evaluating(self.network, hidden if embeddings else None):
-            outputs = self.objective.in_units(self.feeding.predict(self.network, graph))
+            outputs = self._predict_all(graph)
         if not outputs.isfinite().all():
             raise FloatingPointError(
                 "a prediction is not finite: the features are far larger than those of training, "
@@ -186,10 +196,10 @@ class NodePredictor(BaseTask):
         return rule.decide(self.hparams["task"], rule.logits(outputs))
 
     def calibrate(self, data: GraphDataModule) -> Tensor:
-        """Fits the probabilities, and any threshold, to the validation nodes, as `fit` does.
+        """Fits any trees, the probabilities and any threshold, as `fit` does.
 
-        Call it after training, with the weights that are kept. It returns `forward`'s result for
-        those nodes, in their order.
+        Call it after training, with the weights that are kept. It returns what `decide` takes, for
+        the validation nodes in their order.
         """
         data, trainer = data.as_trained(self._data_record, "resume"), self.trainer
         with torch.no_grad(), trainer.precision_plugin.val_step_context():
@@ -198,6 +208,11 @@ class NodePredictor(BaseTask):
             outputs, labels = self._outputs_and_labels(
                 trainer.precision_plugin.convert_input(batch)
             )
+        if self.hparams["trees"]:
+            graph, later = (data.during(split).prepared_graph() for split in ("train", "val"))
+            self.trees = fit_trees(graph, later, self.objective, outputs, labels)
+            if self.trees is not None:
+                outputs = self.trees.blend(outputs, later, np.sort(later.nodes("val")))
         self.calibration = fit_calibration(self.hparams["task"], outputs, labels)
         return self.objective.in_units(outputs)
 
@@ -217,24 +232,32 @@ class NodePredictor(BaseTask):
         whole_graph = WholeGraph() if isinstance(self.feeding, Prefiltered) else self.feeding
 
         def run(changed: PreparedGraph) -> Tensor:
-            outputs = self.objective.in_units(whole_graph.predict(self.network, changed))
-            return (self.calibration or Calibration()).logits(outputs)
+            return whole_graph.predict(self.network, changed)
+
+        def finish(outputs: Tensor) -> Tensor:
+            return (self.calibration or Calibration()).logits(self.objective.in_units(outputs))
 
         described = schema["task"], schema["class_names"], whole_number("count", count, 1)
         with _evaluating(self.network), torch.enable_grad():
-            return explain_node(run, graph, int(places[0]), *described, self.device, chosen)
+            return explain_node(
+                run, finish, self.trees, graph, int(places[0]), *described, self.device, chosen
+            )
 
     def on_train_start(self) -> None:
-        self.calibration = None
+        self.calibration = self.trees = None
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint[SECTION]["calibration"] = self.calibration and self.calibration._asdict()
+        checkpoint[SECTION]["trees"] = self.trees and self.trees._asdict()
+        checkpoint[SECTION]["floors"] = self.objective.floors
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        stored = checkpoint.get(SECTION, {}).get("calibration")
-        self.calibration = stored and Calibration(**stored)
+        stored = checkpoint.get(SECTION, {})
+        self.calibration = stored.get("calibration") and Calibration(**stored["calibration"])
+        self.trees = stored.get("trees") and Trees(**stored["trees"])
+        self.objective.floors = stored.get("floors")
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         if not self._has_fitted_objective:  # the batch comes from a loader of the user's own
@@ -255,10 +278,10 @@ class NodePredictor(BaseTask):
         self._score("test", batch)
 
     def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
-        """Returns what `forward` does: for all nodes of a DataModule, or for those of a batch."""
+        """Returns what `forward` does for a batch, or with any trees for a DataModule's nodes."""
         if hasattr(batch, "operator"):
             return self.objective.in_units(self.feeding.outputs(self.network, batch, batch.nodes))
-        return self.objective.in_units(self.feeding.predict(self.network, self._to_predict(batch)))
+        return self._predict_all(self._to_predict(batch))
 
     def scores(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """Returns the metrics of a split's nodes, by name. Extend it to add your own.
@@ -289,6 +312,8 @@ class NodePredictor(BaseTask):
             raise ValueError(
                 f"there are more processes than the {data.dataset.num_nodes} nodes; use fewer."
             )
+        data = data.during(split)
+        self._served = {**self._served, split: data.prepared_graph()}
         if split == "train":
             graph = data.prepared_graph()
             self._fit_objective(graph.labels(graph.nodes(split)))
@@ -375,6 +400,12 @@ class NodePredictor(BaseTask):
         self.feeding.check_graph(self.network, graph, self._data_record)
         return graph
 
+    def _predict_all(self, graph: PreparedGraph) -> Tensor:
+        outputs = self.feeding.predict(self.network, graph)
+        if self.trees is not None:
+            outputs = self.trees.blend(outputs, graph, np.arange(len(outputs)))
+        return self.objective.in_units(outputs)
+
     def _require_direction(self, data: GraphDataModule) -> None:
         if data.dataset.directed != self.hparams["directed"]:
             raise ValueError(
@@ -425,6 +456,10 @@ class NodePredictor(BaseTask):
 
     def _score(self, split: str, batch: Any) -> None:
         outputs, labels = self._outputs_and_labels(batch)
+        if self.trees is not None:
+            if (graph := self._served.get(split)) is None:
+                raise ValueError("this model has trees, which need a GraphDataModule; pass one.")
+            outputs = self.trees.blend(outputs, graph, np.sort(graph.nodes(split)))
         if self.calibration is not None:
             outputs = self.calibration.logits(outputs)
         scores = self.scores(outputs, labels)
@@ -484,4 +519,4 @@ SETTINGS = {
 } | plain(vars(NetworkSettings()))
 _ALWAYS_READ = {"in_channels", "out_channels", "task", "class_weights", "learning_rate"}
 _ALWAYS_READ |= {"weight_decay", "node_dropout", "passes", "consistency_weight"}
-_ALWAYS_READ |= {"directed", "log_targets"}
+_ALWAYS_READ |= {"directed", "log_targets", "trees"}

@@ -1,5 +1,6 @@
 """The loss of each task, and the units of its outputs."""
 
+import math
 from typing import Literal, get_args
 
 import torch
@@ -17,6 +18,7 @@ class Objective(nn.Module):
     """Gives the loss of a network's `[nodes, K]` outputs."""
 
     weights: Tensor | None
+    floors: list[float] | None = None  # a regression's least predictions, which checkpoints hold
 
     def __init__(self, width: int, class_weights: ClassWeights) -> None:
         super().__init__()
@@ -42,6 +44,10 @@ class Objective(nn.Module):
     def mass(self, labels: Tensor) -> Tensor | float:
         """Returns what `loss` divides its sum by, up to a constant factor."""
         return len(labels)
+
+    def as_learned(self, labels: Tensor) -> Tensor:
+        """Returns a regression's targets in the units of the outputs, and classes as they are."""
+        return labels
 
     def in_units(self, outputs: Tensor) -> Tensor:
         """Returns a regression's outputs in the units of its targets, and logits as they are."""
@@ -93,15 +99,25 @@ class Regression(Objective):
         self.register_buffer("deviation", torch.ones(width))
 
     def fit(self, labels: Tensor) -> None:
+        self.floors = [-math.inf if least < 0 else 0.0 for least in labels.amin(0).tolist()]
+        self._standardise(labels)
+
+    def _standardise(self, labels: Tensor) -> None:
         deviation, mean = torch.std_mean(labels.double(), 0, correction=0)
         self.mean.copy_(mean)
         self.deviation.copy_(torch.where(deviation > 0, deviation, 1))
 
     def loss(self, outputs: Tensor, labels: Tensor, *, weighted: bool = True) -> Tensor:
-        return (outputs - (labels - self.mean) / self.deviation).square().mean()
+        if self.floors and not weighted:  # a score is that of the predictions
+            outputs = outputs.maximum(self.as_learned(outputs.new_tensor(self.floors)))
+        return (outputs - self.as_learned(labels)).square().mean()
+
+    def as_learned(self, labels: Tensor) -> Tensor:
+        return (labels - self.mean) / self.deviation
 
     def in_units(self, outputs: Tensor) -> Tensor:
-        return outputs * self.deviation + self.mean
+        values = outputs * self.deviation + self.mean
+        return values.maximum(values.new_tensor(self.floors)) if self.floors else values
 
 
 class LogRegression(Regression):
@@ -117,10 +133,10 @@ class LogRegression(Regression):
         if (labels < 0).any() or not (labels > 0).any(0).all():
             raise ValueError("log_targets needs targets of at least 0, and some above; omit it.")
         self.floor.copy_(labels.where(labels > 0, torch.inf).amin(0) / 2)
-        super().fit(self._logarithms(labels))
+        self._standardise(self._logarithms(labels))
 
-    def loss(self, outputs: Tensor, labels: Tensor, *, weighted: bool = True) -> Tensor:
-        return super().loss(outputs, self._logarithms(labels))
+    def as_learned(self, labels: Tensor) -> Tensor:
+        return super().as_learned(self._logarithms(labels))
 
     def in_units(self, outputs: Tensor) -> Tensor:
         return super().in_units(outputs).clamp_max(_LARGEST_LOGARITHM).exp()

@@ -15,6 +15,7 @@ from dfnets._text import printable, shortened
 from dfnets.data import NodeDataset, PreparedGraph, Task
 from dfnets.io import write_table
 from dfnets.ops import SparseFeatures
+from dfnets.training._trees import Trees
 
 _SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".xlsx")
 _TRIED_FOR_EACH = 3
@@ -108,7 +109,8 @@ class Explanation(NamedTuple):
 
     A weight is how far the prediction falls when a feature is cleared in all nodes, or a node's
     features are all cleared. For classes it is in log-odds, and for a regression in its units.
-    A cleared number is its column's mean.
+    A cleared number is its column's mean. Trees add their Shapley values, by their share, and each
+    summary of the neighbours counts as a feature. Nodes are weighed by the network alone.
 
     Attributes:
         node: Its id.
@@ -145,6 +147,8 @@ class _WithFeatures(PreparedGraph):
 
 def explain_node(
     run: Callable[[PreparedGraph], Tensor],
+    finish: Callable[[Tensor], Tensor],
+    trees: Trees | None,
     graph: PreparedGraph,
     node: int,
     task: Task,
@@ -155,7 +159,8 @@ def explain_node(
 ) -> Explanation:
     """Picks candidates by their gradients, and weighs each by clearing it.
 
-    `run` gives the outputs of all nodes, and `chosen` is the predicted class, if there is one.
+    `run` gives the network's outputs for all nodes, and `finish` calibrates outputs. `chosen` is
+    the predicted class, if there is one.
     """
     matrix = graph.dataset.features
     listed = matrix.tocoo() if scipy.sparse.issparse(matrix) else None
@@ -171,28 +176,39 @@ def explain_node(
             places = torch.stack([rows, columns])
             given = torch.sparse_coo_tensor(places, given, listed.shape, check_invariants=False)
         features = given if listed is None else SparseFeatures(given)
-        return run(_WithFeatures(graph, features.to(device)))[node].cpu()
+        return run(_WithFeatures(graph, features.to(device)))[node].float()
 
     def evidence(outputs: Tensor) -> Tensor:
+        outputs = finish(outputs[None])[0].cpu()
         others = outputs[torch.arange(len(outputs)) != target]
         return outputs[target] - (others.logsumexp(0) if task == "multiclass" else 0)
 
-    outputs = outputs_for(values.requires_grad_())
+    alone = outputs_for(values.requires_grad_())
+    outputs, share, shifts = alone.detach(), 0.0, dict[str, Tensor]()
+    if trees is not None:
+        share, (own, shifts) = trees.share, trees.contributions(graph, node, outputs)
+        outputs = outputs.lerp(own, share)
     target = (0 if task == "regression" else int(outputs.argmax())) if chosen is None else chosen
-    whole = evidence(outputs)
-    [gradient] = torch.autograd.grad(whole, values, materialize_grads=True)
+    [gradient] = torch.autograd.grad(evidence(alone), values, materialize_grads=True)
     shares = (gradient * values).detach().abs()
 
     @torch.no_grad()
-    def heaviest(places: Tensor, labels: Any) -> list[tuple[str, float]]:
+    def when_cleared(places: Tensor, labels: Any) -> dict[str, Tensor]:
         totals = np.bincount(places.expand_as(shares).flatten(), shares.flatten())
         tried = [p for p in np.argsort(-totals)[: _TRIED_FOR_EACH * count] if totals[p] > 0]
-        weights = [float(whole - evidence(outputs_for(values * (places != p)))) for p in tried]
-        ranked = sorted(zip(tried, weights, strict=True), key=lambda pair: -abs(pair[1]))
-        return [(str(labels[place]), weight) for place, weight in ranked[:count]]
+        return {str(labels[p]): outputs_for(values * (places != p)) - alone for p in tried}
+
+    def heaviest(start: Tensor, changes: dict[str, Any]) -> list[tuple[str, float]]:
+        weights = {n: float(evidence(start) - evidence(start + c)) for n, c in changes.items()}
+        return sorted(weights.items(), key=lambda pair: -abs(pair[1]))[:count]
 
     ids = (
         range(graph.dataset.num_nodes) if graph.dataset.node_ids is None else graph.dataset.node_ids
     )
-    found = heaviest(columns, graph.feature_names()), heaviest(rows, ids)
+    changes: dict[str, Any] = when_cleared(columns, graph.feature_names())
+    changes = {
+        name: (1 - share) * changes.get(name, 0) - share * shifts.get(name, 0)
+        for name in changes | shifts
+    }
+    found = heaviest(outputs, changes), heaviest(alone.detach(), when_cleared(rows, ids))
     return Explanation(str(ids[node]), names[target], *found)

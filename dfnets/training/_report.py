@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule, Trainer
-from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from dfnets._files import write_text
 from dfnets._text import printable
-from dfnets.data import GraphDataModule
+from dfnets.data import GraphDataModule, own_columns
 from dfnets.ops import instruction_set, runs_natively
 from dfnets.training._calibration import rare_class
 from dfnets.training._comparison import (
@@ -24,7 +24,6 @@ from dfnets.training._comparison import (
     Decisions,
     WithoutEdges,
     compare,
-    own_columns,
 )
 from dfnets.training._node import NodePredictor
 from dfnets.training._recorder import EpochProgress, MemoryRecorder, RunRecorder
@@ -178,10 +177,12 @@ def _calibrate(model: NodePredictor, data: GraphDataModule, metrics: dict[str, A
     """Calibrates the model, and brings the validation scores in `metrics` up to date with that."""
     outputs = model.calibrate(data)
     assert model.calibration is not None
-    if data.dataset.task != "regression":
+    if data.dataset.task != "regression" or model.trees is not None:
         labels = data.prepared_graph().labels(np.sort(data.dataset.split.val), outputs.device)
-        scores = model.scores(model.calibration.logits(outputs), labels)
+        scores = model.scores(model.calibration.logits(model.objective.as_learned(outputs)), labels)
         metrics |= {f"val_{name}": float(value) for name, value in scores.items()}
+    if model.hparams["trees"]:
+        metrics["trees_share"] = model.trees.share if model.trees else 0.0
     if model.calibration.threshold is not None:
         metrics["threshold"] = model.calibration.threshold
     return model.decide(outputs)
@@ -211,10 +212,14 @@ def _train_without_edges(
         print(_line("Comparing", f"with {SAME_MODEL}; --compare false skips this"), flush=True)
     recorder = MemoryRecorder("", str(record.monitor), record.patience)
     shows = run.progress_bar_callback is not None
+    strategy: Any = DDPStrategy() if run.world_size > 1 else "auto"
+    if isinstance(run.strategy, SingleDeviceStrategy):  # which may be the user's, for any device
+        strategy = copy.copy(run.strategy)
+        strategy.accelerator = strategy.precision_plugin = None  # the options give these
     with warnings.catch_warnings(action="ignore"):  # the run has given them already
         trainer = Trainer(
             **{name: getattr(run, name) for name in _SHARED_OPTIONS},
-            strategy=DDPStrategy() if run.world_size > 1 else "auto",
+            strategy=strategy,
             devices=run.device_ids if run.strategy.root_device.type == "cuda" else run.num_devices,
             max_epochs=len(record.history),
             callbacks=[recorder, *[EpochProgress()] * shows],
@@ -269,9 +274,11 @@ def _summary(metrics: dict[str, Any], model: BaseTask, recorder: RunRecorder) ->
     if not any(getattr(module, "takes_operator", False) for module in model.modules()):
         where = ""  # it may never call the kernel
     best = f"; the best was epoch {metrics['best_epoch']}" if metrics["best_epoch"] else ""
+    share = metrics.get("trees_share")
     lines = [
         f"Trained {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s{where}{best}.",
         _describe_scores(metrics),
+        _line("Blend", f"{share:.0%} boosted trees, {1 - share:.0%} network") if share else "",
         describe_threshold(model),
         _line("Saved in", str(recorder.folder)),
     ]

@@ -44,6 +44,7 @@ def test_every_kind_of_shipped_model_scores_as_on_the_cpu(config, fit, second_de
 def test_an_epoch_without_validation_waits_once(config, fit, second_device):
     options = write_people() if config in ("files", "minibatch") else []
     options += [second_device.fit_option, "--trainer.check_val_every_n_epoch=100"]
+    options += ["--compare=false"]  # whose model has epochs of its own
     counts = []
     for run, epochs in enumerate((2, 2, 6)):  # the first run uploads the coefficients
         with second_device.waits() as waits:
@@ -77,6 +78,5 @@ def test_mini_batches_are_filtered_where_the_run_says(fit, second_device, monkey
     monkeypatch.setattr(
         PrefilteredNet, "prefilter", lambda own, x, *a: seen.add(x.device) or prefilter(own, x, *a)
     )
-    options = second_device.fit_option, "--compare=false"  # the comparison has its own strategy
-    fit("run", *write_people(), *options, config="minibatch", epochs=1)
+    fit("run", *write_people(), second_device.fit_option, config="minibatch", epochs=1)
     assert seen == {second_device.device}

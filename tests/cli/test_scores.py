@@ -75,15 +75,20 @@ def printed(text, title):
 
 
 @pytest.mark.parametrize(
-    ("task", "precision"),
-    [*((task, "32-true") for task in TASKS), ("classes", "bf16-mixed"), ("labels", "bf16-true")],
+    ("task", "precision", "trees"),
+    [
+        *((task, "32-true", True) for task in TASKS),
+        *((task, "32-true", False) for task in ("rare first", "values")),
+        ("classes", "bf16-mixed", False),
+        ("labels", "bf16-true", True),
+    ],
 )
-def test_scores_are_those_of_the_predictions(task, precision, fit, capsys):
+def test_scores_are_those_of_the_predictions(task, precision, trees, fit, capsys):
     (random, edges), (make_labels, score) = scattered(), TASKS[task]
     hint = random.normal(size=COUNT + 100)
     y = make_labels(0.7 * hint + 0.7 * random.normal(size=len(hint)))
     write(edges, y=y[:COUNT], hint=hint[:COUNT])
-    options = f"--trainer.precision={precision}", "--compare=false"
+    options = f"--trainer.precision={precision}", "--compare=false", f"--model.trees={trees}"
     stored = fit("run", *FILES, *options, config="files", epochs=10)
     summary, rows = capsys.readouterr().out, predict("--labels")
     assert main(["validate", "--ckpt_path=run/best.ckpt"]) == 0
@@ -96,7 +101,8 @@ def test_scores_are_those_of_the_predictions(task, precision, fit, capsys):
         for text in (summary, later):
             assert printed(text, title) == pytest.approx(expected, rel=1e-3, abs=6e-4)
     best = pd.read_csv("run/metrics.csv").set_index("epoch").loc[stored["best_epoch"]]
-    for name in best.keys().intersection(stored).drop("val_loss"):  # which calibration changes
+    kept = best.keys().intersection(stored).drop("val_loss")  # which calibration changes
+    for name in [] if trees else kept:  # the log is the network's
         assert best[name] == pytest.approx(stored[name], rel=1e-4)
 
     write(edges, y=y, hint=hint)

@@ -23,6 +23,8 @@ def read(tmp_path, monkeypatch):
                 )
                 content = f"{name}.csv"
             options[name] = content
-        return Files(**{"label_column": nodes and "topic", **options}).dataset
+        return Files(
+            **{"label_column": nodes and "topic", "graph_columns": False, **options}
+        ).dataset
 
     return run

@@ -99,7 +99,11 @@ def test_a_column_that_cannot_be_used_is_left_out_by_name(read):
 
 def predicted(read, trained, new):
     read(csv(EDGES), csv(NODES.assign(score=trained)))
-    schema = Files("edges.csv", "nodes.csv", label_column="topic").data_record().schema
+    schema = (
+        Files("edges.csv", "nodes.csv", label_column="topic", graph_columns=False)
+        .data_record()
+        .schema
+    )
     NODES.assign(score=new).to_csv("new.csv", index=False)
     data = Files("edges.csv", "new.csv").as_trained(DataRecord(schema=schema), "predict")
     return data.dataset.features

@@ -182,6 +182,7 @@ def test_a_gzip_file_may_not_expand_without_end(read, monkeypatch):
     ],
 )
 def test_public_files_have_their_published_sizes(files, said, real_data):
-    data = Files(**{key: real_data / name if "/" in name else name for key, name in files.items()})
+    files = {key: real_data / name if "/" in name else name for key, name in files.items()}
+    data = Files(**files, graph_columns=False)
     text = data.as_trained(DataRecord(), "inspect").describe()
     assert [part for part in said if part not in text] == []

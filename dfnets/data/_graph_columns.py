@@ -1,0 +1,245 @@
+"""Makes columns from the graph: from a node's edges, its position, and its neighbours' values.
+
+`graph_blocks` gives those that any network may read. Those of `neighbour_features` and
+`neighbour_labels` are for models that see one row at a time, since a network that passes messages
+would get a node's own label back from its neighbours' rows.
+"""
+
+import dataclasses
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from dfnets.data._encoding import standardisation, standardised
+from dfnets.data._schema import Part
+from dfnets.graph import Adjacency
+from dfnets.ops import spmm, spmm_max
+
+_POSITIONS, _POSITION_ROUNDS, _MOST_LANDMARKS = 32, 6, 50_000
+_PROBES = 256
+_FOLDS, _HOPS, _DECAY = 10, 6, 0.8
+_COLUMNS_AT_ONCE = 8
+
+Columns = Iterator[tuple[str, np.ndarray]]
+"""These are names, each with a value for every node. NaN means that there is none."""
+
+
+@dataclasses.dataclass
+class Links:
+    """Holds the edges as they are listed, with their repeats.
+
+    Attributes:
+        keys: A number for each node, as in a `Fingerprint`.
+        ends: `[2, E]` places among those.
+        values: The edges' own columns by name, with NaN for a gap.
+    """
+
+    keys: np.ndarray
+    ends: np.ndarray
+    values: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @cached_property
+    def counts(self) -> Any:
+        """This sparse matrix says how often an edge leads from its row to its column."""
+        ones, shape = np.ones(self.ends.shape[1], np.float32), (len(self.keys),) * 2
+        return scipy.sparse.csr_array((ones, tuple(self.ends)), shape)
+
+    @cached_property
+    def joined(self) -> Any:
+        """This has a 1 for each two distinct nodes that an edge joins, either way."""
+        return _pattern(self.counts + self.counts.T)
+
+    def remember(self, nodes: np.ndarray, values: np.ndarray) -> bytes:
+        """Stores some nodes' values as plain data, with a few edges that tell the graph."""
+        probes = self.keys[self.ends[:, :: 1 + self.ends.shape[1] // _PROBES]]
+        np.savez(file := io.BytesIO(), keys=self.keys[nodes], values=values, probes=probes)
+        return file.getvalue()
+
+    def recall(self, stored: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the place here of each node that was remembered, or else -1, and their values."""
+        held, order = np.load(io.BytesIO(stored), allow_pickle=False), np.argsort(self.keys)
+
+        def places(keys: np.ndarray) -> np.ndarray:
+            found = order[np.searchsorted(self.keys, keys, sorter=order) % len(order)]
+            return np.where(self.keys[found] == keys, found, -1)
+
+        probes, nodes = places(held["probes"]), places(held["keys"])
+        a, b = probes[:, (probes >= 0).all(0)]
+        recur = np.count_nonzero(self.counts[a, b] + self.counts[b, a]) if len(a) else 0
+        if probes.size and 5 * recur <= len(a):  # the same ids may name other nodes
+            warnings.warn(
+                "this graph has few of the edges that the model was trained on, so it is taken for "
+                "another: the positions and labels that the model knows are not used, and "
+                "predictions may be off. Include the earlier edges, or train on this graph.",
+                stacklevel=1,
+            )
+            nodes[:] = -1
+        return nodes, held["values"].astype(np.float32)
+
+
+def fit_graph(links: Links, has_sides: bool) -> list[Part]:
+    """With `has_sides`, a node's edges in and out are summarised apart."""
+    part: Part = {"kind": "edges", "version": 2, "has_sides": has_sides}
+    part |= {"values": list(links.values), "names": [], "unit": [], "shift": [], "scale": []}
+    for name, values in _edge_summaries(links, part):
+        sizes = abs(values[abs(values) > 0])
+        unit = float(np.median(sizes)) if len(sizes) else 1.0
+        shift, scale = standardisation(np.arcsinh(values / unit))
+        if " of edges" not in name:  # where degrees hardly vary, a new one must not swamp the rest
+            scale = max(scale, 0.5)
+        for key, value in {"names": name, "unit": unit, "shift": shift, "scale": scale}.items():
+            part[key].append(value)
+    return [part, _fit_position(links)]
+
+
+def graph_blocks(links: Links, parts: list[Part]) -> list[np.ndarray]:
+    """Returns the columns of the two parts that `fit_graph` gave."""
+    edges, position = parts
+    raw = np.stack([values for _, values in _edge_summaries(links, edges)], 1)
+    # Counts and amounts have long tails, which this shortens as a logarithm does.
+    summaries = standardised(np.arcsinh(raw / edges["unit"]), edges["shift"], edges["scale"])
+    nodes, known = links.recall(position["known"])
+    vectors = np.zeros((len(links.keys), position["width"]), np.float32)
+    vectors[nodes[nodes >= 0]] = known[nodes >= 0]
+    return [summaries, _unit_rows(_times(_adjacency(links.joined), vectors))]
+
+
+def describe_graph_columns(parts: list[Part]) -> list[str]:
+    edges, position = parts
+    counts = ", ".join(name for name in edges["names"] if " of edges" not in name)
+    lines = [f"graph columns: the number of {counts}", f"{position['width']} of position"]
+    if edges["columns"]:
+        listed = ", ".join(repr(part["name"][:40]) for part in edges["columns"])
+        lines.insert(1, f"the mean, total, extremes and spread of the edges' {listed}")
+    return [
+        f"{'; '.join(lines)}; --data.graph_columns false omits them",
+        "for trees also: neighbours' known labels, and their features' mean, extremes and spread",
+    ]
+
+
+def _edge_summaries(links: Links, part: Part) -> Columns:
+    count, (sources, targets), counts = len(links.keys), links.ends, links.counts
+    yield "neighbours", np.diff(links.joined.indptr).astype(np.float64)
+    # An undirected edge counts once, whether it is listed one way or both.
+    sides = {"edges": (np.r_[sources, targets], counts.maximum(counts.T))}
+    if part["has_sides"]:
+        sides = {"edges in": (targets, counts.T.tocsr()), "edges out": (sources, counts)}
+    for side, (nodes, matrix) in sides.items():
+        yield side, (number := matrix.sum(1, np.float64))
+        if part["has_sides"]:
+            yield f"neighbours by {side}", np.diff(matrix.indptr).astype(np.float64)
+        for name in part["values"]:
+            values = np.resize(links.values[name], len(nodes))
+            found = _summaries(nodes[~np.isnan(values)], values[~np.isnan(values)], count)
+            found["total"] = np.nan_to_num(found["mean"] * number)
+            for statistic in ("mean", "total") if " = " in name else found:
+                yield f"{statistic} {name} of {side}", found[statistic]
+
+
+def _summaries(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, np.ndarray]:
+    """This is in float64, which times need."""
+    number, (least, largest) = np.bincount(nodes, minlength=count), np.full((2, count), np.nan)
+    number = np.where(number, number, np.nan)
+    mean = np.bincount(nodes, values, count) / number
+    with np.errstate(over="ignore"):
+        spread = np.sqrt(np.bincount(nodes, (values - mean[nodes]) ** 2, count) / number)
+    np.fmin.at(least, nodes, values)
+    np.fmax.at(largest, nodes, values)
+    spread = np.where((least == largest) | np.isinf(spread), 0, spread)  # but for rounding
+    return {"mean": mean, "least": least, "largest": largest, "spread of": spread}
+
+
+def _fit_position(links: Links) -> Part:
+    """Finds the graph's smoothest signals, by subspace iteration.
+
+    The mean degree is added to each, or tiny components would take them all (Qin and Rohe 2013).
+    """
+    degrees = np.diff(links.joined.indptr)
+    scale = scipy.sparse.diags_array((degrees + max(degrees.mean(), 1)) ** -0.5)
+    matrix, width = _adjacency(scale @ links.joined @ scale), min(_POSITIONS, len(degrees))
+    order = np.argsort(links.keys)  # so that the order of the rows does not matter
+    vectors = np.empty((len(order), width), np.float32)
+    vectors[order] = np.random.default_rng(0).standard_normal(vectors.shape, np.float32)
+    for _ in range(_POSITION_ROUNDS):
+        for _ in range(4):
+            vectors = _times(matrix, vectors) + np.float32(0.25) * vectors
+        vectors[order] = np.linalg.qr(vectors[order])[0]
+    landmarks = order[np.argsort(-degrees[order], kind="stable")[:_MOST_LANDMARKS]]
+    landmarks = landmarks[degrees[landmarks] > 0]
+    known = links.remember(landmarks, _unit_rows(vectors[landmarks]).astype(np.float16))
+    return {"kind": "position", "version": 2, "width": width, "known": known}
+
+
+def neighbour_features(links: Links, features: np.ndarray, names: list[str]) -> Columns:
+    """Yields the mean, the extremes and the spread of each column over a node's neighbours."""
+    matrix, degrees = _adjacency(links.joined), np.diff(links.joined.indptr)[:, None]
+    degrees = np.where(degrees, degrees, np.nan).astype(np.float32)
+    for first in range(0, len(names), _COLUMNS_AT_ONCE):
+        x = np.ascontiguousarray(features[:, first : first + _COLUMNS_AT_ONCE], np.float32)
+        mean = _times(matrix, x.astype(np.float64)) / degrees
+        square = _times(matrix, x.astype(np.float64) ** 2) / degrees
+        found = {"mean": mean, "spread of": np.sqrt((square - mean**2).round(9).clip(0))}
+        for statistic in ("least", "largest"):
+            extreme = spmm_max(matrix, torch.from_numpy(x), smallest=statistic == "least")
+            found[statistic] = extreme.numpy() + 0 * degrees
+        for statistic, block in found.items():
+            for name, values in zip(names[first:], block.T, strict=False):
+                yield f"neighbours' {statistic} {name}", values
+
+
+def neighbour_labels(links: Links, stored: bytes, names: list[str], has_sides: bool) -> Columns:
+    """Yields the mean of the labels that were remembered, over one hop and several.
+
+    The nodes that have those labels are dealt into folds, and each fold sees only the others. So no
+    label comes back to its node by any path, nor can it be told by what a total lacks.
+    """
+    nodes, labels = links.recall(stored)
+    weights = scipy.sparse.diags_array(1 / np.diff(links.joined.indptr).clip(1))
+    walk, first = _adjacency(weights @ links.joined), {}
+    if has_sides:
+        first = {"in": links.counts.T, "out": links.counts}
+        first = {f"over edges {side}": _adjacency(_pattern(m)) for side, m in first.items()}
+    reaches = [*first, "at one hop", "at two hops", "further out"]
+    found = np.empty((len(reaches), len(links.keys), len(names)), np.float32)
+    for fold in range(-1, _FOLDS):  # the first hides nothing, and serves all other nodes
+        is_hidden = np.arange(len(nodes)) % _FOLDS == fold
+        is_shown = ~is_hidden & (nodes >= 0)
+        rows = slice(None) if fold < 0 else nodes[is_hidden & (nodes >= 0)]
+        signal = np.zeros((len(links.keys), len(names) + 1), np.float32)
+        signal[nodes[is_shown]] = np.c_[labels[is_shown], np.ones(is_shown.sum())]
+        sums = [_times(matrix, signal)[rows] for matrix in first.values()]
+        far = np.zeros_like(signal[rows])
+        for hop in range(_HOPS):
+            signal = _times(walk, signal)
+            sums, far = sums + [signal[rows]] * (hop < 2), far + _DECAY**hop * signal[rows]
+        for block, total in zip(found, [*sums, far], strict=True):
+            block[rows] = total[:, :-1] / np.where(total[:, -1:], total[:, -1:], np.nan)
+    for reach, block in zip(reaches, found, strict=True):
+        for name, values in zip(names, block.T, strict=True):
+            yield f"known {name} {reach}", values
+
+
+def _pattern(matrix: Any) -> Any:
+    """Returns the matrix with 1 for each entry, and without its diagonal."""
+    matrix = scipy.sparse.csr_array(matrix - scipy.sparse.diags_array(matrix.diagonal()))
+    return (matrix > 0).astype(np.float32)
+
+
+def _adjacency(matrix: Any) -> Adjacency:
+    # No gradient is taken, so the transpose is not needed.
+    return Adjacency.from_scipy(scipy.sparse.csr_array(matrix, dtype=np.float32), symmetric=True)
+
+
+def _times(matrix: Adjacency, x: np.ndarray) -> np.ndarray:
+    with torch.autocast("cpu", enabled=False):
+        return spmm(matrix, torch.from_numpy(np.ascontiguousarray(x))).numpy()
+
+
+def _unit_rows(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-20)
