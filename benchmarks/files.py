@@ -1,33 +1,41 @@
-"""`configs/files.yaml`, untuned, against logistic regression, an MLP and a two-layer GCN.
+"""`configs/files.yaml`, untuned, against boosted trees, logistic regression, an MLP and a GCN.
 
-Scores are test accuracy, or ROC AUC where one of two classes is rare. The table's scores go to
+Scores are test accuracy, or as `METRICS` says. The table's scores go to
 --output, and the runs behind them, from which it resumes, to a folder of the same name.
 """
 
+import itertools
 import json
 import warnings
 from pathlib import Path
 from typing import Any
 
+import lightgbm
 import numpy as np
+import pandas as pd
+import scipy.sparse
 from filelock import FileLock
 from jsonargparse import ArgumentParser
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import get_scorer
 
 from benchmarks.common import mean_and_spread, print_header, print_row
 from dfnets._files import write_text
 from dfnets.data import Files, data_root, read_planetoid
 from dfnets.experiments import Ledger
+from dfnets.training import plan_trees
 
 PLAIN = {"architecture": "stack", "hidden_channels": [64], "dropout": 0.5, "weight_decay": 5e-4}
 PLAIN |= {"learning_rate": 0.01}
 LAYERS = {"MLP": "linear", "GCN": "gcn"}
-MODELS = ("files.yaml", "logistic regression", *LAYERS, "minibatch.yaml")
-BY_ROC_AUC = ("minesweeper", "tolokers", "Pubmed, imbalanced")
+MODELS = ("files.yaml", "boosted trees", "logistic regression", *LAYERS, "minibatch.yaml")
+METRICS = dict.fromkeys(("minesweeper", "tolokers", "Pubmed, imbalanced", "Bitcoin OTC"), "roc_auc")
+METRICS |= {"AMLSim": "pr_auc", "Wikipedia traffic": "r2"}
+TITLES = {"accuracy": "", "roc_auc": " (ROC AUC)", "pr_auc": " (PR AUC)", "r2": " (R²)"}
 MINI_BATCHED = ("Cora", "Pubmed", "Amazon photo")
-RECIPE_ONLY = ("Facebook, with page_name", "Facebook, without it", "chameleon, directed")
-RECIPE_ONLY += ("chameleon, direction dropped",)
+# The next two hold the beginnings of names.
+TREES_ONLY = ("Facebook,", "chameleon,", "AMLSim", "Bitcoin", "LastFM", "Wikipedia")
+LARGE = ("Facebook", "Pubmed", "AMLSim")  # above 15,000 nodes, so with three splits
 Scores = dict[str, list[dict[str, float]]]
 
 
@@ -47,9 +55,23 @@ def write_citation_graphs(folder: Path) -> None:
     np.savez(folder / "imbalanced", edge_index=edges, x=x, y=rare)
 
 
+def write_tables(folder: Path) -> None:
+    random, root = np.random.default_rng(0), data_root()
+    users = pd.read_csv(root / "lastfm_asia/target.csv")
+    users.assign(age=random.integers(18, 70, len(users))).to_csv(folder / "ages.csv", index=False)
+    # Half of the ratings are the graph. The label is that a user's other half is negative.
+    names = ["source", "target", "rating", "time"]
+    ratings = pd.read_csv(root / "bitcoin_otc/soc-sign-bitcoinotc.csv.gz", names=names)
+    is_shown = random.random(len(ratings)) < 0.5
+    ratings[is_shown].to_csv(folder / "ratings.csv", index=False)
+    is_negative = ratings[~is_shown].groupby("target").rating.mean() < 0
+    is_negative.rename("label").rename_axis("id").to_csv(folder / "traders.csv")
+
+
 def graphs(folder: Path) -> dict[str, dict[str, Any]]:
     root = data_root()
     write_citation_graphs(folder)
+    write_tables(folder)
     facebook = {
         "edges": root / "facebook_pages/facebook_edges.csv",
         "nodes": root / "facebook_pages/facebook_target.csv",
@@ -57,7 +79,27 @@ def graphs(folder: Path) -> dict[str, dict[str, Any]]:
     }
     nameless = facebook | {"ignore_columns": "page_name"}
     directed = {"edges": root / "heterophilous/chameleon_filtered_directed.npz"}
+    lastfm, wikipedia = {"edges": root / "lastfm_asia/edges.csv"}, root / "wikipedia_traffic"
     return {
+        "AMLSim": {
+            "edges": root / "amlsim/transactions.csv.gz",
+            "nodes": root / "amlsim/nodes.csv",
+            "label_column": "isFraud",
+            "ignore_columns": "fraudStep",
+        },
+        "LastFM Asia": lastfm | {"nodes": root / "lastfm_asia/target.csv"},
+        "LastFM Asia, with a random column": lastfm | {"nodes": folder / "ages.csv"},
+        "Wikipedia traffic": {
+            "edges": wikipedia / "chameleon_edges.csv",
+            "nodes": wikipedia / "chameleon_target.csv",
+            "features": wikipedia / "chameleon.json",
+            "task": "regression",
+        },
+        "Bitcoin OTC": {
+            "edges": folder / "ratings.csv",
+            "nodes": folder / "traders.csv",
+            "add_unknown_nodes": True,
+        },
         "Facebook pages": nameless | {"features": root / "facebook_pages/facebook.json"},
         "Amazon photo": {"edges": root / "gnn_benchmark/amazon_photo.npz"},
         "Cora": {"edges": folder / "cora.npz"},
@@ -86,9 +128,7 @@ def regression(files: dict[str, Any], metric: str) -> dict[str, float]:
     x = data.features if isinstance(data.features, np.ndarray) else data.features.tocsr()
 
     def score(model: LogisticRegression, nodes: np.ndarray) -> float:
-        if metric == "accuracy":
-            return model.score(x[nodes], data.labels[nodes])
-        return roc_auc_score(data.labels[nodes], model.decision_function(x[nodes]))
+        return get_scorer(metric)(model, x[nodes], data.labels[nodes])
 
     train = data.split.train
     models = [LogisticRegression(C=c).fit(x[train], data.labels[train]) for c in (0.01, 0.1, 1, 10)]
@@ -96,11 +136,29 @@ def regression(files: dict[str, Any], metric: str) -> dict[str, float]:
     return {f"test_{metric}": score(best, data.split.test)}
 
 
+def trees(files: dict[str, Any], metric: str) -> dict[str, float]:
+    """Scores LightGBM on all features and all graph columns, stopped early on validation."""
+    graph = Files(**files).prepared_graph()
+    data, plan = graph.dataset, plan_trees(graph)[0]._replace(columns=[])
+    blocks = data.features, plan.table(graph, np.arange(data.num_nodes))
+    x = scipy.sparse.hstack([scipy.sparse.csr_matrix(block) for block in blocks], "csr")
+    train, val, test = ((x[nodes], data.labels[nodes].ravel()) for nodes in data.split)
+    kind = lightgbm.LGBMRegressor if metric == "r2" else lightgbm.LGBMClassifier
+    model = kind(n_estimators=300, reg_lambda=1, n_jobs=1, verbosity=-1)
+    model.fit(*train, eval_set=[val], callbacks=[lightgbm.early_stopping(10, verbose=False)])
+    scorer = get_scorer(metric.replace("pr_auc", "average_precision"))
+    return {f"test_{metric}": scorer(model, *test)}
+
+
 def scores_of(
     ledger: Ledger, model: str, files: dict[str, Any], metric: str, seed: int
 ) -> dict[str, float]:
     """A baseline network gets the input dropout that validates best, and only that is tested."""
     files = files | {"use_stored_split": False, "split_seed": seed}
+    if model == "boosted trees":
+        return trees(files, metric)
+    if model in (*LAYERS, "logistic regression"):
+        files["graph_columns"] = False
     if model == "logistic regression":
         return regression(files, metric)
     config: Any = model
@@ -121,13 +179,11 @@ def rows_of(scores: Scores) -> list[list[str]]:
     """The table, with its header. A run's scores are its metric and maybe a calibration error."""
     rows = [["", *MODELS, "calibration error"]]
     for graph in sorted({key.partition("/")[0] for key in scores}, key=str.lower):
-        metric = "test_roc_auc" if graph in BY_ROC_AUC else "test_accuracy"
+        metric = METRICS.get(graph, "accuracy")
         found = [scores.get(f"{graph}/{model}", []) for model in MODELS]
-        cells = [mean_and_spread([100 * run[metric] for run in runs]) for runs in found]
-        errors = [run["test_calibration_error"] for run in found[0]]
-        rows.append(
-            [graph + " (ROC AUC)" * (graph in BY_ROC_AUC), *cells, mean_and_spread(errors, 3)]
-        )
+        cells = [mean_and_spread([100 * run[f"test_{metric}"] for run in runs]) for runs in found]
+        errors = [run["test_calibration_error"] for run in found[0] if metric != "r2"]
+        rows.append([graph + TITLES[metric], *cells, mean_and_spread(errors, 3)])
     return rows
 
 
@@ -145,17 +201,18 @@ def main() -> None:
     def stored() -> Scores:
         return json.loads(options.output.read_bytes()) if options.output.exists() else {}
 
-    for graph, files in graphs(folder).items() if options.seeds else ():
-        metric = "roc_auc" if graph in BY_ROC_AUC else "accuracy"
-        models = MODELS[: 1 if graph in RECIPE_ONLY else 5 if graph in MINI_BATCHED else 4]
-        chosen = set(options.models) if graph in (options.graphs or [graph]) else set()
-        for model in filter(chosen.__contains__, models):
-            if len(stored().get(f"{graph}/{model}", [])) > options.seeds:
+    found = graphs(folder) if options.seeds else {}
+    for seed, graph in itertools.product(range(options.seeds), options.graphs or found):
+        if seed >= 3 and graph.startswith(LARGE):
+            continue
+        models = MODELS[: 2 if graph.startswith(TREES_ONLY) else 6 if graph in MINI_BATCHED else 5]
+        for model in filter(options.models.__contains__, models):
+            if len(runs := stored().get(key := f"{graph}/{model}", [])) != seed:
                 continue
-            runs = [scores_of(ledger, model, files, metric, seed) for seed in range(options.seeds)]
-            runs = [{name: round(score, 4) for name, score in run.items()} for run in runs]
+            run = scores_of(ledger, model, found[graph], METRICS.get(graph, "accuracy"), seed)
+            runs.append({name: round(score, 4) for name, score in run.items()})
             with FileLock(folder / ".scores.lock"):
-                write_text(options.output, json.dumps(stored() | {f"{graph}/{model}": runs}))
+                write_text(options.output, json.dumps(stored() | {key: runs}))
     header, *rows = rows_of(stored())
     print_header(*header)
     for row in rows:
