@@ -6,7 +6,7 @@ import torch
 from jsonargparse import ArgumentParser
 
 from dfnets._checks import fraction
-from dfnets.cli._options import parse, require_other_file
+from dfnets.cli._options import describe_guard, parse, require_other_file
 from dfnets.data import GraphDataModule
 from dfnets.experiments import load_data, load_task
 from dfnets.training import (
@@ -70,10 +70,7 @@ def run(command: str, arguments: list[str]) -> None:
     guarded = save_table(output, table, verbatim=options.verbatim)
     print(f"Wrote {len(table):,} predictions to {output}")
     if guarded:
-        print(
-            f"{guarded:,} cells got a leading apostrophe, since a spreadsheet would run them as "
-            "formulas. To get them as they are, add --verbatim, or write .parquet or .xlsx."
-        )
+        print(describe_guard(guarded))
 
 
 def _set_threshold(model: NodePredictor, threshold: float) -> None:

@@ -314,7 +314,10 @@ class _OpenFiles:
         ):
             self.context.notes.append("weights may be negative, so they serve only as a column")
             self.graph.weights = None
-        self.context.notes += describe_graph_columns(parts[-2:])
+        notes = self.context.notes
+        if summary["columns"]:  # the reader cannot know that they are used
+            notes[:] = [note.replace("; ignored: ", "; other columns: ") for note in notes]
+        notes += describe_graph_columns(parts[-2:])
         return columns
 
     def _feature_matrix(self) -> Any:

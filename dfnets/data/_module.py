@@ -183,12 +183,15 @@ class GraphDataModule(LightningDataModule):
         elif purpose != "inspect" and record != DataRecord():
             source = source_of(self)
             options = " and ".join(f"--data.{name}" for name in paths_in(source["arguments"]))
+            # A run from before an option existed lacks it.
+            then = record.source or {"name": None, "arguments": {}}
+            then = then | {"arguments": source["arguments"] | then["arguments"]}
             split, unseen = kept_split(
                 twin.dataset,
                 twin.prepared_graph().fingerprint(),
                 record.inputs,
                 resumes=purpose == "resume",
-                is_same_source=bool(options) and source == record.source,
+                is_same_source=bool(options) and source == then,
                 remedy=f"point {options} at the run's files" if options else "use the run's data",
             )
             twin.dataset = dataclasses.replace(twin.dataset, split=split, unseen=unseen)

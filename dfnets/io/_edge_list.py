@@ -85,7 +85,7 @@ def read_edge_list(source: Source, asked: guess.EdgeOptions, ids: Any = None) ->
     table.context.notes.append(
         f"{table.path.name} has edges from {table.name(ends[0])!r} to {table.name(ends[1])!r}"
         + ("" if weight is None else f", weighted by {table.name(weight)!r}")
-        + (f"; other columns: {table.listed(ignored)}" if ignored else "")
+        + (f"; ignored: {table.listed(ignored)}" if ignored else "")
     )
     is_konect = asked.bipartite is None and re.match(rb"%\s*bip\b", source.content)
     if is_konect and table.context.checks_guesses:

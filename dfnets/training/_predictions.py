@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +12,10 @@ from torch import Tensor
 
 from dfnets._text import printable, shortened
 from dfnets.data import NodeDataset, PreparedGraph, Task
-from dfnets.io import write_table
+from dfnets.io import prepare_table_path, write_table
 from dfnets.ops import SparseFeatures
 from dfnets.training._trees import Trees
 
-_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".xlsx")
 _TRIED_FOR_EACH = 3
 
 
@@ -96,11 +94,7 @@ class Predictions:
 
 def save_table(path: str | os.PathLike[str], frame: Any, *, verbatim: bool) -> int:
     """Writes a frame of predictions, and returns how many cells got an apostrophe."""
-    if Path(path).suffix.lower() not in _SUFFIXES:
-        raise ValueError(
-            f"{path} has the suffix of another format; use .csv, .tsv, .parquet or .xlsx."
-        )
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    prepare_table_path(path)
     return write_table(path, frame, verbatim=verbatim)
 
 

@@ -162,7 +162,7 @@ def _boost(tables: Any, truths: Any, objective: Objective, task: str) -> list[st
     weights = None if objective.weights is None else objective.weights.cpu().numpy()
 
     def rows(table: np.ndarray, truth: np.ndarray, column: int) -> Any:
-        y = truth.reshape(len(truth), -1)[:, column]
+        y = truth.reshape(len(truth), -1)[:, column].copy()
         if weights is None:
             return lightgbm.Dataset(table, y)
         is_classes = task == "multiclass"
