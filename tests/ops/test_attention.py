@@ -7,7 +7,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from torch_geometric.utils import scatter, softmax
 
 from dfnets import ops
 from dfnets._native import modules
@@ -33,6 +32,18 @@ SHAPES = [
     (2, 75),
 ]
 on_every_set = pytest.mark.parametrize("instruction_set", ops.available_instruction_sets())
+
+
+def scatter(messages, rows, dim, count, reduce="sum"):
+    spread = rows.view(-1, *[1] * (messages.ndim - dim - 1)).expand_as(messages)
+    empty = messages.new_zeros(*messages.shape[:dim], count, *messages.shape[dim + 1 :])
+    name = reduce if reduce == "sum" else f"a{reduce}"
+    return empty.scatter_reduce(dim, spread, messages, name, include_self=False)
+
+
+def softmax(scores, rows, num_nodes):
+    raised = (scores - scatter(scores.detach(), rows, 0, num_nodes, "max")[rows]).exp()
+    return raised / scatter(raised, rows, 0, num_nodes)[rows]
 
 
 def awkward_edges(rows=37, columns=23, count=150):

@@ -8,7 +8,6 @@ import pytest
 import scipy.sparse
 import torch
 import torch.nn.functional as F
-import torch_geometric as pyg
 from torch import nn
 from torch.profiler import profile
 
@@ -19,6 +18,11 @@ from dfnets.ops._sparsify import restore
 from tests.support import assert_close, random_edges, random_laplacian, value_and_gradients
 
 ROWS, COLUMNS = 30, 20
+
+
+@pytest.fixture
+def pyg():
+    return pytest.importorskip("torch_geometric")
 
 
 def features(dtype=torch.float32, filled=0.1, shape=(ROWS, COLUMNS)):
@@ -61,7 +65,7 @@ def test_products_match_and_make_nothing_dense(name, dtype, monkeypatch):
     torch.testing.assert_close(actual, expected)
 
 
-def test_a_training_step_allocates_nothing_of_the_dense_size():
+def test_a_training_step_allocates_nothing_of_the_dense_size(pyg):
     x = sparsify(features(filled=0.01, shape=(500, 400)))
     for layer in nn.Linear(400, 4), nn.LazyLinear(4), pyg.nn.Linear(-1, 4):
         with profile(profile_memory=True) as seen:
@@ -219,7 +223,7 @@ def test_dropout_in_place_reaches_views_and_spoils_saved_values():
         loss.backward()
 
 
-def test_copies_stay_sparse():
+def test_copies_stay_sparse(pyg):
     x = sparsify(features())
     data = pyg.data.Data(x=x, edge_index=random_edges(ROWS, 50))
     copies = x.double(), x.clone(), x.detach(), x.contiguous(), copy.deepcopy(x), data.clone().x
@@ -245,7 +249,7 @@ def saved(value, **options):
 
 @pytest.mark.parametrize("dense", [features(), -features(torch.float64)])
 @pytest.mark.parametrize("zipped", [True, False])
-def test_it_is_stored_and_opened_without_running_code(dense, zipped):
+def test_it_is_stored_and_opened_without_running_code(pyg, dense, zipped):
     x = torch.load(saved(sparsify(dense), _use_new_zipfile_serialization=zipped), weights_only=True)
     assert runs_sparse(x)
     assert torch.equal(1 / x, 1 / dense)
@@ -365,7 +369,7 @@ def test_compiled_code_sees_each_mask_and_its_edits_are_seen():
         assert_holds(x, expected)
 
 
-def test_pyg_batches_and_layers():
+def test_pyg_batches_and_layers(pyg):
     edges, dense = random_edges(ROWS, 80), features()
     data = pyg.data.Data(x=sparsify(dense), edge_index=edges)
     [batch] = pyg.loader.DataLoader([data, data], batch_size=2)
