@@ -17,10 +17,10 @@ _MOST_NODES_BY_OUTPUTS = 2**19
 _MOST_COLUMNS_BY_OUTPUTS, _FEWEST_COLUMNS, _MOST_CELLS = 1500, 64, 2**26
 _NARROW = 48  # columns, up to which the neighbours' are summarised too
 _ROWS_AT_ONCE = 2**14
-_ROUNDS = 600
-_OPTIONS = {"learning_rate": 0.05, "feature_fraction": 0.4, "lambda_l2": 1.0, "verbosity": -1}
+_ROUNDS, _FEWEST_IN_A_LEAF, _FEWEST_IN_A_TREE = 600, 20, 16  # nodes, and columns
+_OPTIONS = {"learning_rate": 0.05, "min_data_in_leaf": _FEWEST_IN_A_LEAF, "lambda_l2": 1.0}
 _OPTIONS |= {"bagging_fraction": 0.8, "bagging_freq": 1}
-_OPTIONS |= {"deterministic": True, "force_col_wise": True}
+_OPTIONS |= {"deterministic": True, "force_col_wise": True, "verbosity": -1}
 _FOR_MANY_OUTPUTS = {"learning_rate": 0.12, "num_leaves": 12, "max_bin": 63}
 
 
@@ -159,6 +159,9 @@ def _boost(tables: Any, truths: Any, objective: Objective, task: str) -> list[st
     options["objective"] = "regression" if task == "regression" else "binary"
     if task == "multiclass" and objective.width > 2:
         options |= {"objective": "multiclass", "num_class": objective.width}
+    # A tree that gets a part of a few columns cannot learn how they interact.
+    usable = max(1, (np.count_nonzero(tables[0], 0) >= _FEWEST_IN_A_LEAF).sum())
+    options["feature_fraction"] = float(np.clip(_FEWEST_IN_A_TREE / usable, 0.4, 1))
     weights = None if objective.weights is None else objective.weights.cpu().numpy()
 
     def rows(table: np.ndarray, truth: np.ndarray, column: int) -> Any:

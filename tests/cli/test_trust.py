@@ -52,6 +52,15 @@ def test_random_edges_do_not_help_a_model_that_beats_the_linear_one(fit, capsys)
     assert "% for the same model without edges" in capsys.readouterr().out
 
 
+def test_the_trees_without_edges_learn_how_their_few_columns_interact(fit):
+    random, edges = scattered()
+    a, b = random.normal(size=(2, COUNT))
+    write(edges, y=a * b, a=a, b=b, town=[f"t{n % 120}" for n in range(COUNT)])
+    found = fit("run", *FILES, config="files", epochs=2)
+    assert found["baseline_without_edges_rmse"] < 0.7 * found["baseline_constant_rmse"]
+    assert not found["graph_helped"]
+
+
 def test_the_rival_without_edges_gets_no_features_that_were_made_from_them(fit):
     random, edges = scattered()
     about = [f"word{random.integers(90)} word{random.integers(90)} n{n}" for n in range(COUNT)]
