@@ -47,6 +47,7 @@ class Call:
         self.graph: Graph | None = None  # within `propagate` and `edge_updater`
         self.outcome: str | None = None
         self.graph_functions = self.width = 0
+        self.normalizes = False
 
     def narrows(self, width: int) -> bool:
         """Says whether a product with a much narrower weight may follow on so many channels."""

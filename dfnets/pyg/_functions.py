@@ -88,6 +88,7 @@ def graph_function(call: Call, pygs: Any, *arguments: Any, **options: Any) -> An
     if call.layer.__dict__.get("cached"):  # the layer keeps the result, where anyone may edit it
         return None
     call.graph_functions += 1
+    call.normalizes |= pygs.__name__ in ("gcn_norm", "__norm__")
     return once_for_each_graph(call.record, call.graph_functions, pygs, *arguments, **options)
 
 

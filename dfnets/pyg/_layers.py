@@ -139,8 +139,8 @@ def _run(call: Any, pygs: Any, arguments: tuple[Any, ...], options: dict[str, An
     if type(result) is not Tensor:
         result = tree_map_only(Tensor, lambda t: t.clone() if is_trusted(t) else real(t), result)
     call.scope.realize(roots=True)
-    # Where PyG also normalises the graph or adds loops, smaller graphs gain.
-    call.record.width = call.width * (8 if call.graph_functions else 1)
+    # Where several layers share one normalisation of the graph, smaller graphs gain.
+    call.record.width = call.width * (8 if call.normalizes and call.record.model.layers > 1 else 1)
     warn_if_nothing_is_fused(call.record)
     return result
 
