@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Literal
 
@@ -27,6 +27,8 @@ _PLAIN_TYPES: tuple[type, ...] = Tensor, torch.nn.Parameter
 # ROCm builds of torch call their GPUs "cuda" too.
 _native_devices = frozenset(modules) - ({"cuda"} if torch.version.hip else set())
 _warned: set[str] = set()
+_self_checks: list[Callable[[torch.device], str | None]] = []
+_faults: dict[torch.device, str | None] = {}  # of each device that has been checked
 
 
 class _Choice(threading.local):
@@ -102,14 +104,48 @@ def route(*tensors: Tensor | None, on_gpu: bool = False) -> Route:
     if kind in _native_devices:
         found = _route_of(tensors)
         obstacle = "no kernel takes tensor subclasses, torch.func or forward-mode gradients"
+        needs_proof = kind != "cpu" and backend != "native" and found != "reference"
+        if needs_proof and not _is_proven(first.device):
+            return "reference"
     else:
         found, obstacle = "reference", why_missing(kind)
-        if backend != "native" and not torch.compiler.is_compiling() and kind not in _warned:
-            _warned.add(kind)
-            warnings.warn(f"Using the slower reference, since {obstacle}.", stacklevel=3)
+        if backend != "native" and not torch.compiler.is_compiling():
+            _warn_once(obstacle)
     if found == "reference" and backend == "native":
         raise RuntimeError(f"backend='native' cannot run: {obstacle}. Or use backend='auto'.")
     return found
+
+
+def require_self_check(find_fault: Callable[[torch.device], str | None]) -> None:
+    """Makes "auto" use a GPU's kernels only where this function finds no fault in them."""
+    _self_checks.append(find_fault)
+
+
+def fault_of(device: torch.device) -> str | None:
+    """Says why "auto" runs no kernel on this GPU, if there is a reason. Checks it if need be."""
+    if device.type not in _native_devices:
+        return why_missing(device.type)
+    if device not in _faults:
+        _faults[device] = next(filter(None, (check(device) for check in _self_checks)), None)
+    return _faults[device]
+
+
+def _is_proven(device: torch.device) -> bool:
+    if device not in _faults and is_capturing():  # the check would spoil the capture
+        return False
+    if fault := fault_of(device):
+        _warn_once(fault)
+    return fault is None
+
+
+# torch.compile calls it while tracing. This is assume_constant_result, which would import dynamo.
+vars(_is_proven)["_dynamo_marked_constant"] = True
+
+
+def _warn_once(obstacle: str) -> None:
+    if obstacle not in _warned:
+        _warned.add(obstacle)
+        warnings.warn(f"Using the slower reference, since {obstacle}.", stacklevel=4)
 
 
 def _route_of(tensors: tuple[Tensor | None, ...]) -> Route:
@@ -139,6 +175,11 @@ def runs_natively(backend: Backend, device: torch.device) -> bool:
         return route(torch.empty(0, device=device), on_gpu=True) != "reference"
 
 
+def is_ordinary(tensor: object) -> bool:
+    """Says whether it is a tensor, and of no subclass that could give its ops another meaning."""
+    return type(tensor) in _PLAIN_TYPES
+
+
 def is_recorded() -> bool:
     """Says whether a tracer is making a program that must hold for other graphs too."""
     return torch.compiler.is_exporting() or torch.jit.is_tracing()
@@ -151,6 +192,12 @@ def under_transform() -> bool:
     )
 
 
+def is_capturing() -> bool:
+    """Says whether a CUDA graph is being captured, so that no tensor is filled until its replay."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
 def can_read_values() -> bool:
     """Says whether code may branch on what a tensor holds, which no tracer or transform allows."""
-    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or under_transform())
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not (is_traced or under_transform() or is_capturing())

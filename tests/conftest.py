@@ -23,7 +23,7 @@ REAL_DATA = Path(os.environ["DFNETS_DATA"]).resolve() if os.environ.get("DFNETS_
 HAS_GPU = torch.cuda.is_available()
 DEVICES = ["cpu", *(["cuda", "cuda-side-stream", "cuda-per-hop"] if HAS_GPU else [])]
 # Importing bare.py would hide packages from the whole process.
-collect_ignore = ["bare.py", *([] if HAS_GPU else ["gpu"])]
+collect_ignore = ["bare.py", *([] if HAS_GPU else ["gpu/test_launches.py"])]
 
 
 def pytest_addoption(parser):

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import warnings
+from unittest import mock
 
 import torch
 
@@ -16,6 +17,26 @@ class SecondDevice:
             if is_simulated
             else "--trainer.accelerator=gpu"
         )
+
+    def capture(self, call):
+        """Returns the tensors that a call gives in a CUDA graph, and a function that replays it."""
+        if not self._simulation:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                return call(), graph.replay
+        flags = dict.fromkeys(["is_initialized", "is_current_stream_capturing"], lambda: True)
+
+        def captured():
+            with mock.patch.multiple(torch.cuda, **flags), self.waits() as waits:
+                found = call()
+            assert waits == [], "a capture must not wait"
+            return found
+
+        def replay():
+            for result, new in zip(results, captured(), strict=True):
+                result.detach().copy_(new.detach())
+
+        return (results := captured()), replay
 
     @contextlib.contextmanager
     def waits(self):

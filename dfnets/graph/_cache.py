@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from dfnets._dispatch import is_recorded, route, under_transform
+from dfnets._dispatch import is_capturing, is_recorded, route, under_transform
 from dfnets._native import modules
 from dfnets.graph._laplacian import laplacian, traceable_laplacian
 from dfnets.graph._operator import GraphOperator
@@ -157,7 +157,8 @@ def cached_operator(
         return graph
     settings["num_nodes"] = x.shape[-2]
     is_listed = isinstance(graph, Tensor) and graph.layout == torch.strided
-    if is_recorded() or (under_transform() and is_listed and settings.get("lambda_max", 2) >= 2):
+    is_unknown = under_transform() or (not torch.compiler.is_compiling() and is_capturing())
+    if is_recorded() or (is_unknown and is_listed and settings.get("lambda_max", 2) >= 2):
         # The graph is an input of what is being traced, so nothing may be remembered.
         return (traceable_laplacian if build is laplacian else build)(*inputs, **settings)
     lookup = torch.compiler.disable(_operator) if torch.compiler.is_compiling() else _operator
@@ -174,7 +175,10 @@ def once_for_each_operator(make: Callable[..., Made]) -> Callable[..., Made]:
             known[operator] = {}
         if settings not in known[operator]:
             with torch.inference_mode(False), torch.no_grad():
-                known[operator][settings] = make(operator, *settings)
+                made = make(operator, *settings)
+            if operator.device.type != "cpu" and (torch.compiler.is_compiling() or is_capturing()):
+                return made  # it may lie in a CUDA graph's memory, which each replay overwrites
+            known[operator][settings] = made
         return known[operator][settings]
 
     return remembered

@@ -1,6 +1,13 @@
 """The fused recursion, its plain reference, and sparse feature products."""
 
-from dfnets._dispatch import AllocationWatcher, Backend, plain_torch, runs_natively, use_backend
+from dfnets._dispatch import (
+    AllocationWatcher,
+    Backend,
+    fault_of,
+    plain_torch,
+    runs_natively,
+    use_backend,
+)
 from dfnets._native import available_instruction_sets, instruction_set, use_instruction_set
 from dfnets.ops._activation import Activation, activate, activated_matmul
 from dfnets.ops._arguments import (
@@ -23,6 +30,7 @@ from dfnets.ops._feedback_filter import (
 from dfnets.ops._kernel import Op, plain_gradients
 from dfnets.ops._matmul import matmul
 from dfnets.ops._norms import column_lengths, layer_norm
+from dfnets.ops._self_check import TOLERANCES, kernel_error
 from dfnets.ops._sparse_features import Block, SparseFeatures, project, select, select_rows
 from dfnets.ops._sparsify import as_block, densify, is_sparsified, sparsify
 from dfnets.ops._spmm import draw_key, launch_spmm, sddmm, spmm

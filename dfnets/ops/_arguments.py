@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dfnets._dispatch import can_read_values, route
+from dfnets._dispatch import can_read_values, is_capturing, is_recorded, route, under_transform
 from dfnets.graph import GraphOperator
 from dfnets.ops._kernel import DTYPE_CODES
 
@@ -129,11 +129,16 @@ def _from_numbers(name: str, numbers: Any, dtype: torch.dtype, x: Tensor) -> Ten
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, but it is {numbers!r}.")
     array = array.astype(np.float64 if dtype == torch.float64 else np.float32)
-    if x.is_cpu or route(x, on_gpu=True) == "registered" or not can_read_values():
+    if x.is_cpu or route(x, on_gpu=True) == "registered" or is_recorded() or under_transform():
         return torch.from_numpy(array)
     key = array.tobytes(), array.shape, dtype, x.device
     if key in _uploaded:
         return _uploaded[key]
+    if is_capturing():
+        raise RuntimeError(
+            f"{name} is a list that is not yet on the GPU, and a CUDA graph cannot copy it there; "
+            "make this call once before the capture, or pass a tensor."
+        )
     with torch.inference_mode(False):
         table = torch.from_numpy(array).to(x.device)
     is_kept = len(_uploaded) < _MOST_TABLES and array.size <= _MOST_VALUES

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dfnets._dispatch import route
 from dfnets.ops import is_sparsified
-from dfnets.pyg._graphs import Graph
+from dfnets.pyg._graphs import ON_A_GPU, Graph
 from dfnets.pyg._inspection import has_pygs
 from dfnets.pyg._lazy import Lazy, Scope
 
@@ -83,11 +83,12 @@ def suits_kernels(x: Any, graph: Graph) -> bool:
     return x.device == graph.tensor.device and route(graph.sources, plain, on_gpu=True) == "direct"
 
 
-def warn_if_nothing_is_fused(record: Record) -> None:
-    model = record.model
+def warn_if_nothing_is_fused(call: Call) -> None:
+    record, model = call.record, call.record.model
     if model.is_settled or not record.outcomes:
         return
-    model.missed.add(id(record))
+    if not (call.is_new and call.outcome == ON_A_GPU):  # the graph may yet come back
+        model.missed.add(id(record))
     model.misses += 1
     model.is_settled = FUSED in record.outcomes
     if not model.is_settled and (

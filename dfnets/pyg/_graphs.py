@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dfnets._dispatch import route
+from dfnets._dispatch import is_ordinary, route
 from dfnets.graph import UNKNOWN, Adjacency, GraphOperator, as_plain, make_operator, remember, trust
 from dfnets.ops import Op, spmm
 
 _SETTINGS = bool, int, float, str, torch.dtype, type(None)
+ON_A_GPU = "on a GPU it takes only sums with fixed weights, on a graph that comes back"
 
 
 class Graph:
@@ -55,13 +56,13 @@ class Graph:
     def is_targets(self, index: Any) -> bool:
         if self.targets is not None:
             return _is_same_view(index, self.targets)
-        is_alike = type(index) is Tensor and index.shape == self.sources.shape
+        is_alike = is_ordinary(index) and index.shape == self.sources.shape
         return is_alike and torch.equal(index, self.target_nodes())
 
     def obstacle(self, shape: tuple[int, int], is_fixed_sum: bool) -> str | None:
         """Says why no kernel should run on this graph, if there is a reason."""
         if not self.tensor.is_cpu and (self.is_new or not is_fixed_sum):
-            return "on a GPU it takes only sums with fixed weights, on a graph that comes back"
+            return ON_A_GPU
         try:
             self.pattern(shape)
         except IndexError:  # for PyG to say what is wrong
@@ -137,7 +138,7 @@ def weighted(
 
 
 def _is_same_view(index: Any, row: Tensor) -> bool:
-    return type(index) is Tensor and (
+    return is_ordinary(index) and (
         (index.data_ptr(), index.storage_offset(), index.shape, index.stride(), index.dtype)
         == (row.data_ptr(), row.storage_offset(), row.shape, row.stride(), row.dtype)
     )
@@ -163,7 +164,7 @@ def once_for_each_graph(
     if (
         not tensors
         or not all(value is Tensor or isinstance(value, _SETTINGS) for value in settings)
-        or any(tensor.requires_grad or type(tensor) is not Tensor for tensor in tensors)
+        or any(tensor.requires_grad or not is_ordinary(tensor) for tensor in tensors)
     ):
         return function(*arguments, **options)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from dfnets._dispatch import can_read_values
+from dfnets._dispatch import can_read_values, is_ordinary
 from dfnets.graph import as_plain, is_trusted
 from dfnets.pyg._calls import (
     Call,
@@ -113,7 +113,7 @@ def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     # PyG replaces `propagate` around explaining, and a released pickle has only two methods.
     if type(own.get("propagate")) is not Method and not is_patched_by_others(layer):
         install(layer, record)
-    reason = passing_obstacle(layer) if can_read_values() else "it was traced or transformed"
+    reason = passing_obstacle(layer) if can_read_values() else "it was traced or captured"
     outer, active.call = active.call, None if reason else Call(layer, record, is_new)
     try:
         if reason:
@@ -141,7 +141,7 @@ def _run(call: Any, pygs: Any, arguments: tuple[Any, ...], options: dict[str, An
     call.scope.realize(roots=True)
     # Where several layers share one normalisation of the graph, smaller graphs gain.
     call.record.width = call.width * (8 if call.normalizes and call.record.model.layers > 1 else 1)
-    warn_if_nothing_is_fused(call.record)
+    warn_if_nothing_is_fused(call)
     return result
 
 
@@ -186,7 +186,7 @@ def _on_graph(call: Call, method: Any, edge_index: Any, size: Any, given: dict[s
     if is_wrapped and _takes_plain_edges(layer, edge_index):
         size, edge_index = tuple(edge_index.sparse_size()), as_plain(edge_index)
     call.graph = None
-    if type(edge_index) is Tensor and Graph.can_read(edge_index):
+    if is_ordinary(edge_index) and Graph.can_read(edge_index):
         call.graph = Graph(edge_index, layer, layer.flow != "source_to_target", call.is_new)
     else:
         call.outcome = "its graph is neither an edge_index nor a CSR or coalesced COO tensor"

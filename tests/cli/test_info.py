@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import torch
 
 from dfnets._native import modules
@@ -23,3 +25,10 @@ def test_the_check_notices_a_wrong_kernel(refused, monkeypatch):
 
 def test_an_unknown_command_lists_the_known_ones(refused):
     assert "validate" in refused("train")
+
+
+def test_a_cuda_module_without_a_gpu_is_not_called_native(capsys, monkeypatch):
+    monkeypatch.setitem(modules, "cuda", SimpleNamespace(architectures="90"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert main(["info"]) == 0
+    assert "cuda backend: reference, since torch finds no GPU" in capsys.readouterr().out

@@ -79,6 +79,8 @@ def test_accelerated_layers(make, second_device):
         layer = copy.deepcopy(moved)
     moved = dfnets.accelerate(copy.deepcopy(layer)).to(second_device.device)
     compare(layer, moved, x, [EDGES], second_device)
+    hops_once = isinstance(layer, pyg.SGConv) and layer.cached
+    assert hops_once or "fused" in dfnets.acceleration_report(moved)[""]
 
 
 @pytest.mark.parametrize("name", [*ON_EDGES, *STAND_INS])
@@ -111,3 +113,33 @@ def test_the_waits_are_really_counted(second_device):
     with second_device.waits() as waits:
         torch.ones(3).to(second_device.device).sum().item()
     assert len(waits) == 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(pyg.GATConv, 4, 3, 2),
+        partial(pyg.GATv2Conv, 4, 3, 2),
+        partial(pyg.TransformerConv, 4, 3, 2),
+        partial(pyg.SAGEConv, 4, 3, "max"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:accelerate has sped up no layer")
+def test_attention_and_max_are_left_to_pyg(make, second_device):
+    layer, x = make(), torch.randn(12, 4)
+    moved = dfnets.accelerate(copy.deepcopy(layer)).to(second_device.device)
+    there = x.to(second_device.device), EDGES.to(second_device.device)
+    for _ in range(2):
+        assert_close(results(moved, *there), results(layer, x, EDGES), 1e-4)
+    assert "fused" not in dfnets.acceleration_report(moved)[""]
+
+
+@pytest.mark.parametrize("make", [STAND_INS["APPNP"], lambda: dfnets.accelerate(pyg.APPNP(3, 0.1))])
+@pytest.mark.filterwarnings("ignore:accelerate has sped up no layer")
+def test_weights_that_change_without_a_version_are_seen(make, second_device):
+    x, weights, layer = torch.randn(12, 4), torch.rand(EDGES.shape[1]), make()
+    there = [part.to(second_device.device) for part in (x, EDGES, weights)]
+    for factor in (1, 1, 3, 0.1):
+        there[2].data[:5].mul_(factor)  # as a fused optimiser does
+        expected = pyg.APPNP(3, 0.1)(x, EDGES, there[2].cpu())
+        assert_close(layer(*there), expected)
