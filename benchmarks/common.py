@@ -20,6 +20,10 @@ GRAPHS = ("cora", "pubmed", "nell", "ogbn_arxiv", "mdual")
 
 
 def load_operator(name: str) -> dfnets.GraphOperator:
+    """A number names a generated graph with so many nodes, five times the edges, and some hubs."""
+    if name.isdigit():
+        ends = int(name) * np.random.default_rng(0).random((2, 5 * int(name))) ** [[3], [1]]
+        return dfnets.laplacian(ends.astype(np.int64), num_nodes=int(name))
     if name in ("ogbn_arxiv", "mdual"):
         return dfnets.laplacian(scipy.sparse.load_npz(data_root() / "large" / f"{name}.npz"))
     dataset = read_planetoid(name)

@@ -100,7 +100,7 @@ def least_bytes(operator: dfnets.GraphOperator, width: int, plan: Plan, backward
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--graphs", nargs="+", default=GRAPHS)
+    parser.add_argument("--graphs", nargs="+", default=GRAPHS, help="or numbers of nodes")
     parser.add_argument("--widths", nargs="+", type=int, default=[16, 64, 128])
     parser.add_argument("--filters", nargs="+", choices=FILTERS, default=list(FILTERS))
     parser.add_argument("--device", default="cpu")

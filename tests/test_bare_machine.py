@@ -11,15 +11,16 @@ ROOT = Path(__file__).parents[1]
 def test_the_ops_benchmark_needs_no_other_package(tmp_path):
     write_planetoid(tmp_path)
     code = "import tests.bare, benchmarks.op; benchmarks.op.main()"
-    options = "--graphs=cora", "--widths=4", "--seconds=0"
+    options = "--graphs", "cora", "50", "--widths=4", "--seconds=0"
     status, said = run("-c", code, *options, env={"DFNETS_DATA": str(tmp_path)})
     assert status == 0, said
     assert "best torch, both: geometric mean" in said
 
 
 def test_the_ops_tests_import_no_other_package():
-    chosen = "tests/ops", "tests/gpu/test_launches.py"
+    chosen = "tests/ops", "tests/gpu/test_launches.py", "tests/gpu/test_on_device.py"
     command = "-m", "pytest", "-p", "tests.bare", "--collect-only", "-q", *chosen
     status, said = run(*command, cwd=ROOT, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     assert status == 0, said
     assert "test_a_full_grid" in said
+    assert "one_launch_each" in said
