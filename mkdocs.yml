@@ -29,11 +29,13 @@ nav:
   - Walk-throughs:
       - Train from a config: walkthroughs/train.md
       - Speed up a PyG model: walkthroughs/accelerate.md
+      - Recommend artists: walkthroughs/recommend.md
       - Call the op: walkthroughs/call.md
   - Manual:
       - Your own files: files.md
       - Training: training.md
       - Scores and trust: scores.md
+      - Recommending: recommending.md
       - With PyG: pyg.md
       - The op: op.md
       - Filters: filters.md
@@ -53,6 +55,7 @@ nav:
       - reference/nn.md
       - reference/baselines.md
       - reference/pyg.md
+      - reference/recommend.md
       - reference/data.md
       - reference/training.md
       - reference/experiments.md

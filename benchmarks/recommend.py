@@ -1,0 +1,179 @@
+"""`dfnets recommend` on Gowalla and Last.fm: its accuracy, its speed and its memory.
+
+python -m benchmarks.recommend command gowalla   # one whole run, which reads the test pairs
+python -m benchmarks.recommend als gowalla       # needs `pip install implicit`; reads them too
+python -m benchmarks.recommend scoring gowalla --filter FILE
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from benchmarks.common import (
+    describe_machine,
+    print_header,
+    print_row,
+    race,
+    require_agreement,
+    torch_csr,
+)
+from benchmarks.isolated import measure_alone
+from dfnets import Recommender, io
+from dfnets.data import data_root
+from dfnets.recommend import ItemFilter
+from dfnets.recommend._choosing import hold_out
+from dfnets.recommend._scoring import largest_singular_value, quality
+
+FILES = {"gowalla": ("train.npz", "test.npz"), "lastfm_plays": ("train.txt", "test.txt")}
+TOP = 20
+# The imports are timed too, and the scoring of all users has a clock of its own.
+WHOLE_COMMAND = """
+import sys, time, dfnets.cli
+inner, clocks = dfnets.Recommender.recommend, []
+def timed(*arguments, **options):
+    start = time.perf_counter()
+    found = inner(*arguments, **options)
+    clocks.append(time.perf_counter() - start)
+    return found
+dfnets.Recommender.recommend, sys.argv[1:] = timed, {arguments}
+try:
+    dfnets.cli.program()
+except SystemExit as exit:
+    assert not exit.code
+result = clocks[0]
+"""
+
+
+def read(name: str) -> list[scipy.sparse.csr_array]:
+    """The training and the test pairs, numbered as the command numbers them."""
+    train, test = (
+        io.read_interactions(io.ReadContext().open(data_root() / name / file), io.EdgeOptions())
+        for file in FILES[name]
+    )
+    users = io.places_of(test.users, train.users)[test.pairs[0]]
+    items = io.places_of(test.items, train.items)
+    items = np.where(items < 0, len(train.items) + np.arange(len(items)), items)[test.pairs[1]]
+    weights = np.ones(train.pairs.shape[1]) if train.weights is None else train.weights
+    shape, known = (len(train.users), len(train.items)), users >= 0
+    wanted = np.ones(known.sum()), (users[known], items[known])
+    return [
+        scipy.sparse.csr_array((weights.astype(float), tuple(train.pairs.astype("i4"))), shape),
+        scipy.sparse.csr_array(wanted, (shape[0], shape[1] + len(test.items))),
+    ]
+
+
+def command(name: str, options: argparse.Namespace) -> None:
+    train, test = (str(data_root() / name / file) for file in FILES[name])
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["recommend", "--data.edges", train, "--output", f"{folder}/top.csv"]
+        arguments += ["--save_filter", str(options.filter)] if options.filter else []
+        arguments += [] if options.no_test else ["--test", test]
+        shown = "import sys; sys.stdout = sys.stderr"
+        code = WHOLE_COMMAND.format(arguments=arguments) + "sys.stdout = sys.__stdout__"
+        start = time.perf_counter()
+        run = measure_alone(shown, code)
+        seconds = time.perf_counter() - start
+    print_header("Whole process, s", "Scoring, s", "Ratio", "Peak, MiB")
+    print_row([seconds, run.result, seconds / run.result, round(run.peak)])
+
+
+def als(name: str, options: argparse.Namespace) -> None:
+    """Climbs from the middle of a grid, one setting at a time, on the command's held-out pairs."""
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    train, test = read(name)
+    kept, wanted, users = hold_out(train, None, True, seed=0)
+    grid = {"alpha": [3, 10, 30, 100, 300], "regularization": [1, 10, 30, 100, 300]}
+    grid["weighting"] = ["log", "ones"] if train.data.max() > 1 else ["ones"]
+    grid["factors"] = [32, 64, 128, 256] if options.factors is None else [options.factors]
+
+    def found(matrix: scipy.sparse.csr_array, users: np.ndarray, setting: dict) -> np.ndarray:
+        matrix = scipy.sparse.csr_matrix(matrix, dtype=np.float32, copy=True)
+        setting = dict(setting)
+        matrix.data = (np.log1p if setting.pop("weighting") == "log" else np.sign)(matrix.data)
+        matrix.data /= matrix.data.mean()
+        model = AlternatingLeastSquares(**setting, random_state=0, num_threads=options.threads)
+        model.fit(matrix, show_progress=False)
+        return model.recommend(users, matrix[users], N=TOP)[0].astype(np.int64)
+
+    tried: dict[tuple, float] = {}
+
+    def merit(setting: dict) -> float:
+        if (key := tuple(setting.values())) not in tried:
+            tried[key] = quality(found(kept, users, setting), wanted[users]).recall
+            print_row([*key, f"{tried[key]:.4f}"])
+        return tried[key]
+
+    print_header(*grid, "Validation Recall@20")
+    best = {key: values[(len(values) - 1) // 2] for key, values in grid.items()}
+    for key, values in grid.items():
+        for step in (1, -1):
+            while 0 <= (place := values.index(best[key]) + step) < len(values):
+                if merit(best) >= merit(moved := best | {key: values[place]}):
+                    break
+                best = moved
+    if options.final_factors:  # a wider model is tried once, since it is slow
+        best = max(best, best | {"factors": options.final_factors}, key=merit)
+    print(best, "on the test pairs:", quality(found(train, np.arange(train.shape[0]), best), test))
+
+
+def scoring(name: str, options: argparse.Namespace) -> None:
+    """Times the same filter and top items in torch's CSR products, with int32 indices."""
+    matrix, filter = read(name)[0], ItemFilter.load(options.filter)
+    assert filter.weighting == "ones"
+    model, ones = Recommender(matrix, filter=filter), matrix.sign()
+    of_users, of_items = (ones.sum(axis).clip(1e-6) for axis in (1, 0))
+    scale_in = of_items ** (-filter.item_exponent / 2)
+    scaled = (ones * of_users[:, None] ** (-filter.user_exponent / 2) * scale_in).tocsr()
+    scaled /= largest_singular_value(scaled)
+    scale_out = torch.tensor(of_items**filter.popularity_exponent / scale_in).float()[:, None]
+    square = torch_csr(scipy.sparse.block_array([[None, scaled.T], [scaled, None]]))
+    rectangular = torch_csr(scaled), torch_csr(scaled.T)
+    users = np.random.default_rng(0).choice(matrix.shape[0], 128, replace=False)
+    signals = (ones[users] * scale_in).tocsr()
+
+    def in_torch(first: torch.Tensor, second: torch.Tensor, width: int) -> torch.Tensor:
+        total, middle, best = *(torch.empty(f.shape[0], width) for f in (second, first)), []
+        for start in range(0, len(users), width):
+            block = signals[start : start + width].tocoo()
+            places = torch.from_numpy(block.col).long(), torch.from_numpy(block.row).long()
+            total.zero_()
+            for coefficient in reversed(filter.coefficients):
+                total[places] += coefficient * torch.from_numpy(block.data).float()
+                torch.addmm(middle, first, total, beta=0, out=middle)
+                torch.addmm(total, second, middle, beta=0, out=total)
+            total[places] = -torch.inf
+            best.append((total[: len(scale_out)] * scale_out).T.topk(TOP).values)
+        return torch.cat(best)
+
+    contenders = {"dfnets": lambda: torch.from_numpy(model.recommend(users, TOP).scores)}
+    for width in (16, 32, 64):
+        contenders[f"torch, rectangular, {width}"] = lambda w=width: in_torch(*rectangular, w)
+    for width in (16, 32):
+        contenders[f"torch, square, {width}"] = lambda w=width: in_torch(square, square, w)
+    ours = contenders["dfnets"]()
+    for call in contenders.values():
+        require_agreement([call()], [ours], 1e-3)
+    seconds = race(contenders, 0)
+    print_header("Products, users in a block", "ms a user", "Over dfnets")
+    for title, each in seconds.items():
+        print_row([title, 1e3 * each / len(users), each / seconds["dfnets"]])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("command", "als", "scoring"))
+    parser.add_argument("data", choices=FILES)
+    parser.add_argument("--filter", type=Path, help="command writes it, and scoring reads it")
+    parser.add_argument("--no_test", action="store_true", help="command leaves the test unread")
+    parser.add_argument("--factors", type=int, help="fixes those of ALS, to shorten its search")
+    parser.add_argument("--final_factors", type=int, help="are tried at the best other settings")
+    parser.set_defaults(threads=torch.get_num_threads())
+    options = parser.parse_args()
+    print(describe_machine())
+    globals()[options.what](options.data, options)
