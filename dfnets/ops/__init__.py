@@ -28,7 +28,7 @@ from dfnets.ops._feedback_filter import (
     feedback_filter_reference,
 )
 from dfnets.ops._kernel import Op, plain_gradients
-from dfnets.ops._matmul import matmul
+from dfnets.ops._matmul import matmul, matmul_if_quicker
 from dfnets.ops._norms import column_lengths, layer_norm
 from dfnets.ops._self_check import TOLERANCES, kernel_error
 from dfnets.ops._sparse_features import Block, SparseFeatures, project, select, select_rows

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dfnets._dispatch import route
 from dfnets._native import instruction_set
 from dfnets.ops._kernel import Gradients, Op, launch
 
@@ -16,6 +17,14 @@ _MOST_WEIGHTS = 2**17  # they must stay in a core's own cache
 def matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Returns `x @ weight + bias`, for a bias that is one row or all of them."""
     return _matmul(x, weight, bias)
+
+
+def matmul_if_quicker(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+    """Returns what `matmul` does, or None unless a kernel would run and beat BLAS."""
+    is_suited = route(x, weight, bias) == "direct" and _matmul.fits(x, weight, bias)
+    return (
+        _matmul.run("direct", x, weight, bias) if is_suited and beats_blas(*weight.shape) else None
+    )
 
 
 def column_sums(x: Tensor, *, of_squares: bool = False) -> Tensor:

@@ -1,36 +1,63 @@
 """Stands in for the functions of PyG that a layer's code calls, for the length of that call."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from dfnets.ops import densify, spmm, spmm_max
+from dfnets._dispatch import is_ordinary
+from dfnets.ops import densify, matmul_if_quicker, spmm, spmm_max
 from dfnets.pyg import _messages
 from dfnets.pyg._calls import FUSED, Call, active, suits_kernels
 from dfnets.pyg._graphs import Graph, needs_gradient, once_for_each_graph
 from dfnets.pyg._inspection import is_pygs
 from dfnets.pyg._lazy import Lazy, form_of, real
 
-Swapped = list[tuple[dict[str, Any], str, Any]]
+Swapped = list[tuple[dict[str, Any], str, Any, Any]]
+_FEWEST_ROWS = 2048  # for which the package's dense product beats BLAS
 
 
 def swap_functions(kind: type) -> Swapped:
     """Puts the stand-ins in the modules of a layer's class. Patched functions stay as they are."""
-    swapped = []
-    for names, name in _places_of(kind):
-        if callable(found := names.get(name)) and is_pygs(found, name):
-            swapped.append((names, name, found))
-            names[name] = _stand_in(found)
+    swapped: Swapped = [
+        (names, name, found, _stand_in(found))
+        for names, name in _places_of(kind)
+        if callable(found := names.get(name)) and is_pygs(found, name)
+    ]
+    of_linear = vars(sys.modules["torch_geometric.nn.dense.linear"])
+    if of_linear.get("F") is nn.functional:
+        swapped.append((of_linear, "F", nn.functional, _FUNCTIONAL))
+    for names, name, _, ours in swapped:
+        names[name] = ours
     return swapped
 
 
 def restore_functions(swapped: Swapped) -> None:
-    for names, name, found in swapped:
-        if names.get(name) is _stand_in(found):
+    for names, name, found, ours in swapped:
+        if names.get(name) is ours:
             names[name] = found
+
+
+class _Functional:
+    """Stands for `torch.nn.functional` in PyG's `Linear`, whose products are tall and narrow."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(nn.functional, name)
+
+    @staticmethod
+    def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        is_tall = is_ordinary(x) and x.ndim == 2 and x.shape[0] >= _FEWEST_ROWS
+        if is_tall and active.call is not None and x.layout == weight.layout == torch.strided:
+            found = matmul_if_quicker(x, weight.t(), bias)
+            if found is not None:
+                return found
+        return nn.functional.linear(x, weight, bias)
+
+
+_FUNCTIONAL = _Functional()
 
 
 def scatter(

@@ -292,9 +292,29 @@ def test_pygs_modules_are_as_they_were_after_a_call_even_one_that_fails():
     names, layer = pyg.GATConv.forward.__globals__, dfnets.accelerate(pyg.GATConv(4, 3))
     before = dict(names)
     layer(torch.randn(13, 4), EDGES)
+    assert type(layer.lin).forward.__globals__["F"] is torch.nn.functional
     with pytest.raises(ValueError, match="dim_size"):
         layer(torch.randn(5, 4), EDGES)
     assert names == before
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_tall_dense_products_give_pygs_results(dtype):
+    layer, x = pyg.TransformerConv(5, 3, 2), torch.randn(5, 2100).T
+    if dtype == torch.float64:
+        layer, x = layer.double(), x.double()
+
+    def outcome(model):
+        leaves = [x.detach().requires_grad_(), *model.parameters()]
+        with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+            y = model(leaves[0], EDGES)
+        return y, *torch.autograd.grad(y.sin().mean(), leaves)
+
+    within = 3e-2 if dtype == torch.bfloat16 else 1e-5
+    expected = outcome(layer)
+    torch.testing.assert_close(
+        outcome(dfnets.accelerate(layer)), expected, atol=within, rtol=within
+    )
 
 
 def test_a_shallow_copy_is_a_layer_of_its_own_and_a_deleted_model_is_freed_at_once():
