@@ -160,9 +160,11 @@ def _route_of(tensors: tuple[Tensor | None, ...]) -> Route:
     for tensor in tensors:
         if tensor is None:
             continue
-        if isinstance(tensor, (FakeTensor, FunctionalTensor)):
+        if type(tensor) not in _PLAIN_TYPES:
+            if not isinstance(tensor, (FakeTensor, FunctionalTensor)):
+                return "reference"
             is_watched = True
-        elif type(tensor) not in _PLAIN_TYPES or not torch._C._has_storage(tensor):
+        elif not torch._C._has_storage(tensor):
             return "reference"
         elif tensor.is_neg():  # torch's dispatcher applies the sign
             is_watched = True
