@@ -45,7 +45,8 @@ def pytest_make_parametrize_id(val, argname):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--no-skips"):
+    is_excused = item.get_closest_marker("may_skip")
+    if report.skipped and item.config.getoption("--no-skips") and not is_excused:
         report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
     return report
 

@@ -1,4 +1,4 @@
-"""Real subprocesses, which talk over the loopback interface alone."""
+"""Real subprocesses, which talk over the loopback interface or within their own namespaces."""
 
 import contextlib
 import multiprocessing
@@ -20,11 +20,11 @@ FORK_SERVER.set_forkserver_preload(
 
 
 @contextlib.contextmanager
-def started(*arguments, **options):
-    """A Python process in a group of its own, which is ended afterwards."""
+def started(*arguments, within=(), **options):
+    """A Python process in a group of its own, which is ended afterwards. `within` launches it."""
     environment = os.environ | ENVIRONMENT | options.pop("env", {})
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    command = [sys.executable, *map(str, arguments)]
+    command = [*within, sys.executable, *map(str, arguments)]
     with subprocess.Popen(
         command, env=environment, start_new_session=True, **output, **options
     ) as process:

@@ -5,26 +5,21 @@ import fcntl
 import itertools
 import logging
 import os
-import re
 import shlex
-import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import torch
 from pytorch_lightning import Trainer, seed_everything
 from pytorch_lightning.callbacks import LearningRateFinder, ProgressBar
-from pytorch_lightning.strategies import DDPStrategy
-from pytorch_lightning.strategies.launchers import _MultiProcessingLauncher
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from dfnets._checks import positive
 from dfnets._files import remove_partial_files, write_text
 from dfnets.data import GraphDataModule
+from dfnets.experiments._ranks import ddp_strategy, joining_hosts, watching_ranks
 from dfnets.experiments._settings import (
     FROM_DATA,
     UNLESS_GIVEN,
@@ -53,8 +48,6 @@ _HARMLESS_WARNINGS = (
     ".*LeafSpec",  # Lightning's own use of torch
     "Be aware that when using `ckpt_path`",
 )
-# Gloo raises plain RuntimeErrors. After one wait has timed out, the others report a "pair closure".
-_LOST_RANK = re.compile(r"gloo|NCCL|Connection (closed|reset)|Timed out waiting|pair closure")
 
 
 def run(config: Config | None, overrides: Overrides = ()) -> "Run":
@@ -124,8 +117,8 @@ class Run:
                 warnings.filterwarnings("ignore", message)
             try:
                 trainer = self._make_trainer(cleanups, may_launch)
-                recorder = self.recorder if self._trains else None
-                cleanups.enter_context(watching_ranks(trainer, recorder))
+                cleanups.enter_context(watching_ranks(trainer, self._advice_after_loss))
+                cleanups.enter_context(joining_hosts(trainer, values.rank_timeout))
                 if self._trains:
                     self.recorder.resume_advice = resume_advice
                     self.metrics = fit_and_report(
@@ -145,6 +138,12 @@ class Run:
             except MisconfigurationException as error:
                 raise ValueError(f"the trainer's options cannot work here: {error}") from error
         return self
+
+    def _advice_after_loss(self) -> str:
+        has_folder = self._trains and self.recorder.last_model_path
+        return (
+            f" The files are whole; {_resume_advice(self.recorder.folder)}." if has_folder else ""
+        )
 
     def _keep_found_rate(self, model: Any, stored: dict[str, Any]) -> None:
         """A resumed run goes on at the rate that its LearningRateFinder found at the start."""
@@ -189,7 +188,7 @@ class Run:
             self.recorder.check_trainer(trial)
         timeout = positive("rank_timeout", values.rank_timeout)
         if trial.world_size > 1:
-            options["strategy"] = _ddp_strategy(trial, options["strategy"], timeout, may_launch)
+            options["strategy"] = ddp_strategy(trial, options["strategy"], timeout, may_launch)
         if self._trains and trial.is_global_zero:  # the only rank that writes
             if isinstance(self.data, GraphDataModule):
                 print(self.data.describe(), flush=True)
@@ -262,42 +261,3 @@ def _folder_of_run(checkpoint: Path) -> Path | None:
 
 def _resume_advice(folder: Path) -> str:
     return f"resume with --ckpt_path {shlex.quote(str(folder / 'last.ckpt'))}"
-
-
-def _ddp_strategy(trial: Trainer, asked: Any, timeout: float, may_launch: bool) -> Any:
-    """Returns the strategy for several ranks, given a first trainer of the same settings."""
-    if not may_launch:
-        raise ValueError(
-            "this runs in one process; set --trainer.devices and num_nodes to 1, or run "
-            "`dfnets fit` from a shell, without --repeats."
-        )
-    # The launcher's message says which process ended, before it ends the others.
-    launcher_log = logging.getLogger("lightning_fabric.strategies.launchers.subprocess_script")
-    launcher_log.setLevel(logging.INFO)
-    if asked in ("auto", "ddp"):
-        return DDPStrategy(timeout=timedelta(seconds=timeout))
-    # Ranks that are spawned or forked would keep what they learn from this process.
-    if type(trial.strategy) is not DDPStrategy or isinstance(
-        trial.strategy.launcher, _MultiProcessingLauncher
-    ):
-        raise ValueError("several processes need --trainer.strategy ddp; omit the option.")
-    return asked
-
-
-@contextmanager
-def watching_ranks(trainer: Trainer, recorder: RunRecorder | None) -> Iterator[None]:
-    """Ends the other ranks when this one fails, and says so if the cause is a lost rank."""
-    try:
-        yield
-    except Exception as error:
-        if trainer.world_size == 1:
-            raise
-        if trainer.strategy.launcher is not None:
-            trainer.strategy.launcher.kill(signal.SIGKILL)
-        if isinstance(error, torch.distributed.DistError) or _LOST_RANK.search(str(error)):
-            advice = f" The files are whole; {_resume_advice(recorder.folder)}." if recorder else ""
-            raise RuntimeError(
-                f"rank {trainer.global_rank} lost another rank, which died or was silent for "
-                f"--rank_timeout seconds.{advice}"
-            ) from error
-        raise

@@ -30,6 +30,7 @@ import dfnets.data
 from dfnets._formats import check_version
 from dfnets._plain import plain_part
 from dfnets.data import Arrays, GraphDataModule, paths_in
+from dfnets.experiments._ranks import first_hosts_file
 from dfnets.training import (
     SECTION,
     BaseTask,
@@ -147,7 +148,9 @@ class Settings:
     def __init__(self, options: Options, command: str = "fit") -> None:
         self.checkpoint: Checkpoint | None = None
         if path := last_value("ckpt_path", options):
-            options = self._after_checkpoint(_find_checkpoint(path, options), options, command)
+            timeout = float(last_value("rank_timeout", options) or _RUN_OPTIONS["rank_timeout"][1])
+            path = first_hosts_file(_find_checkpoint(path, options), timeout)
+            options = self._after_checkpoint(path, options, command)
         self._parser = _run_parser(command, _names_a_task(options))
         self.values: Any = _parse(self._parser, options)
         check_version("the config", self.values.format_version, _CONFIG_VERSION)
@@ -172,6 +175,7 @@ class Settings:
         if command == "fit" and "config" not in dict(options):
             raise ValueError(f"to resume, add {_own_config(path)}.")
         _require_classes(checkpoint, path, options)
+        checkpoint[SECTION].pop("carried", None)  # it is large, and the trainer reads it anew
         self.checkpoint = {key: checkpoint[key] for key in (SECTION, "hyper_parameters")}
         stored = _stored_model(checkpoint) | _stored_data(checkpoint)
         stored["trainer"] = {"precision": checkpoint[SECTION].get("precision")}
