@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dfnets._plain import plain_part
 from dfnets.data._dataset import NodeDataset, Task, normalize_rows
-from dfnets.data._prepared import PreparedGraph
+from dfnets.data._prepared import PreparedGraph, spilled
 from dfnets.data._record import DataRecord, inputs_of, kept_split, warn_of_what_is_lacking
 from dfnets.data._schema import Schema
 from dfnets.data._splits import check_split, read_split
@@ -102,6 +102,7 @@ class GraphDataModule(LightningDataModule):
     def dataset(self) -> NodeDataset:
         """This is what `read` gave, with the chosen split. It is read once."""
         dataset = dataclasses.replace(self.read())
+        dataset.edge_index = spilled(dataset.edge_index)
         if self._split_file is not None and self._label_need != "unread":
             which = self.hparams.get("split_seed", 0)
             dataset.split = read_split(self._split_file, dataset.num_nodes, which)

@@ -4,7 +4,9 @@ Large ones are cached on disk, named by a hash of all that they are made from, a
 """
 
 import hashlib
+import mmap
 import os
+import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable, Hashable
@@ -65,6 +67,8 @@ class PreparedGraph:
             # Tensors made in inference mode could not be used for training later.
             with torch.inference_mode(False), torch.no_grad():
                 self._kept[key] = make()
+            if isinstance(pages := getattr(self.dataset.edge_index, "base", None), _Spilled):
+                pages.madvise(mmap.MADV_DONTNEED)  # reading the edges has brought them back
         return self._kept[key]
 
     def operator(self, device: Device = "cpu") -> GraphOperator:
@@ -163,6 +167,32 @@ def _as_features(matrix: Any, rows: slice | None) -> Tensor | SparseFeatures:
         return torch.as_tensor(matrix[rows or slice(None)])
 
 
+class _Spilled(mmap.mmap):
+    """Maps a file that has no name, and so ends with the process."""
+
+
+def spilled(array: Any) -> Any:
+    """Moves a large array to the cache's disk, from which it is read as it is needed.
+
+    That suits the edge list, which training no longer reads once it has the operator.
+    """
+    if type(array) is not np.ndarray or array.nbytes < _LEAST_BYTES:
+        return array
+    try:
+        _cache_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=_cache_folder()) as file:
+            for row in array:
+                np.ascontiguousarray(row).tofile(file)
+            return np.ndarray(array.shape, array.dtype, _Spilled(file.fileno(), array.nbytes))
+    except OSError:  # the operator's cache will warn of it
+        return array
+
+
+def _cache_folder() -> Path:
+    default = platformdirs.user_cache_path("dfnets") / "prepared"
+    return Path(os.environ.get("DFNETS_CACHE") or default)
+
+
 def is_worth_caching(size: int) -> bool:
     return size >= _LEAST_BYTES or bool(os.environ.get("DFNETS_CACHE"))
 
@@ -186,9 +216,7 @@ def cached(kind: str, key: str, make: Callable[[], Entry], *, is_optional: bool)
 
     If it cannot be stored, an optional entry warns and stays in memory.
     """
-    folder = Path(
-        os.environ.get("DFNETS_CACHE") or platformdirs.user_cache_path("dfnets") / "prepared"
-    )
+    folder = _cache_folder()
     path = folder / f"{kind}-{_CACHE_VERSION}-{key}.pt"
     entry, was_there = _load(path), path.exists()
     if entry is not None:

@@ -1,4 +1,7 @@
+import copy
+
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -90,3 +93,15 @@ def test_the_generated_split_is_blind_to_degrees():
     data = PowerLaw().dataset
     degrees = np.bincount(data.edge_index.ravel())
     assert np.ptp([np.median(degrees[part]) for part in data.split]) <= 1
+
+
+def test_a_large_edge_list_leaves_memory_once_the_operator_is_built(folder, monkeypatch):
+    expected = PowerLaw(2000, 90_000).dataset.edge_index
+    monkeypatch.setattr(dfnets.data._prepared, "_LEAST_BYTES", 1000)
+    data = PowerLaw(2000, 90_000)
+    data.batch("train")
+    maps = psutil.Process().memory_maps()
+    [edges] = [m for m in maps if m.path.startswith(str(folder)) and not m.path.endswith(".pt")]
+    assert (edges.size >= expected.nbytes, edges.rss) == (True, 0)
+    assert np.array_equal(data.dataset.edge_index, expected)
+    assert np.array_equal(copy.deepcopy(data.dataset).edge_index, expected)
