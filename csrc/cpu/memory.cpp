@@ -15,7 +15,8 @@ constexpr size_t kHugePage = size_t{2} << 20;
 #ifdef __SANITIZE_ADDRESS__
 constexpr size_t kMostKept = 0;  // a larger, reused buffer would hide overruns
 #else
-constexpr size_t kMostKept = kScratchBudget;
+// For the thread's next call. A call that needs more takes so long that page faults do not count.
+constexpr size_t kMostKept = size_t{320} << 20;
 #endif
 
 struct Buffer {

@@ -7,7 +7,7 @@
 
 namespace dfnets::cpu {
 
-// A buffer up to this size is kept for the thread's next call.
+// Slabs are made narrower, down to a cache line, until all of them fit into this.
 constexpr size_t kScratchBudget = size_t{384} << 20;
 
 // The calling thread's buffer, for the length of one call.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dfnets.graph import Partition, is_sparse
-from dfnets.ops import Block, SparseFeatures, activate, as_block
+from dfnets.ops import Block, DroppedFeatures, SparseFeatures, activate, as_block
 
 
 def as_blocks(name: str, features: Any, channels: int | None, reader: nn.Module) -> list[Block]:
@@ -24,7 +24,8 @@ def as_blocks(name: str, features: Any, channels: int | None, reader: nn.Module)
 def is_narrow(blocks: list[Block], out_channels: int) -> bool:
     """Says whether it is clearly cheaper to filter the features than their projection."""
     first = blocks[0]
-    return len(blocks) == 1 and isinstance(first, Tensor) and 4 * first.shape[-1] <= out_channels
+    is_dense = len(blocks) == 1 and not isinstance(first, SparseFeatures)
+    return is_dense and 4 * first.shape[-1] <= out_channels
 
 
 def side_by_side(features: Any, reader: nn.Module) -> Tensor:
@@ -52,8 +53,8 @@ def drop(block: Block, dropout: float, first_row: int | None) -> Block:
 
 
 def _as_block(name: str, part: Any, reader: nn.Module) -> Block:
-    if isinstance(part, SparseFeatures):
-        return part
+    if isinstance(part, (SparseFeatures, DroppedFeatures)):
+        return part  # type: ignore[return-value]  # only `project` meets the second
     if is_sparse(part):
         like = part if isinstance(part, Tensor) else next(reader.parameters(), None)
         return SparseFeatures(part).to("cpu" if like is None else like.device)

@@ -9,7 +9,7 @@ from dfnets._dispatch import (
     use_backend,
 )
 from dfnets._native import available_instruction_sets, instruction_set, use_instruction_set
-from dfnets.ops._activation import Activation, activate, activated_matmul
+from dfnets.ops._activation import Activation, DroppedFeatures, activate, activated_matmul
 from dfnets.ops._arguments import (
     Coefficients,
     check_operator,
@@ -20,7 +20,7 @@ from dfnets.ops._arguments import (
 from dfnets.ops._attention import attention
 from dfnets.ops._bank import analysis, synthesis
 from dfnets.ops._consistency import consistency
-from dfnets.ops._distributed import all_rows, partition_like, sum_over_ranks
+from dfnets.ops._distributed import all_rows, partition_like, rows_on_first_rank, sum_over_ranks
 from dfnets.ops._feedback_filter import (
     BASES,
     Basis,

@@ -44,10 +44,36 @@ def activated_matmul(
     first_row: int | None = None,
 ) -> Tensor:
     """Returns the `matmul` of `activate`, whose result is never stored."""
-    if not (x.is_cpu and x.dtype == torch.float32 and beats_blas(*weight.shape)) or is_recorded():
+    if not _fuses(x, *weight.shape):
         return matmul(activate(x, activation, dropout, first_row), weight, bias)
     mask = draw_key(x.device) if dropout else None, dropout, (first_row or 0) * x.shape[-1]
     return _activated_matmul(x, weight, bias, activation, *mask)
+
+
+class DroppedFeatures:
+    """Holds dense features and a dropout mask, which is applied only within each product.
+
+    That saves a copy of the features, which would be kept until backward.
+    """
+
+    def __init__(self, x: Tensor, dropout: float, first_row: int | None) -> None:
+        self._x, self.shape, self.dtype, self.device = x, x.shape, x.dtype, x.device
+        self._mask = draw_key(x.device), dropout, (first_row or 0) * x.shape[-1]
+
+    @staticmethod
+    def suits(x: Any, width: int) -> bool:
+        """Says whether a kernel would multiply such features by a weight of this width."""
+        return isinstance(x, Tensor) and _fuses(x, x.shape[-1], width)
+
+    def project(self, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return _activated_matmul(self._x, weight, bias, "linear", *self._mask)
+
+    def to_dense(self) -> Tensor:
+        return _activate(self._x, "linear", *self._mask)
+
+
+def _fuses(x: Tensor, depth: int, width: int) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and beats_blas(depth, width) and not is_recorded()
 
 
 def _reference(
@@ -80,7 +106,14 @@ def _fits(x: Tensor, _: str, key: Tensor | None, *__: Any) -> bool:
     return x.ndim > 1 and is_key(key, x)
 
 
-_activate = Op("activate", _reference, _forward, _backward, fits=_fits)
+_activate = Op(
+    "activate",
+    _reference,
+    _forward,
+    _backward,
+    fits=_fits,
+    saves_result=lambda _, activation, *__: activation != "gelu",  # only the sign counts
+)
 
 
 def _product_reference(
@@ -115,7 +148,7 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> 
 def _product_gradients(
     needed: Any, upstream: Tensor, x: Tensor, weight: Tensor, bias: Any, *settings: Any
 ) -> Gradients:
-    of_x, of_weight = torch.empty_like(x), torch.empty_like(weight)
+    of_x, of_weight = torch.empty_like(x) if needed[0] else None, torch.empty_like(weight)
     operands = weight.T.contiguous(), weight.shape[1], upstream, of_x
     _launch_product("activated_matmul_gradients", x, settings, *operands, sums=of_weight)
     return of_x, of_weight, bias_gradient(upstream, bias) if needed[2] else None

@@ -81,6 +81,21 @@ def all_rows(rows: Tensor, counts: list[int]) -> Tensor:
     return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
 
+def rows_on_first_rank(signal: Tensor | None, partition: Partition) -> Tensor | None:
+    """Returns all ranks' rows of a `[..., N, F]` signal on the first rank, and None on the others.
+
+    It is None there too if any rank has no signal.
+    """
+    device = "cpu" if distributed.get_backend() == "gloo" else "cuda"
+    if sum_over_ranks(torch.tensor(int(signal is None), device=device)) or signal is None:
+        return None
+    by_node, is_first = signal.movedim(-2, 0).contiguous(), partition.rank == 0
+    received, others = [count * is_first for count in partition.counts], len(partition.counts) - 1
+    whole = by_node.new_empty(sum(received), *by_node.shape[1:])
+    distributed.all_to_all_single(whole, by_node, received, [len(by_node), *[0] * others])
+    return whole.movedim(0, -2) if is_first else None
+
+
 def partition_like(rows: Tensor, partition: Partition) -> Partition:
     """The partition of a tensor of which each rank has some rows."""
     count = torch.tensor([len(rows)], device=rows.device)

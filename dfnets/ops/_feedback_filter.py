@@ -1,6 +1,7 @@
 """The fused recursion: the public call, its plain reference, and its kernels."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -42,6 +43,7 @@ def feedback_filter(
     backend: Backend = "auto",
     nodes: Tensor | None = None,
     bias: Tensor | None = None,
+    overwrite_x: bool = False,
 ) -> Tensor:
     """Runs T steps of a feedback-looped filter (Eq. 8) in one native call.
 
@@ -67,6 +69,8 @@ def feedback_filter(
         nodes: Indices of the only rows to return. If they are few, the hops next to the result skip
             the rows that cannot reach them.
         bias: `[F]`, to add to the result. The CPU kernel does so as it stores.
+        overwrite_x: Lets the CPU kernel write the result over `x`, which saves a signal of memory.
+            Nothing may read `x` afterwards. It is kept if the coefficients' gradients need it.
 
     Returns:
         y_T, of the shape and dtype of `x` (of the wider dtype, if that of `state` differs).
@@ -81,7 +85,9 @@ def feedback_filter(
         check_nodes(nodes)
     with use_backend(backend):
         if partition_of(operator) is None:
-            return _filter(operator, x, feedback, feedforward, steps, state, basis, nodes, bias)
+            return _filter(
+                operator, x, feedback, feedforward, steps, state, basis, nodes, bias, overwrite_x
+            )
         own = _filter_on_ranks(operator, x, feedback, feedforward, steps, state, basis)
         return _finish(own, nodes, bias)
 
@@ -122,6 +128,7 @@ def _filter(
     basis: Basis,
     nodes: Tensor | None,
     bias: Tensor | None,
+    overwrite_x: bool,
 ) -> Tensor:
     check_signals(x, state, operator)
     x, state = densify(x), densify(state)
@@ -146,14 +153,18 @@ def _filter(
     if way == "reference" or (matrix.values.requires_grad and torch.is_grad_enabled()):
         result = _hop_by_hop(*operands, *settings)
     else:
-        own_nodes = own_bias = None
+        op, own_nodes, own_bias = _op, None, None
         if x.is_cpu and not torch.compiler.is_exporting():  # an exported program may move to a GPU
             if nodes is not None and _can_skip_rows(operator, nodes):
                 own_nodes, nodes = nodes.to(torch.int64, copy=True).contiguous(), None
             if bias is not None and bias.is_cpu and bias.dtype == x.dtype == dtype:
                 own_bias, bias = bias, None
+        if x.is_cpu and way == "direct":
+            # Where rows are selected, the gradient of all rows is made for this op alone.
+            selects = nodes is not None or own_nodes is not None
+            op = _in_place[overwrite_x and _can_overwrite(x, psi, phi), selects]
         shortcuts = own_bias, own_nodes, operator.pattern_scale, current_backend() == "bfloat16"
-        result = _op.run(way, *operands, *settings, *shortcuts)
+        result = op.run(way, *operands, *settings, *shortcuts)
     if x.ndim == 1:
         result = result[:, 0]
     return _finish(result if x.dtype == result.dtype else result.to(x.dtype), nodes, bias)
@@ -177,7 +188,7 @@ def _filter_on_ranks(
 
     def filter_columns(signal: Tensor, start: Tensor | None, columns: slice) -> Tensor:
         psi, phi = (table if table.ndim == 1 else table[:, columns] for table in tables)
-        return _filter(operator, signal, psi, phi, steps, start, basis, None, None)
+        return _filter(operator, signal, psi, phi, steps, start, basis, None, None, True)
 
     return on_columns(filter_columns, operator.partition, x, state)
 
@@ -190,6 +201,13 @@ def _finish(result: Tensor, nodes: Tensor | None, bias: Tensor | None) -> Tensor
 def _can_skip_rows(operator: GraphOperator, nodes: Tensor) -> bool:
     is_few = nodes.ndim == 1 and 0 < _NODES_FOR_EACH_WANTED * nodes.shape[0] <= operator.num_nodes
     return is_few and operator.symmetric and nodes.is_cpu
+
+
+def _can_overwrite(x: Tensor, feedback: Tensor, feedforward: Tensor) -> bool:
+    is_needed = (
+        feedback.requires_grad or feedforward.requires_grad or (x.requires_grad and x.is_leaf)
+    )
+    return x.is_contiguous() and not (is_needed and torch.is_grad_enabled())
 
 
 def _as_rows(signal: Tensor, dtype: torch.dtype) -> Tensor:
@@ -284,19 +302,28 @@ def _allocate(x: Tensor, *rest: Any) -> tuple[Tensor]:
     return (x.new_empty(*x.shape[:-2], rows, x.shape[-1]),)
 
 
-def _forward(x: Tensor, state: Tensor | None, *rest: Any) -> tuple[Tensor]:
-    result = x.new_empty(x.shape)
+def _forward(x: Tensor, state: Tensor | None, *rest: Any, in_place: bool = False) -> tuple[Tensor]:
+    """The CPU kernel copies channels before it filters them, so it may write over its input."""
+    if in_place:
+        torch.autograd.graph.increment_version(x)  # any other op that saved it will then raise
+    result = x.detach() if in_place else x.new_empty(x.shape)
     launch_filter((x, state, None, result, None), None, *rest)
     return (select(result, rest[7]),)
 
 
-def _backward(needed: Sequence[bool], upstream: Tensor, *arguments: Any) -> Gradients:
+def _backward(
+    needed: Sequence[bool], upstream: Tensor, *arguments: Any, in_place: bool = False
+) -> Gradients:
     x, state, feedback, feedforward, order, matrix, steps, scale, _, nodes, *shortcuts = arguments
     of_bias = column_sums(upstream) if needed[8] else None
     if nodes is not None:  # the kernel reads only these rows, so the others need no zeros
         rows = upstream.new_empty(x.shape).index_fill_(-2, nodes, 0)
         upstream = rows.index_add_(-2, nodes, upstream)
-    of_x, of_state = [upstream.new_empty(x.shape) if need else None for need in needed[:2]]
+    of_x = of_state = None
+    if needed[0]:
+        of_x = upstream if in_place else upstream.new_empty(x.shape)
+    if needed[1]:
+        of_state = upstream.new_empty(x.shape)
     split, table = feedback.shape[0], None  # the gradients of both polynomials, for each channel
     if needed[2] or needed[3]:
         table = feedforward.new_empty(split + feedforward.shape[0], x.shape[-1])
@@ -360,3 +387,11 @@ _op = Op(
     on_gpu=True,
     strided=True,
 )
+# By whether forward may write over x, and backward over the upstream gradient.
+_in_place = {
+    (forward, backward): _op.with_kernels(
+        partial(_forward, in_place=forward), partial(_backward, in_place=backward)
+    )
+    for forward in (False, True)
+    for backward in (False, True)
+}

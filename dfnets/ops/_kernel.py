@@ -1,5 +1,6 @@
 """Makes an op from a reference and its kernels, and hands tensors to the native modules."""
 
+import copy
 import inspect
 import os
 from collections.abc import Callable, Sequence
@@ -42,6 +43,8 @@ class Op:
         keeps: How many tensors `forward` returns after the result.
         unread: Takes which gradients are needed. Returns the positions of the arguments whose
             values backward then does not read, so that they need not be saved.
+        saves_result: Takes the arguments. Says whether the gradients stay the same with the result
+            in the place of the first argument. It is then saved instead, as the next op saves it.
         on_gpu: The op has a CUDA kernel too. Others take only float32 tensors on the CPU.
         strided: The kernels follow strides. Others get contiguous tensors.
     """
@@ -57,12 +60,13 @@ class Op:
         allocate: Callable[..., tuple[Tensor, ...]] | None = None,
         keeps: int = 0,
         unread: Callable[[Sequence[bool]], Sequence[int]] = lambda _: (),
+        saves_result: Callable[..., bool] | None = None,
         on_gpu: bool = False,
         strided: bool = False,
     ) -> None:
         self.name, self.reference, self.forward, self.backward = name, reference, forward, backward
         self._fits, self._allocate, self._keeps, self._unread = fits, allocate, keeps, unread
-        self._on_gpu, self._strided = on_gpu, strided
+        self._saves_result, self._on_gpu, self._strided = saves_result, on_gpu, strided
         parameters = inspect.signature(reference).parameters
         self._kinds = {key: parameter.annotation for key, parameter in parameters.items()}
         self._tensors = [at for at, kind in enumerate(self._kinds.values()) if kind in _TENSORS]
@@ -97,6 +101,15 @@ class Op:
                     return self._apply(*arguments)
         return self.forward(*arguments)[0]
 
+    def with_kernels(
+        self, forward: Callable[..., tuple[Tensor, ...]], backward: Callable[..., Gradients]
+    ) -> "Op":
+        """Returns a twin whose direct calls run these. Tracers still get the registered op."""
+        twin = copy.copy(self)
+        twin.forward, twin.backward = forward, backward
+        twin._apply = twin._as_function()
+        return twin
+
     def _contiguous(self, arguments: Sequence[Any]) -> Sequence[Any]:
         if self._strided:
             return arguments
@@ -105,7 +118,7 @@ class Op:
     def _as_function(self) -> Callable[..., Tensor]:
         def forward(ctx: Any, *arguments: Any) -> Tensor:
             result, *kept = self.forward(*arguments)
-            self._save(ctx, [*arguments, *kept], ctx.needs_input_grad)
+            self._save(ctx, [*arguments, *kept], ctx.needs_input_grad, result)
             return result
 
         def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -116,7 +129,9 @@ class Op:
         # This skips the search for transforms, which `route` has ruled out.
         return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-    def _save(self, ctx: Any, values: list[Any], needed: Sequence[bool]) -> None:
+    def _save(self, ctx: Any, values: list[Any], needed: Sequence[bool], result: Tensor) -> None:
+        if self._saves_result is not None and self._saves_result(*values):
+            values[0] = result
         unread = [at for at in self._unread(needed) if values[at] is not None]
         ctx.needed, ctx.shapes = needed, [(at, values[at].shape) for at in unread]
         for at in unread:
@@ -221,7 +236,7 @@ class Op:
         arguments, kept = self._unflatten(inputs), output[1:] if self._keeps else ()
         needed = [isinstance(value, Tensor) and value.requires_grad for value in arguments]
         ctx.mark_non_differentiable(*kept)
-        self._save(ctx, [*arguments, *kept], needed)
+        self._save(ctx, [*arguments, *kept], needed, output[0] if self._keeps else output)
 
     def _flat_gradients(self, ctx: Any, upstream: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         return tuple(self._flatten(self._differentiate(ctx, upstream)))

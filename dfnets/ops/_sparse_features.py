@@ -10,6 +10,7 @@ from torch import Tensor
 from dfnets._checks import fraction
 from dfnets._dispatch import Backend, can_read_values, use_backend
 from dfnets.graph import Adjacency, sparse_entries
+from dfnets.ops._activation import DroppedFeatures
 from dfnets.ops._matmul import matmul
 from dfnets.ops._sparse_matmul import column_moments, sparse_matmul
 from dfnets.ops._spmm import draw_key, dropout_factors
@@ -241,6 +242,8 @@ def project(blocks: Sequence[Block], weight: Tensor, bias: Tensor | None = None)
     first, last = blocks[0], blocks[-1]
     if len(blocks) == 1 and isinstance(first, Tensor):
         return matmul(first, weight, bias)
+    if len(blocks) == 1 and isinstance(first, DroppedFeatures):
+        return first.project(weight, bias)
     if isinstance(first, SparseFeatures) and len(blocks) == 1 + isinstance(last, Tensor):
         return first.project(weight, bias, last if isinstance(last, Tensor) else None)
     parts = zip(blocks, weight.split([block.shape[-1] for block in blocks]), strict=True)

@@ -171,3 +171,39 @@ def test_a_state_that_no_feedback_reads_gets_a_zero_gradient():
     state, nodes = torch.randn(32, 4, requires_grad=True), torch.tensor([0])
     y = dfnets.feedback_filter(operator, x, [], [1, 0.5], steps=1, state=state, nodes=nodes)
     assert torch.equal(torch.autograd.grad(y.sum(), state)[0], torch.zeros(32, 4))
+
+
+@pytest.mark.parametrize("wanted", [None, 3, 200])
+@pytest.mark.parametrize("shape", [(300,), (300, 5), (2, 300, 70)])
+@pytest.mark.parametrize("learns", [False, True])
+def test_overwriting_x_changes_no_bit(wanted, shape, learns, threads):
+    threads(2)
+    operator, nodes = random_laplacian(300, 900), wanted and torch.randint(300, (wanted,))
+    shares_memory = []
+
+    def run(overwrite_x, x, state, psi=PSI):
+        own = x.clone()
+        options = {"steps": 2, "state": state, "nodes": nodes, "overwrite_x": overwrite_x}
+        y = dfnets.feedback_filter(operator, own, psi, PHI, **options)
+        shares_memory.append(not own.equal(x))
+        return y
+
+    inputs = [torch.randn(shape), torch.randn(shape), *[torch.tensor(PSI)] * learns]
+    found, expected = (value_and_gradients(partial(run, on), inputs) for on in (True, False))
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    assert shares_memory == [not learns, False]
+
+
+def test_an_overwritten_x_that_another_op_saved_raises():
+    x = torch.randn(30, 2, requires_grad=True).exp()
+    y = dfnets.feedback_filter(random_laplacian(), x, PSI, PHI, steps=1, overwrite_x=True)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_the_callers_gradient_is_never_overwritten():
+    x, upstream = torch.randn(30, 2, requires_grad=True), torch.ones(30, 2)
+    for nodes in (None, torch.arange(30)):
+        options = {"steps": 1, "nodes": nodes, "overwrite_x": True}
+        dfnets.feedback_filter(random_laplacian(), x + 0, PSI, PHI, **options).backward(upstream)
+        assert (upstream == 1).all()

@@ -50,7 +50,7 @@ void activated_matmul(Share share, const float* x, int64_t copies, int64_t rows,
   });
 }
 
-// The sums are the gradient of `right`, which is given transposed.
+// The sums are the gradient of `right`, which is given transposed. `of_x` may be null.
 void activated_matmul_gradients(Share share, const float* x, int64_t copies, int64_t rows,
                                 int64_t depth, int activation, const int64_t* key, double dropout,
                                 int64_t first, const float* transposed, int64_t width,
@@ -61,6 +61,7 @@ void activated_matmul_gradients(Share share, const float* x, int64_t copies, int
     run(nullptr, share.spare);
     multiply<true>({share.spare, depth, count, given, width, share.sums, width, share.sums}, 0,
                    depth);
+    if (!of_x) return;
     multiply<false>({given, width, width, transposed, depth, nullptr, 0, share.spare}, 0, count);
     run(share.spare, of_x + row * depth);
   });
