@@ -2,6 +2,7 @@
 
 from dfnets.nn import baselines
 from dfnets.nn._attention import FeedbackAttentionConv
+from dfnets.nn._carry import carried_state, is_carried_state, load_carried_state
 from dfnets.nn._conv import BothWays, FeedbackConv
 from dfnets.nn._dfnet import DenseBlock, DFNet
 from dfnets.nn._features import as_blocks
@@ -43,4 +44,6 @@ __all__ = [
     "TAGConv",
     "WithOwnFeatures",
     "baselines",
+    "carried_state",
+    "load_carried_state",
 ]

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import whole_number
+from dfnets._dispatch import is_recorded
 from dfnets.filters import Filter, FixedCoefficients, LearnableFilter, first_order_filter
 from dfnets.graph import GraphOperator, once_for_each_operator
+from dfnets.nn._carry import Carry
 from dfnets.nn._features import as_blocks, is_narrow
 from dfnets.nn._linear import Init, initialize
 from dfnets.nn._protocols import call_layer, operator_for
-from dfnets.ops import Backend, Block, feedback_filter, project, use_backend
+from dfnets.ops import Backend, Block, feedback_filter, project, select, use_backend
 
 DEFAULT_STEPS = 10
 _DEFAULT_TOLERANCE = 1e-2
@@ -32,6 +34,9 @@ class FeedbackConv(nn.Module):
         filter: P and Q, fixed or learnable. Default: `first_order_filter()` at 10 steps.
         steps: T. Default for a given filter: those it was designed for, or else enough to come
             within 1% of its limit.
+        training_steps: Makes a training call take only so many steps, forward and backward, and
+            go on from where the last one ended. That suits training on one whole graph with the
+            same features in each epoch. Evaluation still takes all `steps`, from its input alone.
         source_channels: Columns of `source`, the paper's X. Default: `in_channels`.
         tie_weights: Has no `source_weight` and filters `x @ weight` alone, as APPNP does.
         bias: Whether to add one.
@@ -47,6 +52,8 @@ class FeedbackConv(nn.Module):
     """
 
     takes_operator = selects_rows = True
+    training_steps: int | None = None  # these two also serve pickles that lack them
+    carry: Carry | None = None
 
     def __init__(
         self,
@@ -55,6 +62,7 @@ class FeedbackConv(nn.Module):
         *,
         filter: Filter | LearnableFilter | None = None,
         steps: int | None = None,
+        training_steps: int | None = None,
         source_channels: int | None = None,
         tie_weights: bool = False,
         bias: bool = True,
@@ -81,6 +89,14 @@ class FeedbackConv(nn.Module):
         self.steps = whole_number("steps", steps, 1)
         if steps > 1:
             start.steps_needed()  # raises if it diverges
+        if training_steps is not None:
+            self.training_steps = whole_number("training_steps", training_steps, 1)
+            if training_steps > steps:
+                raise ValueError(
+                    f"training_steps must be at most steps, which is {steps}, but it is "
+                    f"{training_steps}; lower it, or raise steps."
+                )
+            self.carry = Carry() if training_steps < steps else None
         self.coefficients: Any = filter if learns else FixedCoefficients(start)
         self.reads_source = not tie_weights
         self.init, self.backend = init, backend
@@ -100,6 +116,8 @@ class FeedbackConv(nn.Module):
     def reset_parameters(self) -> None:
         """Draws the weights anew."""
         self._reset_weights()
+        if self.carry is not None:
+            self.carry.clear()
         if isinstance(self.coefficients, LearnableFilter):
             self.coefficients.reset_parameters()
 
@@ -124,12 +142,14 @@ class FeedbackConv(nn.Module):
         """
         blocks = as_blocks("x", x, self.in_channels, self)
         operator = operator_for(self, blocks[0], edge_index, edge_weight)
-        is_shared = getattr(self.filter, "channels", None) is None
+        # Carried gradients of the coefficients must pass through a signal that needs gradients.
+        learns_on = self.carry is not None and isinstance(self.filter, LearnableFilter)
+        can_swap = getattr(self.filter, "channels", None) is None and not learns_on
         with use_backend(self.backend):
-            if source is None and is_shared and is_narrow(blocks, self.out_channels):
-                return self._filter_first(blocks[0], operator, nodes)
+            if source is None and can_swap and is_narrow(blocks, self.out_channels):
+                return self._filter_first(blocks[0].to_dense(), operator, nodes)
             signal, state = self._project(blocks, source)
-            return self._filter(operator, signal, state, nodes, self.bias)
+            return self._filter(operator, signal, state, nodes, self.bias, overwrite=True)
 
     def _filter(
         self,
@@ -138,17 +158,23 @@ class FeedbackConv(nn.Module):
         state: Tensor | None,
         nodes: Tensor | None,
         bias: Tensor | None,
+        *,
+        overwrite: bool = False,
     ) -> Tensor:
-        return feedback_filter(
-            operator,
-            signal,
-            *self.coefficients(operator, self.steps),
-            steps=self.steps,
-            state=state,
-            basis=self.filter.basis,
-            nodes=nodes,
-            bias=bias,
-        )
+        coefficients = self.coefficients(operator, self.steps)
+
+        def run(start: Tensor | None, steps: int, **options: Any) -> Tensor:
+            options |= {"state": start, "basis": self.filter.basis, "overwrite_x": overwrite}
+            return feedback_filter(operator, signal, *coefficients, steps=steps, **options)
+
+        carry = self.carry if self.training and torch.is_grad_enabled() else None
+        if carry is None or is_recorded():  # a recorded program could not carry anything
+            return run(state, self.steps, nodes=nodes, bias=bias)
+        advance = torch.compiler.disable(carry.advance)
+        whole = advance(run, operator, signal, state, self.steps, self.training_steps)
+        if bias is not None:
+            return select(whole, nodes) + bias
+        return whole.clone() if nodes is None else select(whole, nodes)
 
     def _filter_first(self, x: Any, operator: GraphOperator, nodes: Tensor | None) -> Tensor:
         """A filter that all channels share commutes with the weights."""
@@ -182,8 +208,14 @@ class FeedbackConv(nn.Module):
     def _reset_weights(self) -> None:
         initialize(self.init, [self.weight, self.source_weight], self.bias)
 
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        super()._load_from_state_dict(*arguments, **options)
+        if self.carry is not None:  # it came from other weights
+            self.carry.clear()
+
     def extra_repr(self) -> str:
-        return f"{self.in_channels}, {self.out_channels}, steps={self.steps}"
+        fewer = "" if self.carry is None else f", training_steps={self.training_steps}"
+        return f"{self.in_channels}, {self.out_channels}, steps={self.steps}{fewer}"
 
 
 class BothWays(nn.Module):

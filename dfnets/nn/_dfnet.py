@@ -15,7 +15,16 @@ from dfnets.nn._features import as_blocks, drop, dropout_of
 from dfnets.nn._linear import BlockLinear, Init
 from dfnets.nn._norm import FeatureBatchNorm
 from dfnets.nn._protocols import call_layer, lambda_max_of, make_layer, operator_for, run_layer
-from dfnets.ops import Backend, Block, activate, partition_like, select, select_rows, use_backend
+from dfnets.ops import (
+    Backend,
+    Block,
+    DroppedFeatures,
+    activate,
+    partition_like,
+    select,
+    select_rows,
+    use_backend,
+)
 
 
 def check_widths(hidden_channels: Any) -> list[int]:
@@ -119,6 +128,15 @@ class DenseBlock(nn.Module):
                 blocks = [source, hidden] if self.dense else [hidden]
         return [select_rows(source, nodes), hidden] if self.dense else blocks
 
+    def only_multiplies(self, features: Block) -> bool:
+        # Says whether the features meet nothing but products that can apply their dropout too.
+        if self.dense or len(self.norms[0]):  # type: ignore[arg-type]
+            return False
+        return all(
+            type(layer) is FeedbackConv and DroppedFeatures.suits(features, 2 * layer.out_channels)
+            for layer in self.layers
+        )
+
 
 class DFNet(nn.Module):
     """This is the paper's network: a `DenseBlock` of `FeedbackConv` layers, and a linear head.
@@ -150,6 +168,7 @@ class DFNet(nn.Module):
         *,
         filter: Filter | None = None,
         steps: int | None = None,
+        training_steps: int | None = None,
         tie_weights: bool = False,
         layer: Callable[..., nn.Module] | None = None,
         head: Callable[..., nn.Module] | None = None,
@@ -164,12 +183,15 @@ class DFNet(nn.Module):
     ) -> None:
         super().__init__()
         self.input_dropout = fraction("input_dropout", input_dropout)
-        if layer is not None and (filter, steps, tie_weights) != (None, None, False):
-            raise ValueError("layer makes the layers; omit filter, steps and tie_weights.")
+        if layer is not None and (tie_weights or (filter, steps, training_steps) != (None,) * 3):
+            raise ValueError(
+                "layer makes the layers; omit filter, steps, training_steps and tie_weights."
+            )
         layer = layer or partial(
             FeedbackConv,
             filter=filter,
             steps=steps,
+            training_steps=training_steps,
             tie_weights=tie_weights,
             init=init,
             backend=backend,
@@ -201,7 +223,9 @@ class DFNet(nn.Module):
         [features] = as_blocks("x", x, self.block.in_channels, self)
         operator = operator_for(self, features, edge_index, edge_weight)
         with use_backend(self.block.backend):
-            features = drop(features, *dropout_of(self, self.input_dropout, partition_of(operator)))
+            mask = dropout_of(self, self.input_dropout, partition_of(operator))
+            is_deferred = mask[0] and self.block.only_multiplies(features)
+            features = (DroppedFeatures if is_deferred else drop)(features, *mask)  # type: ignore[arg-type, assignment]
             if isinstance(self.head, BlockLinear):
                 return self.head(self.block(features, operator, nodes=nodes))
             return call_layer(self.head, self.block(features, operator), operator, nodes=nodes)

@@ -14,10 +14,11 @@ from dfnets._files import save_tensors
 from dfnets._formats import check_version
 from dfnets._plain import names_code
 from dfnets.data import DataRecord, are_inputs, is_schema
+from dfnets.nn import is_carried_state
 from dfnets.training._calibration import is_calibration
 from dfnets.training._trees import are_trees
 
-# 4 has no graph columns, trees or floors, 3 no calibration,
+# 4 has no graph columns, trees, floors or carried state, 3 no calibration,
 # 2 no inputs, parts or precision, and 1 no schema either.
 FORMAT_VERSION = 5
 SECTION = "dfnets"
@@ -51,6 +52,7 @@ def read_checkpoint(
         ("inputs", are_inputs),
         ("calibration", is_calibration),
         ("trees", are_trees),
+        ("carried", is_carried_state),
     ):
         if (stored := checkpoint[SECTION].get(key)) is not None and not is_sound(stored):
             raise ValueError(f"{path} is damaged: its {key} is broken; use another checkpoint.")

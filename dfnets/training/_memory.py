@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from dfnets.data import GraphBatch, GraphDataModule
 from dfnets.graph import laplacian
-from dfnets.nn import lambda_max_of
+from dfnets.nn import FeedbackConv, lambda_max_of
 from dfnets.ops import AllocationWatcher, SparseFeatures
 from dfnets.training._loaders import block_columns
 from dfnets.training._node import SETTINGS, NodePredictor
@@ -27,7 +27,8 @@ from dfnets.training._task import filter_coefficients
 _PROBE_SIZES = (61, 67, 127)
 _ENTRY_BYTES = 8
 _ROW_BYTES = 12
-_KERNEL_BYTES_PER_NODE = 6 * 64  # its working copies of 16 channels
+# The CPU kernel's working copies are each a cache line wide, or wider while all fit into this.
+_LINE_BYTES, _SCRATCH_BUDGET = 64, 384 * 2**20
 # The gradients, Adam's two moments, the best weights, and an untrained copy for the comparison.
 _WEIGHT_COPIES = 5
 _SURELY_FITS = 2**30
@@ -60,10 +61,14 @@ def check_memory(
         return
     remedies = ["a network that sets takes_operator, or a narrower one"] if is_own else []
     if not is_own and settings["architecture"] != "prefiltered":
-        recomputing: dict[str, Any] = {k: settings[k] for k in SETTINGS} | {"recompute": True}
+        recomputing: dict[str, Any] = {k: settings[k] for k in SETTINGS}
+        recomputing |= {"recompute": True, "training_steps": None}
         leaner = sharing * needed_bytes(NodePredictor(**recomputing), data, ranks, device)
         if leaner <= free:
-            remedies.append(f"--model.recompute true, which needs {leaner / 2**30:.1f} GiB")
+            instead = " in place of training_steps" * (settings["training_steps"] is not None)
+            remedies.append(
+                f"--model.recompute true{instead}, which needs {leaner / 2**30:.1f} GiB"
+            )
         remedies += [
             "mini-batch training (configs/minibatch.yaml)",
             "fewer --model.hidden_channels",
@@ -95,12 +100,14 @@ def needed_bytes(
     if device != _CPU:  # the weights and the features are still to be uploaded
         is_streamed = model.hparams["architecture"] == "prefiltered"
         features = 0 if is_streamed else _feature_bytes(data) / ranks
-        scratch = _cuda_scratch_bytes(model, data) / ranks
+        scratch = _working_copies(model) * count * 4 * _widest_signal(model, data) / ranks
         return graph + _ROW_BYTES * count + features + working + scratch + weights
     if scipy.sparse.issparse(data.dataset.features):  # dense ones are used in place
         working += 2 * _feature_bytes(data) / ranks  # with what dropout leaves of them
+    rows = _working_copies(model) * count
+    scratch = max(rows * _LINE_BYTES, min(rows * 4 * _widest_signal(model, data), _SCRATCH_BUDGET))
     # Building the graph takes twice its size.
-    return _OVERHEAD_BYTES + graph + max(graph, working + _KERNEL_BYTES_PER_NODE * count + weights)
+    return _OVERHEAD_BYTES + graph + max(graph, working + scratch + weights)
 
 
 def _weight_bytes(model: NodePredictor) -> int:
@@ -114,18 +121,30 @@ def _feature_bytes(data: GraphDataModule) -> int:
     return 4 * features.size
 
 
-def _cuda_scratch_bytes(model: NodePredictor, data: GraphDataModule) -> int:
-    """The CUDA kernel works on whole copies of the widest signal that is filtered."""
-    settings, count = model.hparams, data.dataset.num_nodes
+def _working_copies(model: NodePredictor) -> int:
+    """Says how many copies of a signal the filter's kernels work on; see csrc/common/schedule.h."""
+    if filter_coefficients(model):
+        return 8
+    layers = [module for module in model.modules() if isinstance(module, FeedbackConv)]
+    is_simplest = all(
+        not layer.reads_source and layer.carry is None and _is_first_order(layer.filter)
+        for layer in layers
+    )
+    return 3 if layers and is_simplest else 6
+
+
+def _is_first_order(filter: Any) -> bool:
+    return len(filter.feedback) <= 1 and len(filter.feedforward) == 1
+
+
+def _widest_signal(model: NodePredictor, data: GraphDataModule) -> int:
+    settings = model.hparams
     if settings["architecture"] == "prefiltered":
-        width = min(block_columns(count), data.num_features)
-    else:
-        layers = [m for m in model.network.modules() if getattr(m, "takes_operator", False)]
-        leaves = [m for m in layers if not any(o in layers for o in list(m.modules())[1:])]
-        widths = [getattr(m, "out_channels", max(settings["hidden_channels"])) for m in leaves]
-        width = max(widths, default=0) * settings["passes"]
-    copies = 8 if filter_coefficients(model) else 6  # the most that csrc/common/schedule.h uses
-    return copies * count * 4 * width
+        return min(block_columns(data.dataset.num_nodes), data.num_features)
+    layers = [m for m in model.network.modules() if getattr(m, "takes_operator", False)]
+    leaves = [m for m in layers if not any(o in layers for o in list(m.modules())[1:])]
+    widths = [getattr(m, "out_channels", max(settings["hidden_channels"])) for m in leaves]
+    return max(widths, default=0) * settings["passes"]
 
 
 def _activation_bytes(
@@ -149,7 +168,8 @@ def _activation_bytes(
     # A user's network may hold something for each node, and so not run on another graph.
     expected = (RuntimeError, IndexError) if model.own_parts else ()
     with torch.random.fork_rng([]), contextlib.suppress(*expected), peak:
-        twin.training_loss(batch).backward()
+        for _ in range(1 if model.hparams["training_steps"] is None else 3):  # until all is carried
+            twin.training_loss(batch).backward()
     return peak.most
 
 
@@ -172,7 +192,9 @@ class _UnfusedPeak(TorchDispatchMode):
             if id(storage := tensor.untyped_storage()) not in given:
                 self._alive[id(storage)] = self._held(storage.nbytes() * self._factor(tensor))
                 weakref.finalize(storage, self._alive.pop, id(storage), None)
-        self.most = max(self.most, sum(self._alive.values()))
+        # Only under a mode does the gradient of `index_select` make this copy of its zeros.
+        if function is not torch.ops.aten.index_add.default:
+            self.most = max(self.most, sum(self._alive.values()))
         return result
 
     def _held(self, size: float) -> float:

@@ -80,6 +80,8 @@ class NetworkSettings:
         ridge: The penalty on the squared weights of the "ridge" architecture.
         idf: Lets "ridge" weigh each feature column by how rare it is, as suits counts of words.
         activate_embedding: Passes the embedding of "residual" through GELU and dropout.
+        training_steps: Makes feedback layers take only so many steps in training, and go on from
+            the last epoch's result. Validation and predictions still take all `steps`.
     """
 
     hidden_channels: Sequence[int] = (64,)
@@ -108,6 +110,7 @@ class NetworkSettings:
     ridge: float = 1.0
     idf: bool = False
     activate_embedding: bool = False
+    training_steps: int | None = None
 
 
 class Settings:
@@ -150,7 +153,11 @@ def _feedback(
     learns = one_of(
         "learnable_filter", settings["learnable_filter"], ("none", "shared", "per_channel")
     )
-    options |= settings.some("steps", "tie_weights", "init", "backend")
+    options |= settings.some("steps", "training_steps", "tie_weights", "init", "backend")
+    if options["training_steps"] is not None and settings["recompute"]:
+        raise ValueError(
+            "recompute runs each layer again, which would move training_steps on twice; omit one."
+        )
 
     def make(in_channels: int, out_channels: int, **more: Any) -> nn.Module:
         given, filter = options | more, settings.filter

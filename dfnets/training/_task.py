@@ -17,6 +17,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from dfnets._plain import plain_part
 from dfnets.data import DataRecord, GraphDataModule, source_of, whole_graph_loader
 from dfnets.filters import LearnableFilter
+from dfnets.nn import carried_state, load_carried_state
 from dfnets.training._checkpoints import (
     FORMAT_VERSION,
     SECTION,
@@ -46,6 +47,7 @@ class BaseTask(LightningModule):
     # Defaults on the class also serve tasks that were pickled before these existed.
     own_parts: Mapping[str, str] = {}
     _data_record = DataRecord()
+    _carried: Mapping[str, Any] | None = None  # of a resumed run, until its weights are loaded
     _make_optimizer: Callable[[Any], Optimizer] | None = None
     _make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
 
@@ -209,9 +211,13 @@ class BaseTask(LightningModule):
             "parts": dict(self.own_parts),
             "precision": self.trainer.precision,
         }
+        if "optimizer_states" in checkpoint:  # all ranks write such a checkpoint together
+            checkpoint[SECTION]["carried"] = carried_state(self)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._data_record = data_record_in(checkpoint)
+        if self._trainer is not None and self.trainer.state.fn == TrainerFn.FITTING:
+            self._carried = checkpoint.get(SECTION, {}).get("carried")
         if self._trainer is not None and self.trainer.precision == "64-true":
             self.double()  # Lightning would do so only after rounding the loaded weights
 
@@ -221,7 +227,11 @@ class BaseTask(LightningModule):
         """Loads weights whether or not a module was compiled, then or now."""
         own = {uncompiled(name): name for name in self.state_dict()}
         renamed = {own.get(uncompiled(name), name): value for name, value in state_dict.items()}
-        return super().load_state_dict(renamed, strict, assign)
+        missing = super().load_state_dict(renamed, strict, assign)
+        if self._carried:
+            load_carried_state(self, self._carried)
+            self._carried = None
+        return missing
 
     def _optimizer(self) -> Optimizer:
         if self._make_optimizer is None:

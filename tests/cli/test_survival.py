@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from dfnets.cli import main
-from dfnets.experiments._run import watching_ranks
+from dfnets.experiments._ranks import watching_ranks
 from dfnets.training import read_checkpoint
 from tests.processes import ended, forked, wait_for
 
@@ -91,7 +91,7 @@ def test_a_run_killed_within_a_write_ends_as_an_unbroken_one(name, count, fit):
     ("number", "options"),
     [
         (signal.SIGKILL, []),
-        (signal.SIGINT, []),
+        (signal.SIGINT, ["--model.training_steps=1"]),
         (signal.SIGTERM, ["--model.architecture=prefiltered", "--model.batch_size=16"]),
     ],
 )
@@ -157,7 +157,7 @@ def test_a_lost_rank_ends_the_run_which_resumes_in_one_process(number, fit):
 )
 def test_whichever_wait_fails_first_the_lost_rank_is_named(message, expected):
     trainer = SimpleNamespace(world_size=2, global_rank=0, strategy=SimpleNamespace(launcher=None))
-    with pytest.raises(RuntimeError, match=expected), watching_ranks(trainer, None):
+    with pytest.raises(RuntimeError, match=expected), watching_ranks(trainer):
         raise RuntimeError(message)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from dfnets import SparseFeatures
 from dfnets._native import modules
-from dfnets.nn import DFNet, FeatureBatchNorm, PrefilteredNet, ResidualNet
+from dfnets.nn import DenseBlock, DFNet, FeatureBatchNorm, PrefilteredNet, ResidualNet
 from dfnets.ops import activate
 from tests.nn.test_conv import STABLE, sparse_rows
 from tests.support import PHI, PSI, assert_close, dense, dense_recursion, random_laplacian
@@ -134,3 +134,20 @@ def test_sparse_batch_norm_keeps_a_small_deviation_beside_a_large_mean(backend, 
     normed = FeatureBatchNorm(3, backend=backend)(features) @ torch.eye(3)
     assert normed.std(0, correction=0).tolist() == pytest.approx([1, 1, 1], abs=0.01)
     assert normed.mean(0).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("tie_weights", [True, False])
+@pytest.mark.parametrize("width", [3, 32])
+def test_dropout_within_the_first_product_is_the_same_dropout(tie_weights, width, monkeypatch):
+    model = DFNet(5, [width, 4], 3, tie_weights=tie_weights, input_dropout=0.4)
+    operator, x = random_laplacian(), torch.randn(30, 5)
+
+    def step():
+        torch.manual_seed(1)
+        y = model(x.requires_grad_(), operator)
+        return [y, *torch.autograd.grad(y.square().sum(), [x, *model.parameters()])]
+
+    found = step()
+    monkeypatch.setattr(DenseBlock, "only_multiplies", lambda *_: False)
+    for actual, expected in zip(found, step(), strict=True):
+        assert_close(actual, expected)

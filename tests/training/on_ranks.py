@@ -33,6 +33,7 @@ CASES = {
     "arma1": {"layer": "arma1", "steps": 2},
     "reference": {"backend": "reference", "hidden_channels": [2], "own_features": True},
     "directed": {"directed": True, "architecture": "residual", "filter": TWO_HOPS, **LEARNED},
+    "carried": {"training_steps": 1, "hidden_channels": [4, 5], **LEARNED},
     "weighted": {"class_weights": "balanced"},
     "multilabel": {"task": "multilabel", "class_weights": "balanced"},
     "regression": {"task": "regression"},

@@ -9,6 +9,7 @@ import yaml
 
 from dfnets.cli import main
 from dfnets.data import Arrays, PowerLaw
+from dfnets.ops._matmul import beats_blas
 from dfnets.training import NodePredictor, _memory
 
 
@@ -59,7 +60,7 @@ def test_the_estimate_covers_what_the_allocator_keeps():
     data = Arrays(edges, random.random((count, 8)), labels, directed=True)
     settings = yaml.safe_load((Path(__file__).parents[2] / "configs/files.yaml").read_text())
     model = NodePredictor(8, 4, directed=True, **settings["model"])
-    assert 1581 < _memory.needed_bytes(model, data) / 2**20 < 1800
+    assert 1581 < _memory.needed_bytes(model, data) / 2**20 < 1581 * 4 / 3
 
 
 def test_wide_features_on_a_small_graph_are_counted(monkeypatch):
@@ -67,3 +68,22 @@ def test_wide_features_on_a_small_graph_are_counted(monkeypatch):
     data = Arrays([[0], [1]], scipy.sparse.eye_array(30, 300_000), np.arange(30) % 2)
     with pytest.raises(MemoryError, match="fewer features than 300,000"):
         _memory.check_memory(NodePredictor(300_000, 2), data, torch.device("cpu"), 1, 1)
+
+
+def test_a_step_of_the_power_law_config_holds_three_signals():
+    settings = yaml.safe_load((Path(__file__).parents[2] / "configs/power_law.yaml").read_text())
+    model, batch = NodePredictor(64, 8, **settings["model"]), PowerLaw(features=64).batch("train")
+    with _memory._Peak({1: 1.0}, 0, 0) as peak:
+        peak._held = lambda size: size
+        model.training_loss(batch).backward()
+    signals = peak.most / batch.features.nbytes
+    assert signals < (3.1 if beats_blas(64, 128) else 4.1)
+
+
+def test_the_estimate_counts_what_is_carried():
+    data = PowerLaw(20_000, 100_000)
+    plain, carrying = (
+        _memory._activation_bytes(NodePredictor(16, 8, [32], training_steps=k), data, 220_000)
+        for k in (None, 1)
+    )
+    assert carrying > plain + 4 * 20_000 * 32
