@@ -23,6 +23,7 @@ plugins:
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}
             filters: public
+            members_order: [__all__, source]
 nav:
   - Graph filters: index.md
   - Installing: install.md
@@ -49,17 +50,17 @@ nav:
       - The paper: paper.md
       - Its symbols: symbols.md
   - Reference:
-      - reference/graph.md
       - reference/ops.md
+      - reference/graph.md
       - reference/filters.md
       - reference/nn.md
-      - reference/baselines.md
       - reference/pyg.md
       - reference/recommend.md
       - reference/data.md
       - reference/training.md
       - reference/experiments.md
       - reference/cli.md
+      - reference/baselines.md
   - Contributing:
       - Architecture: architecture.md
       - The kernel: kernel.md

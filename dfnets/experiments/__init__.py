@@ -13,4 +13,4 @@ from dfnets.experiments._settings import (
 )
 from dfnets.experiments._tune import tune
 
-__all__ = ["Ledger", "Result", "Run", "run"]
+__all__ = ["run", "Run", "Ledger", "Result"]

@@ -31,4 +31,4 @@ from dfnets.graph._partition import Partition, even_counts
 from dfnets.graph._spectrum import HOW_TO_CENTRE, UNKNOWN, Spectrum, is_uncentred_laplacian
 from dfnets.graph._submatrix import submatrix
 
-__all__ = ["GraphOperator", "gcn_operator", "laplacian"]
+__all__ = ["laplacian", "GraphOperator", "gcn_operator"]

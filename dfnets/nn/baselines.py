@@ -20,11 +20,11 @@ from dfnets.nn._polynomials import sum_over_hops
 from dfnets.ops import Backend, feedback_filter, matmul, select, use_backend
 
 __all__ = [
+    "GCNConv",
+    "GATConv",
+    "ChebyshevConv",
     "ARMA1Conv",
     "CayleyConv",
-    "ChebyshevConv",
-    "GATConv",
-    "GCNConv",
     "LabelPropagation",
     "LanczosConv",
 ]
@@ -80,6 +80,7 @@ class _Terms(nn.Module):
         self.bias = nn.Parameter(torch.zeros(out_channels))
 
     def forward(self, x: Any, operator: GraphOperator, *, nodes: Tensor | None = None) -> Tensor:
+        """Returns `[N, out_channels]`, or only the rows `nodes`."""
         check_centring(operator, 2.0, "monomial")
         blocks: list[Any] = as_blocks("x", x, self.linear.in_channels, self)
         with use_backend(self.backend):

@@ -37,15 +37,15 @@ from dfnets.ops._spmm import draw_key, launch_spmm, sddmm, spmm
 from dfnets.ops._spmm_max import spmm_max
 
 __all__ = [
+    "feedback_filter",
+    "sparsify",
+    "SparseFeatures",
+    "feedback_filter_reference",
+    "plain_torch",
+    "instruction_set",
+    "available_instruction_sets",
+    "use_instruction_set",
     "Backend",
     "Basis",
     "Coefficients",
-    "SparseFeatures",
-    "available_instruction_sets",
-    "feedback_filter",
-    "feedback_filter_reference",
-    "instruction_set",
-    "plain_torch",
-    "sparsify",
-    "use_instruction_set",
 ]

@@ -5,4 +5,4 @@ from dfnets.recommend._item_filter import ItemFilter
 from dfnets.recommend._recommender import Recommender
 from dfnets.recommend._scoring import Quality, Recommendations
 
-__all__ = ["ItemFilter", "Quality", "Recommendations", "Recommender", "Validation"]
+__all__ = ["Recommender", "Recommendations", "ItemFilter", "Quality", "Validation"]

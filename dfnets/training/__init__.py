@@ -24,16 +24,16 @@ from dfnets.training._task import BaseTask, ReduceLROnPlateau, precision_of_run
 from dfnets.training._trees import plan_trees
 
 __all__ = [
+    "NodePredictor",
+    "NetworkSettings",
+    "Predictions",
+    "RunRecorder",
     "BaseTask",
     "Calibration",
     "ClassWeights",
     "Explanation",
     "FilterSettings",
-    "NetworkSettings",
-    "NodePredictor",
-    "Predictions",
     "ReduceLROnPlateau",
-    "RunRecorder",
     "apply_unit_norm",
     "read_checkpoint",
 ]
