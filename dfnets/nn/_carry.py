@@ -1,30 +1,76 @@
 """Feedback across epochs: a recursion that goes on from where the last training call ended.
 
-With k of the T steps in each call and b = 1 - k / T, a call starts from b times the last result
-plus 1 - b times its own start. If nothing changes, the results settle at the recursion's mean over
-a random number of steps, which is T on average. Backward is the adjoint of that fixed point, with
-the gradient that reached the last result taken from the last backward pass.
+Each call takes k of the T steps. If nothing changes, the results settle at a fixed point, and
+backward settles at its gradient. With tied weights that is the filter's limit. Otherwise the start
+has weights of its own, which the limit would forget, so each call mixes k / T of that start back
+in. The number of steps behind a result is then T on average.
+
+The smoothest part of a result would follow the weights only after many calls, and that delay makes
+networks of several layers oscillate. So what is carried is the result less its *forecast*: the
+input, times the gain that this slowest part settles at. The forecast of the new input is added back
+at once, which leaves the fixed point as it is.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dfnets._dispatch import can_read_values
 from dfnets.graph import GraphOperator, Partition, once_for_each_operator
-from dfnets.ops import feedback_filter, rows_on_first_rank
+from dfnets.ops import Backend, Basis, feedback_filter, rows_on_first_rank
 
 _FIELDS = ("result", "gradient", "signature")
+
+
+class Gains(NamedTuple):
+    """Holds what the slowest frequency settles at, for all channels or for each."""
+
+    of_signal: Tensor
+    of_state: Tensor
+    of_upstream: Tensor  # in the gradient of the start
+
+
+class Recursion(NamedTuple):
+    """Holds what a layer passes to the op, but for the signals."""
+
+    operator: GraphOperator
+    coefficients: tuple[Tensor, Tensor]
+    basis: Basis
+    backend: Backend
+    steps: int
+    training_steps: int
+
+    def run(self, signal: Tensor, state: Tensor | None, steps: int) -> Tensor:
+        options: dict[str, Any] = {"state": state, "basis": self.basis, "backend": self.backend}
+        return feedback_filter(self.operator, signal, *self.coefficients, steps=steps, **options)
+
+    def gains(self, kept: float) -> Gains:
+        """The slowest frequency is taken to be the end of the spectrum where P is higher."""
+        psi, phi = (table.detach().movedim(0, -1) for table in self.coefficients)
+        end = (self.operator.lambda_max or 2) / 2 if self.basis == "monomial" else 1.0
+
+        def polynomials(at: float) -> tuple[Tensor, Tensor]:
+            powers = at ** torch.arange(max(psi.shape[-1] + 1, phi.shape[-1]), device=psi.device)
+            p = -(psi * powers[1 : psi.shape[-1] + 1]).sum(-1)
+            return p, (phi * powers[: phi.shape[-1]]).sum(-1)
+
+        low, high = polynomials(-end), polynomials(end)
+        p, q = (torch.where(low[0] >= high[0], *pair) for pair in zip(low, high, strict=True))
+        of_start, forced = p**self.training_steps, sum(p**t for t in range(self.training_steps)) * q
+        echo = 1 / (1 - kept * of_start)
+        return Gains(forced * echo, (1 - kept) * of_start * echo, of_start * echo)
 
 
 class Carry:
     """Holds what one layer carries from a training call to the next.
 
+    Signals are updated in place, since on a large graph a new one can cost as much as a hop.
+
     Attributes:
-        result: The last result, for all of this rank's rows and without the bias.
-        gradient: The gradient of the start of the last recursion.
+        result: The last result less its forecast, for all of this rank's rows.
+        gradient: The same for the last backward pass.
         signature: Tells the graph that these belong to from others.
         partition: The rows that each rank holds, or None for all rows.
     """
@@ -38,39 +84,58 @@ class Carry:
         self.signature: Tensor | None = None
         self.partition: Partition | None = None
 
-    def advance(
-        self,
-        run: Callable[[Tensor | None, int], Tensor],
-        operator: GraphOperator,
-        signal: Tensor,
-        state: Tensor | None,
-        steps: int,
-        training_steps: int,
-    ) -> Tensor:
-        """Returns `run(start, steps)`, which the caller must not change in place.
-
-        With nothing to go on from, that is the whole recursion.
-        """
+    def advance(self, recursion: Recursion, signal: Tensor, state: Tensor | None) -> Tensor:
+        """Returns the next result. With nothing to go on from, that takes all steps."""
         if torch._C._current_graph_task_id() != -1:
             raise RuntimeError(
                 "a layer with training_steps cannot be run again in backward, since each call "
                 "moves it on; omit either training_steps, or recompute and torch's checkpoint."
             )
         if not can_read_values():  # under torch.func, or while a CUDA graph is captured
-            return run(state, steps)
+            return recursion.run(signal, state, recursion.steps)
+        last, self.result = self._last_result(recursion.operator, signal), None
+        self.gradient = None if last is None else self.gradient
+        if state is None and not any(table.requires_grad for table in recursion.coefficients):
+            return _Mirrored.apply(signal, last, self, recursion)
         own = signal if state is None else state
-        last = self._last_result(operator, own)
+        kept = 1.0 if state is None else 1 - recursion.training_steps / recursion.steps
+        gains = recursion.gains(kept)
+        with torch.no_grad():
+            forecast = (signal * gains.of_signal).addcmul_(own, gains.of_state).to(signal.dtype)
         if last is None:
-            self.gradient, result = None, run(state, steps)
+            result = recursion.run(signal, state, recursion.steps)
         else:
-            kept = 1 - training_steps / steps
-            start = torch.lerp(own, last, kept)
-            self.result = last = None  # to make room
-            result = run(start.requires_grad_(), training_steps)
-            result.register_hook(lambda upstream: self._with_carried(upstream, kept))
-            start.register_hook(self._keep_gradient)
-        self.result = result.detach()
+            # It needs gradients so that backward reaches it even if only the filter learns.
+            start = torch.lerp(own, last.add_(forecast), kept).requires_grad_()
+            result = recursion.run(signal, start, recursion.training_steps)
+            self._carry_gradient(start, result, kept, gains.of_upstream)
+        self.result = torch.sub(result.detach(), forecast, out=forecast)
         return result
+
+    def take_gradient(self, like: Tensor) -> Tensor | None:
+        if torch.is_grad_enabled():
+            raise RuntimeError("training_steps gives no second derivatives; omit it to get those.")
+        carried, self.gradient = self.gradient, None
+        if carried is None or carried.shape != like.shape:
+            return None
+        # Mixed precision overflows on purpose now and then, which must not last.
+        return carried.to(like).nan_to_num_(0.0, 0.0, 0.0)
+
+    def _carry_gradient(self, start: Tensor, result: Tensor, kept: float, gain: Tensor) -> None:
+        """Adds to the result's gradient what it would get as part of the next call's start."""
+        forecasts: list[Tensor] = []
+
+        def add_carried(upstream: Tensor) -> Tensor:
+            forecasts.append(forecast := (upstream * gain).to(upstream.dtype))
+            carried = self.take_gradient(upstream)
+            expected = forecast if carried is None else carried.add_(forecast)
+            return torch.add(upstream, expected, alpha=kept, out=carried)
+
+        def keep(of_start: Tensor) -> None:
+            self.gradient = forecasts.pop().neg_().add_(of_start)
+
+        result.register_hook(add_carried)
+        start.register_hook(keep)
 
     def _last_result(self, operator: GraphOperator, like: Tensor) -> Tensor | None:
         """Returns it on the device and for the rows of `like`, unless it is of another graph."""
@@ -86,17 +151,40 @@ class Carry:
             )
         self.partition = operator.partition
         fits = self.result is not None and self.result.shape == like.shape
-        return self.result.to(like) if fits else None  # type: ignore[union-attr]
+        return self.result.to(like).detach() if fits else None  # type: ignore[union-attr]
 
-    def _with_carried(self, upstream: Tensor | None, kept: float) -> Tensor | None:
-        carried, self.gradient = self.gradient, None
-        if upstream is None or carried is None or carried.shape != upstream.shape:
-            return upstream
-        return torch.add(upstream, carried.to(upstream), alpha=kept)
 
-    def _keep_gradient(self, gradient: Tensor | None) -> None:
-        # Mixed precision overflows on purpose now and then, which must not last.
-        self.gradient = None if gradient is None else gradient.detach().nan_to_num(0.0, 0.0, 0.0)
+class _Mirrored(torch.autograd.Function):
+    """With one signal and a fixed filter, backward is the same recursion on the transpose.
+
+    That reaches the same fixed point in fewer passes over the signals.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, signal: Tensor, last: Tensor | None, carry: Carry, recursion: Recursion
+    ) -> Tensor:
+        ctx.carry, ctx.recursion, ctx.gain = carry, recursion, recursion.gains(1.0).of_signal
+        result, carry.result = _go_on(recursion, signal, last, ctx.gain)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        mirror = ctx.recursion._replace(operator=ctx.recursion.operator.transposed())
+        last = ctx.carry.take_gradient(upstream[0])
+        found, ctx.carry.gradient = _go_on(mirror, upstream[0], last, ctx.gain)
+        return found, None, None, None
+
+
+def _go_on(
+    recursion: Recursion, signal: Tensor, last: Tensor | None, gain: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Returns the next result and what to carry, for a recursion that starts from its signal."""
+    if last is None:
+        result, last = recursion.run(signal, None, recursion.steps), torch.empty_like(signal)
+    else:
+        result = recursion.run(signal, last.addcmul_(signal, gain), recursion.training_steps)
+    return result, torch.addcmul(result, signal, -gain, out=last)
 
 
 @once_for_each_operator
@@ -124,8 +212,8 @@ def carried_state(model: nn.Module) -> dict[str, dict[str, Tensor | None]]:
     """Returns what the layers with `training_steps` carry, by their names, as plain tensors.
 
     A `state_dict` leaves it out, since predictions do not need it. Save it beside the optimiser's
-    state, for a training loop that resumes bit for bit. On several ranks all must call this, and
-    the first gets all rows.
+    state, for a training loop that resumes bit for bit. The next training call changes its tensors.
+    On several ranks all must call this, and the first gets all rows.
     """
     state = {}
     for name, carry in _carries(model).items():
@@ -144,7 +232,9 @@ def load_carried_state(model: nn.Module, state: Mapping[str, Mapping[str, Any]])
     for name, carry in _carries(model).items():
         carry.clear()
         if name in state:
-            carry.result, carry.gradient, carry.signature = (state[name][key] for key in _FIELDS)
+            stored = (state[name][key] for key in _FIELDS)
+            copies = (None if tensor is None else tensor.clone() for tensor in stored)
+            carry.result, carry.gradient, carry.signature = copies
 
 
 def is_carried_state(stored: Any) -> bool:

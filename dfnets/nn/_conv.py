@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import whole_number
-from dfnets._dispatch import is_recorded
+from dfnets._dispatch import current_backend, is_recorded
 from dfnets.filters import Filter, FixedCoefficients, LearnableFilter, first_order_filter
 from dfnets.graph import GraphOperator, once_for_each_operator
-from dfnets.nn._carry import Carry
+from dfnets.nn._carry import Carry, Recursion
 from dfnets.nn._features import as_blocks, is_narrow
 from dfnets.nn._linear import Init, initialize
 from dfnets.nn._protocols import call_layer, operator_for
@@ -161,20 +161,23 @@ class FeedbackConv(nn.Module):
         *,
         overwrite: bool = False,
     ) -> Tensor:
-        coefficients = self.coefficients(operator, self.steps)
-
-        def run(start: Tensor | None, steps: int, **options: Any) -> Tensor:
-            options |= {"state": start, "basis": self.filter.basis, "overwrite_x": overwrite}
-            return feedback_filter(operator, signal, *coefficients, steps=steps, **options)
-
+        coefficients, basis = self.coefficients(operator, self.steps), self.filter.basis
         carry = self.carry if self.training and torch.is_grad_enabled() else None
         if carry is None or is_recorded():  # a recorded program could not carry anything
-            return run(state, self.steps, nodes=nodes, bias=bias)
-        advance = torch.compiler.disable(carry.advance)
-        whole = advance(run, operator, signal, state, self.steps, self.training_steps)
-        if bias is not None:
-            return select(whole, nodes) + bias
-        return whole.clone() if nodes is None else select(whole, nodes)
+            options: dict[str, Any] = {"nodes": nodes, "bias": bias, "overwrite_x": overwrite}
+            return feedback_filter(
+                operator,
+                signal,
+                *coefficients,
+                steps=self.steps,
+                state=state,
+                basis=basis,
+                **options,
+            )
+        steps = self.steps, self.training_steps or self.steps
+        recursion = Recursion(operator, coefficients, basis, current_backend(), *steps)
+        rows = select(torch.compiler.disable(carry.advance)(recursion, signal, state), nodes)
+        return rows if bias is None else rows + bias
 
     def _filter_first(self, x: Any, operator: GraphOperator, nodes: Tensor | None) -> Tensor:
         """A filter that all channels share commutes with the weights."""

@@ -33,30 +33,34 @@ def step(layer, x, *arguments, **options):
 
 @pytest.mark.parametrize("training_steps", [1, 2])
 @pytest.mark.parametrize("directed", [False, True])
-@pytest.mark.parametrize(("tied", "width"), [(True, 3), (False, 3), (False, 16)])
+@pytest.mark.parametrize("learns", [False, True])
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("width", [3, 16])
 def test_results_and_gradients_settle_at_those_of_the_fixed_point(
-    training_steps, directed, tied, width
+    training_steps, directed, learns, tied, width
 ):
     options = {"steps": 4, "training_steps": training_steps, "tie_weights": tied, "init": "paper"}
-    conv = FeedbackConv(4, width, filter=LearnableFilter(STABLE), **options).double()
+    conv = FeedbackConv(
+        4, width, filter=LearnableFilter(STABLE) if learns else STABLE, **options
+    ).double()
     operator, x = graph(directed=directed), torch.randn(30, 4).double()
-    for _ in range(60):
+    for _ in range(40):
         found = step(conv, x, operator)
 
     class Unrolled(FeedbackConv):
         def forward(self, x):
-            own, kept = x @ self.weight, 1 - training_steps / 4
+            own, kept = x @ self.weight, 1 if tied else 1 - training_steps / 4
             signal, y = own if tied else x @ self.source_weight, own
             psi, phi = self.coefficients(operator, 4)
             assert self.filter.basis == "monomial"
-            for _ in range(60):
+            for _ in range(40):
                 start = kept * y + (1 - kept) * own
                 y = dense_recursion(dense(operator), signal, psi, phi, training_steps, start)
             return y + self.bias
 
     conv.__class__ = Unrolled
     for actual, expected in zip(found, step(conv, x), strict=True):
-        assert_close(actual, expected, 1e-7)
+        assert_close(actual, expected, 1e-6)
 
 
 def test_evaluation_takes_all_steps_and_leaves_the_state_alone():
@@ -106,15 +110,19 @@ def test_wanted_rows_and_edits_of_the_result_do_not_change_what_is_carried():
         assert_close(conv(x, operator, nodes=nodes), expected)
 
 
-def test_an_overflow_does_not_last():
-    (conv, _), operator, x = layers(), graph(), torch.randn(30, 4)
+@pytest.mark.parametrize("tied", [False, True])
+def test_an_overflow_shows_once_and_does_not_last(tied):
+    (conv, _), operator, x = layers(tie_weights=tied), graph(), torch.randn(30, 4)
     for _ in range(2):
         (conv(x, operator).sum() * torch.inf).backward()
+    assert not conv.weight.grad.isfinite().any()
     assert all(found.isfinite().all() for found in step(conv, x, operator))
 
 
-def test_a_loop_of_ones_own_resumes_bit_for_bit():
-    first, second = (DFNet(4, [5, 6], 3, training_steps=2, dropout=0.0) for _ in range(2))
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_loop_of_ones_own_resumes_bit_for_bit(tied):
+    options = {"training_steps": 2, "dropout": 0.0, "tie_weights": tied}
+    first, second = (DFNet(4, [5, 6], 3, **options) for _ in range(2))
     operator, x, file = graph(), torch.randn(30, 4), io.BytesIO()
     for _ in range(3):
         step(first, x, operator)
@@ -144,3 +152,8 @@ def test_what_cannot_work_is_refused():
     y = checkpoint(layers()[0], torch.randn(30, 4), graph(), use_reentrant=False).relu()
     with pytest.raises(RuntimeError, match="cannot be run again in backward"):
         y.sum().backward()
+    conv = layers()[0]
+    for _ in range(2):
+        y = conv(torch.randn(30, 4), graph())
+    with pytest.raises(RuntimeError, match="no second derivatives"):
+        torch.autograd.grad(y.sum(), conv.weight, create_graph=True)

@@ -34,6 +34,7 @@ CASES = {
     "reference": {"backend": "reference", "hidden_channels": [2], "own_features": True},
     "directed": {"directed": True, "architecture": "residual", "filter": TWO_HOPS, **LEARNED},
     "carried": {"training_steps": 1, "hidden_channels": [4, 5], **LEARNED},
+    "carried and tied": {"training_steps": 2, "tie_weights": True, "directed": True},
     "weighted": {"class_weights": "balanced"},
     "multilabel": {"task": "multilabel", "class_weights": "balanced"},
     "regression": {"task": "regression"},
