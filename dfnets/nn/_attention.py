@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dfnets._checks import fraction, whole_number
+from dfnets._checks import fraction, positive, whole_number
 from dfnets._dispatch import can_read_values
 from dfnets.graph import Adjacency, GraphOperator
 from dfnets.nn._conv import FeedbackConv
@@ -27,8 +27,10 @@ from dfnets.ops import (
 class EdgeAttention(nn.Module):
     """For each head, the sum of z_j weighted by the softmax of activation(a' z_i + c + a'' z_j).
 
-    The activation is a `LeakyReLU`, or else `elu`.
+    The activation is a `LeakyReLU`, or else `elu`. Its input is divided by the temperature.
     """
+
+    temperature = 1.0  # for pickles that lack it
 
     def __init__(
         self,
@@ -38,8 +40,10 @@ class EdgeAttention(nn.Module):
         dropout: float,
         init: Init,
         backend: Backend,
+        temperature: float = 1.0,
     ) -> None:
         super().__init__()
+        self.temperature = positive("attention_temperature", temperature)
         self.heads, self.activation = whole_number("heads", heads, 1), activation
         self.dropout, self.init, self.backend = (
             fraction("attention_dropout", dropout),
@@ -74,8 +78,8 @@ class EdgeAttention(nn.Module):
             return torch.stack([self._attend(one, pattern) for one in z])
         # Each head's channels meet only its own two vectors.
         own_head = torch.eye(self.heads, dtype=self.vectors.dtype, device=z.device)[:, None, None]
-        weight = (self.vectors[..., None] * own_head).view(-1, 2 * self.heads)
-        ends = matmul(z, weight, nn.functional.pad(self.bias, (0, self.heads)))
+        weight = (self.vectors[..., None] * (own_head / self.temperature)).view(-1, 2 * self.heads)
+        ends = matmul(z, weight, nn.functional.pad(self.bias / self.temperature, (0, self.heads)))
         slope = getattr(self.activation, "negative_slope", None)
         values, (by_row, by_column) = z.unflatten(1, (self.heads, -1)), ends.chunk(2, 1)
         mask: dict[str, Any] = {}
@@ -109,6 +113,8 @@ class FeedbackAttentionConv(nn.Module):
         out_channels: The columns of each head.
         heads: The number of heads.
         attention_dropout: The rate at which an edge's attention is dropped.
+        attention_temperature: Divides the scores. A filter of a large gain needs a high one, or
+            each node attends to a single neighbour from the start.
         init: As in `FeedbackConv`.
         backend: As in `feedback_filter`.
     """
@@ -122,14 +128,14 @@ class FeedbackAttentionConv(nn.Module):
         *,
         heads: int = 8,
         attention_dropout: float = 0.0,
+        attention_temperature: float = 1.0,
         init: Init = "glorot",
         backend: Backend = "auto",
         **conv_options: Any,
     ) -> None:
         super().__init__()
-        self.attention = EdgeAttention(
-            out_channels, heads, nn.functional.elu, attention_dropout, init, backend
-        )
+        options = attention_dropout, init, backend, attention_temperature
+        self.attention = EdgeAttention(out_channels, heads, nn.functional.elu, *options)
         self.out_channels = heads * out_channels
         self.conv = FeedbackConv(
             in_channels, self.out_channels, init=init, backend=backend, **conv_options

@@ -82,6 +82,7 @@ class NetworkSettings:
         activate_embedding: Passes the embedding of "residual" through GELU and dropout.
         training_steps: Makes feedback layers take only so many steps in training, and go on from
             the last epoch's result. Validation and predictions still take all `steps`.
+        attention_temperature: Divides the scores of "feedback_attention" layers.
     """
 
     hidden_channels: Sequence[int] = (64,)
@@ -111,6 +112,7 @@ class NetworkSettings:
     idf: bool = False
     activate_embedding: bool = False
     training_steps: int | None = None
+    attention_temperature: float = 1.0
 
 
 class Settings:
@@ -168,8 +170,8 @@ def _feedback(
     return make
 
 
-def _attention(settings: Settings) -> dict[str, Any]:
-    return settings.some("heads", "attention_dropout")
+def _attention(settings: Settings, *more: str) -> dict[str, Any]:
+    return settings.some("heads", "attention_dropout", *more)
 
 
 def _baseline(
@@ -186,7 +188,8 @@ def _ignoring_the_graph(in_channels: int, out_channels: int, init: Any, backend:
 LAYERS = {
     "feedback": Layer(lambda s: _feedback(FeedbackConv, s)),
     "feedback_attention": Layer(
-        lambda s: _feedback(FeedbackAttentionConv, s, **_attention(s)), False
+        lambda s: _feedback(FeedbackAttentionConv, s, **_attention(s, "attention_temperature")),
+        False,
     ),
     "gcn": Layer(lambda s: _baseline(baselines.GCNConv, s)),
     "gat": Layer(lambda s: _baseline(baselines.GATConv, s, **_attention(s)), False),

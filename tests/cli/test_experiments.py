@@ -92,19 +92,25 @@ def test_every_cell_has_a_config_and_no_published_result_outlives_its_settings()
     assert {result.settings for result in results if result.digest not in digests} == set()
 
 
-def published_values(config):
+def published_values(config, section="model"):
     """The values that a config's comments mark as the paper's."""
     text = (shipped_configs() / f"{config}.yaml").read_text()
-    return dict(re.findall(r"^  (\w+): .*# published: ([^;]+);", text, re.MULTILINE))
+    [own] = re.findall(rf"^{section}:\n((?: .*\n)*)", text, re.MULTILINE)
+    return dict(re.findall(r"^ +(\w+): .*# published: ([^;]+);", own, re.MULTILINE))
 
 
 def test_the_published_experiment_restores_every_marked_value():
     cells, restored = read_experiments()["published"].cells, set()
     for row in {row for row, _ in cells}:
         shipped = cells[row, "shipped"]
-        marked = published_values(config := shipped[0][1]).items()
-        changes = [(f"model.{name}", value.replace(" ", "")) for name, value in marked]
-        assert cells[row, "as published"] == shipped + changes
+        config, found = shipped[0][1], dict(cells[row, "as published"][len(shipped) :])
+        found.pop("patience", None)
+        assert cells[row, "as published"][: len(shipped)] == shipped
+        assert {key: yaml.safe_load(value) for key, value in found.items()} == {
+            f"{section}.{name}": yaml.safe_load(value)
+            for section in ("model", "data")
+            for name, value in published_values(config, section).items()
+        }
         restored.add(config)
     papers = [f"paper/{path.stem}" for path in shipped_configs().glob("paper/*.yaml")]
     assert set(filter(published_values, papers)) <= restored
@@ -131,8 +137,10 @@ def test_the_papers_configs_mark_every_departure(model, dataset):
     config = load_config(name)
     config["model"] |= {key: yaml.safe_load(text) for key, text in published_values(name).items()}
     assert not config["model"].pop("fresh_statistics", False)
+    assert config["model"].pop("attention_temperature", 1) == 1
     assert config["model"] == expected | {"kernel_l2": l2[dataset == "nell"]}
-    assert (config["trainer"]["max_epochs"], config["data"]["init_args"]["name"]) == (200, dataset)
+    epochs = int((config["trainer"] | published_values(name, "trainer"))["max_epochs"])
+    assert (epochs, config["data"]["init_args"]["name"]) == (200, dataset)
 
 
 def test_the_recipe_for_nell_learns_and_predicts_from_its_checkpoint(real_data, monkeypatch, fit):

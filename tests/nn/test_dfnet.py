@@ -8,7 +8,14 @@ import torch
 
 from dfnets import SparseFeatures
 from dfnets._native import modules
-from dfnets.nn import DenseBlock, DFNet, FeatureBatchNorm, PrefilteredNet, ResidualNet
+from dfnets.nn import (
+    DenseBlock,
+    DFNet,
+    FeatureBatchNorm,
+    FeedbackAttentionConv,
+    PrefilteredNet,
+    ResidualNet,
+)
 from dfnets.ops import activate
 from tests.nn.test_conv import STABLE, sparse_rows
 from tests.support import PHI, PSI, assert_close, dense, dense_recursion, random_laplacian
@@ -151,3 +158,15 @@ def test_dropout_within_the_first_product_is_the_same_dropout(tie_weights, width
     monkeypatch.setattr(DenseBlock, "only_multiplies", lambda *_: False)
     for actual, expected in zip(found, step(), strict=True):
         assert_close(actual, expected)
+
+
+def test_a_temperature_divides_the_attention_scores():
+    hot, plain = (
+        FeedbackAttentionConv(4, 3, heads=2, init="paper", attention_temperature=t) for t in (5, 1)
+    )
+    weights = hot.state_dict()
+    plain.load_state_dict({k: v / 5 if "attention" in k else v for k, v in weights.items()})
+    x, operator = torch.randn(30, 4), random_laplacian()
+    assert_close(hot(x, operator), plain(x, operator))
+    with pytest.raises(ValueError, match="attention_temperature"):
+        FeedbackAttentionConv(4, 3, attention_temperature=0)
