@@ -1,4 +1,4 @@
-# GCN layers, tuned for as many trials as configs/squirrel.yaml.
+# GCN layers, tuned in 12 trials.
 format_version: 1
 patience: 40
 trainer:

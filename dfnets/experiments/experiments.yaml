@@ -66,7 +66,7 @@ experiments:
       - columns: {nell: []}
         rows:
           DFNet: &dfnet_nell [config: paper/dfnet_nell, *stop_nell]
-          DFNet-ATT: &dfnet_att_nell [config: paper/dfnet_att_nell, trainer.max_epochs: 50]
+          DFNet-ATT: &dfnet_att_nell [config: paper/dfnet_att_nell]
           DF-ATT: &df_att_nell [config: paper/df_att_nell, trainer.max_epochs: 30]
 
   published:
@@ -81,7 +81,9 @@ experiments:
           shipped: []
           as published:
             - {model.attention_dropout: 0.5, model.fresh_statistics: false, model.dropout: 0.9,
-               model.unit_norm: true, model.kernel_l2: 0.09}
+               model.unit_norm: true, model.kernel_l2: 0.09, model.heads: 8, model.learning_rate: 0.002,
+               model.attention_temperature: 1, data.normalize_features: true}
+            - *stop_nell
       - rows: {"DF-ATT, nell": []}
         first: *df_att_nell
         columns:
@@ -219,7 +221,10 @@ experiments:
       - {first: [*recipe, *stored_split], rows: {chameleon: []}, columns: *simpler}
       - first: [*recipe, *stored_split]
         rows: {squirrel: []}
-        columns: {recipe: [], fixed first-order filter: [model.filter: "{kind: first_order}"], GCN layer: *gcn}
+        columns:
+          recipe: []
+          fixed first-order filter: [model.filter: "{kind: first_order}", model.steps: 3]
+          GCN layer: *gcn
       - {first: [*recipe, *stored_split], rows: {actor: []}, columns: *simpler}
       - rows: {chameleon: [], squirrel: [], actor: []}
         columns: {tuned GCN: [config: "baselines/gcn_{row}", *stored_split]}
