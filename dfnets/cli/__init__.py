@@ -97,5 +97,6 @@ def keep_freed_memory() -> None:
         # Tensors too large for glibc to keep fault far less often in huge pages.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        for mebibytes in (32, 64):  # before 2.35, glibc refuses the second
+            mallopt(_M_MMAP_THRESHOLD, mebibytes << 20)
         mallopt(_M_TRIM_THRESHOLD, 512 << 20)

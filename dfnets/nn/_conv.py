@@ -177,7 +177,7 @@ class FeedbackConv(nn.Module):
         steps = self.steps, self.training_steps or self.steps
         recursion = Recursion(operator, coefficients, basis, current_backend(), *steps)
         rows = select(torch.compiler.disable(carry.advance)(recursion, signal, state), nodes)
-        return rows if bias is None else rows + bias
+        return rows if bias is None else rows.add_(bias)
 
     def _filter_first(self, x: Any, operator: GraphOperator, nodes: Tensor | None) -> Tensor:
         """A filter that all channels share commutes with the weights."""

@@ -34,7 +34,7 @@ _WEIGHT_COPIES = 5
 _SURELY_FITS = 2**30
 # The allocator keeps freed blocks up to this size, and cannot use all the gaps again. Runs of such
 # tensors took 1.1 to 1.95 times their bytes.
-_LARGEST_GAP, _GAP_SHARE = 2**25, 1.1
+_LARGEST_GAP, _GAP_SHARE = 2**26, 1.1
 _OVERHEAD_BYTES = 2**27  # the code that torch loads on first use, and the metrics
 _CPU = torch.device("cpu")
 
@@ -211,7 +211,7 @@ class _Peak(_UnfusedPeak, AllocationWatcher):
     """Does the same with the CPU's fused kernels, and for its allocator."""
 
     def _held(self, size: float) -> float:
-        return size + _GAP_SHARE * min(size, _LARGEST_GAP)
+        return size * (1 + _GAP_SHARE * (size <= _LARGEST_GAP))
 
 
 def _dense_tensors(nested: Any) -> list[Tensor]:
