@@ -1,10 +1,7 @@
 """`accelerate` and the layers against PyG itself: forward with backward, with 64 channels."""
 
-import argparse
 import copy
 import itertools
-import statistics
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -14,10 +11,10 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import remove_self_loops, to_torch_csr_tensor, to_undirected
+from torch_geometric.utils import remove_self_loops, spmm, to_torch_csr_tensor, to_undirected
 
 import dfnets
-from benchmarks.common import describe_machine, print_header, print_row, race, require_agreement
+from benchmarks.common import Options, Rows, race, require_agreement
 from dfnets.data import data_root, read_planetoid
 
 WIDTH = 64
@@ -64,8 +61,7 @@ def models(edges: Tensor, nodes: int) -> Iterator[tuple[str, nn.Module, nn.Modul
 
 def step(model: nn.Module, x: Tensor, *graph: Tensor) -> list[Tensor]:
     y = model(x, *graph)
-    leaves = [x, *model.parameters(), *(part for part in graph if part.requires_grad)]
-    torch.autograd.grad(y, leaves, x.detach(), allow_unused=True)
+    torch.autograd.grad(y, [x, *model.parameters()], x.detach(), allow_unused=True)
     return [y]
 
 
@@ -78,10 +74,8 @@ def speed_ups(calls: dict[str, Callable[[], list[Tensor]]], seconds: float) -> l
     return [1e3 * own, *(time / own for time in rest)]
 
 
-def whole_graphs(graphs: list[str], seconds: float) -> None:
-    print_header("graph", "model", "ms", "against edge_index", "against CSR")
-    rows = []
-    for graph in graphs:
+def whole_models(options: Options) -> Rows:
+    for graph in options.graphs or ("pubmed", "ogbn_arxiv"):
         edges = load_edges(graph)
         x = torch.randn(int(edges.max()) + 1, WIDTH).requires_grad_()
         for name, model, best, adjacency in models(edges, len(x)):
@@ -91,36 +85,25 @@ def whole_graphs(graphs: list[str], seconds: float) -> None:
                 "edge_index": partial(step, model, x, edges),
                 "CSR": partial(step, best, x, adjacency),
             }
-            rows.append(speed_ups(dict(calls), seconds))
-            print_row([graph, name, *rows[-1]])
-    print_row(
-        ["geometric mean", "", "", *map(statistics.geometric_mean, [*zip(*rows, strict=True)][1:])]
-    )
+            own, listed, at_best = speed_ups(dict(calls), options.seconds)
+            yield {"graph": graph, "model": name, "ms": own, "edge_index": listed, "CSR": at_best}
 
 
-def new_graphs(seconds: float) -> None:
+def new_graphs(options: Options) -> Rows:
     def on_next(model: nn.Module, x: Tensor, graphs: Iterator[Tensor]) -> list[Tensor]:
         return step(model, x, next(graphs).clone())
 
-    print_header("nodes", "degree", "GCNConv", "SGConv", "its stand-in", "ChebConv", "its stand-in")
-    for nodes, degree in itertools.product((600, 5000, 30_000), (2, 5)):
-        x, row = torch.randn(nodes, WIDTH).requires_grad_(), []
-        graphs = [to_undirected(torch.randint(nodes, (2, nodes * degree // 2))) for _ in range(4)]
-        for name, options in {"GCNConv": {}, "SGConv": {"K": 2}, "ChebConv": {"K": 3}}.items():
-            theirs = getattr(pyg, name)(WIDTH, WIDTH, **options)
-            contenders = [theirs, dfnets.accelerate(copy.deepcopy(theirs))]
-            if hasattr(dfnets.nn, name):
-                contenders.append(getattr(dfnets.nn, name)(WIDTH, WIDTH, **options))
-                contenders[-1].load_state_dict(theirs.state_dict())
-            for ours in contenders[1:]:
-                require_agreement(step(ours, x, graphs[0]), step(theirs, x, graphs[0]), 1e-4)
-            calls = {
-                str(place): partial(on_next, model, x, itertools.cycle(graphs))
-                for place, model in enumerate(contenders)
-            }
-            first, *others = race(dict(calls), seconds / 4).values()
-            row += [first / time for time in others]
-        print_row([nodes, degree, *row])
+    for nodes in (600, 5000, 30_000):
+        x, row = torch.randn(nodes, WIDTH).requires_grad_(), {"nodes": nodes}
+        graphs = [to_undirected(torch.randint(nodes, (2, 2 * nodes))) for _ in range(4)]
+        for name, sizes in {"GCNConv": {}, "SGConv": {"K": 2}, "ChebConv": {"K": 3}}.items():
+            theirs = getattr(pyg, name)(WIDTH, WIDTH, **sizes)
+            ours, other = (
+                partial(on_next, model, x, itertools.cycle(graphs))
+                for model in (dfnets.accelerate(copy.deepcopy(theirs)), theirs)
+            )
+            row[name] = speed_ups({"ours": ours, "theirs": other}, 2 * options.seconds)[1]
+        yield row
 
 
 def peak_bytes(call: Callable[[], object]) -> int:
@@ -129,21 +112,6 @@ def peak_bytes(call: Callable[[], object]) -> int:
     events = [event for event in profile.profiler.kineto_results.events() if event.nbytes()]
     events.sort(key=lambda event: event.start_ns())
     return max(itertools.accumulate(event.nbytes() for event in events))
-
-
-def learned_weights(seconds: float) -> None:
-    edges = load_edges("pubmed")
-    x = torch.randn(int(edges.max()) + 1, WIDTH).requires_grad_()
-    weights, theirs = (torch.rand(edges.shape[1]) + 0.1).requires_grad_(), pyg.APPNP(10, 0.1)
-    contenders = {
-        "accelerated": dfnets.accelerate(copy.deepcopy(theirs)),
-        "stand-in": dfnets.nn.APPNP(10, 0.1),
-    }
-    print_header("APPNP(10, 0.1) with learned weights", "ms", "speed-up", "share of PyG's peak")
-    for name, ours in contenders.items():
-        own, other = (partial(step, model, x, edges, weights) for model in (ours, theirs))
-        figures = speed_ups({"ours": own, "theirs": other}, seconds)
-        print_row([name, *figures, peak_bytes(own) / peak_bytes(other)])
 
 
 class WeightedSum(pyg.MessagePassing):
@@ -160,16 +128,14 @@ class WeightedSum(pyg.MessagePassing):
         return weight.view(-1, 1) * x_j
 
 
-def messages(graphs: list[str], seconds: float) -> None:
+def messages(options: Options) -> Rows:
     layers = {
         "GAT": partial(pyg.GATConv, WIDTH, 8, 8),
         "GATv2": partial(pyg.GATv2Conv, WIDTH, 8, 8),
         "Transformer": partial(pyg.TransformerConv, WIDTH, 8, 8),
         "SAGE with max": partial(pyg.SAGEConv, WIDTH, WIDTH, "max"),
     }
-    print_header("graph", "layer", "ms", "speed-up", "share of PyG's peak")
-    ratios = []
-    for graph in graphs:
+    for graph in options.graphs or ("pubmed", "tolokers"):
         edges = load_edges(graph)
         x, count = torch.randn(int(edges.max()) + 1, WIDTH).requires_grad_(), edges.shape[1]
         cases = {name: (make(), edges) for name, make in layers.items()}
@@ -183,11 +149,10 @@ def messages(graphs: list[str], seconds: float) -> None:
         for name, (layer, *given) in cases.items():
             ours = partial(step, dfnets.accelerate(copy.deepcopy(layer)), x, *given)
             theirs = partial(step, layer, x, *given)
-            figures = speed_ups({"ours": ours, "theirs": theirs}, seconds)
-            share = peak_bytes(ours) / peak_bytes(theirs) if graph == "tolokers" else ""
-            ratios += figures[1:] if name in layers else []
-            print_row([graph, name, *figures, share])
-    print_row(["geometric mean of the first four", "", "", statistics.geometric_mean(ratios), ""])
+            own, ratio = speed_ups({"ours": ours, "theirs": theirs}, options.seconds)
+            share = peak_bytes(ours) / peak_bytes(theirs) if graph == "tolokers" else None
+            row = {"graph": graph, "layer": name, "ms": own, "speed-up": ratio}
+            yield row | {"share of PyG's memory": share}
 
 
 class TwoLayers(nn.Module):
@@ -209,14 +174,12 @@ class TwoLayers(nn.Module):
         return self.second(nn.functional.dropout(x, self.rate, self.training), edge_index)
 
 
-def training_steps(seconds: float) -> None:
+def tutorials(options: Options) -> Rows:
     def train(model: nn.Module, optimizer: torch.optim.Optimizer, x: Tensor) -> None:
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(x, edges)[nodes], labels[nodes]).backward()
         optimizer.step()
 
-    print_header("graph", "model", "PyG's ms", "one line", "two lines", "two against torch.compile")
-    rows = []
     for graph, kind in itertools.product(("cora", "citeseer", "pubmed"), ("GCN", "SAGE", "GAT")):
         data = read_planetoid(graph)
         edges = to_undirected(remove_self_loops(torch.from_numpy(data.edge_index))[0])
@@ -236,13 +199,12 @@ def training_steps(seconds: float) -> None:
             for name, (each, given) in contenders.items()
         }
         calls["compiled"]()
-        plain, one, two, compiled = race(dict(calls), seconds).values()
-        rows.append([plain / one, plain / two, compiled / two])
-        print_row([graph, kind, 1e3 * plain, *rows[-1]])
-    print_row(["geometric mean", "", "", *map(statistics.geometric_mean, zip(*rows, strict=True))])
+        plain, one, two, compiled = race(dict(calls), options.seconds).values()
+        row = {"graph": graph, "model": kind, "PyG's ms": 1e3 * plain, "accelerate": plain / one}
+        yield row | {"with sparsify": plain / two, "against torch.compile": compiled / two}
 
 
-def molecules(seconds: float) -> None:
+def molecules(options: Options) -> Rows:
     """MUTAG's graphs, with a new tensor in every call as a loader gives them."""
     folder = data_root() / "MUTAG/raw"
     edges = torch.from_numpy(np.loadtxt(folder / "MUTAG_A.txt", np.int64, delimiter=",")).T - 1
@@ -258,67 +220,55 @@ def molecules(seconds: float) -> None:
         return step(model, x, own.clone())
 
     kinds = pyg.GCN, pyg.GraphSAGE, pyg.GIN, pyg.GAT
-    print_header("molecules in a call", *(kind.__name__ for kind in kinds))
     for size in (1, 32):
-        batches, row = [batch(first, size) for first in range(0, 150, 10)], []
+        batches, row = [batch(first, size) for first in range(0, 150, 10)], {"molecules": size}
         for kind in kinds:
             theirs = kind(WIDTH, WIDTH, 3)
             ours, other = (
                 partial(on_next, model, itertools.cycle(batches))
                 for model in (dfnets.accelerate(copy.deepcopy(theirs)), theirs)
             )
-            row.append(speed_ups({"ours": ours, "theirs": other}, seconds)[1])
-        print_row([size, *row])
+            row[kind.__name__] = speed_ups({"ours": ours, "theirs": other}, 2 * options.seconds)[1]
+        yield row
 
 
-def changing_graphs(seconds: float) -> None:
-    """Three `FeedbackConv`s of two steps, on 600 nodes and 650 edges."""
+class PreparedSGConv(pyg.SGConv):
+    """PyG's layer would normalise again, or else cache the result of propagating."""
 
-    def run(layers: nn.ModuleList, graphs: Iterator[Tensor], is_new: bool) -> None:
-        y, edges = x, next(graphs).clone() if is_new else next(graphs)
-        for layer in layers:
-            y = layer(y) if isinstance(layer, nn.Linear) else layer(y, edges)
-        torch.autograd.grad(y, [x, *layers.parameters()], x.detach())
+    def forward(self, x: Tensor, adjacency: Tensor) -> Tensor:
+        for _ in range(self.K):
+            x = self.propagate(adjacency, x=x, edge_weight=None)
+        return self.lin(x)
 
-    x = torch.randn(600, WIDTH).requires_grad_()
-    graphs = [to_undirected(torch.randint(600, (2, 650))) for _ in range(4)]
-    conv = partial(dfnets.nn.FeedbackConv, WIDTH, WIDTH, steps=2, tie_weights=True)
-    ours = nn.ModuleList(conv() for _ in range(3))
-    theirs = nn.ModuleList(
-        layer for _ in range(3) for layer in (nn.Linear(WIDTH, WIDTH), pyg.APPNP(2, 0.1))
+
+class PreparedChebConv(pyg.ChebConv):
+    """PyG's layer has neither a CSR path nor a way to skip normalising."""
+
+    def __norm__(self, adjacency: Tensor, *_: object, **__: object) -> tuple[Tensor, None]:
+        return adjacency, None
+
+    def message_and_aggregate(self, adj_t: Tensor, x: Tensor) -> Tensor:
+        return spmm(adj_t, x, reduce="sum")
+
+
+def stand_ins(options: Options) -> Rows:
+    """Against PyG on a CSR adjacency that is already normalised."""
+    edges = load_edges("pubmed")
+    looped, bare = (
+        to_torch_csr_tensor(*gcn_norm(edges, add_self_loops=on)) for on in (True, False)
     )
-    cases = (ours, graphs[:1], False), (ours, graphs[:2], False), (ours, graphs, True)
-    calls = {
-        str(place): partial(run, layers, itertools.cycle(given), is_new)
-        for place, (layers, given, is_new) in enumerate([*cases, (theirs, graphs, True)])
+    x = torch.randn(len(bare), WIDTH).requires_grad_()
+    cases = {
+        "APPNP(10, 0.1)": (dfnets.nn.APPNP(10, 0.1), pyg.APPNP(10, 0.1, normalize=False), looped),
+        "SGConv(K=2)": (dfnets.nn.SGConv(64, 64, 2), PreparedSGConv(64, 64, 2), looped),
+        "TAGConv(K=3)": (dfnets.nn.TAGConv(64, 64), pyg.TAGConv(64, 64, normalize=False), bare),
+        "ChebConv(K=3)": (dfnets.nn.ChebConv(64, 64, 3), PreparedChebConv(64, 64, 3), -bare),
     }
-    one, two, new, by_pyg = race(dict(calls), 2 * seconds).values()
-    print_header("two graphs in turn, as a multiple of one", "new graphs, against Linear and APPNP")
-    print_row([two / one, by_pyg / new])
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--graphs", nargs="+", help="for the tables whole and messages")
-    parser.add_argument("--tables", nargs="+")
-    parser.add_argument("--seconds", type=float, default=2.0)
-    options = parser.parse_args()
-    warnings.filterwarnings("ignore", "Sparse CSR tensor support|Sparse invariant")
-    torch.manual_seed(0)
-    print(describe_machine())
-    tables = {
-        "whole": partial(whole_graphs, options.graphs or ["pubmed", "ogbn_arxiv"]),
-        "messages": partial(messages, options.graphs or ["pubmed", "ogbn_arxiv", "tolokers"]),
-        "steps": training_steps,
-        "molecules": molecules,
-        "changing": changing_graphs,
-        "new": new_graphs,
-        "learned": learned_weights,
-    }
-    for name in options.tables or tables:
-        print()
-        tables[name](options.seconds)
-
-
-if __name__ == "__main__":
-    main()
+    for name, (ours, theirs, adjacency) in cases.items():
+        ours.load_state_dict(theirs.state_dict())
+        calls = {
+            "ours": partial(step, ours, x, edges),
+            "theirs": partial(step, theirs, x, adjacency),
+        }
+        own, ratio = speed_ups(dict(calls), 2 * options.seconds)
+        yield {"layer": name, "ms": own, "speed-up": ratio}

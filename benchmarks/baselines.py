@@ -1,6 +1,6 @@
-"""The recursion in torch, at its best and as it is usually written, in GraphBLAS and in PyG."""
+"""The recursion at its best in torch and in GraphBLAS."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -110,31 +110,3 @@ class GraphBlas:
 
     def _times(self, values: Any, factor: float) -> Any:
         return values.dup() if factor == 1 else self.binary.times(values, np.float32(factor)).new()
-
-
-def plain_recursion(
-    multiply: Callable[[Tensor], Tensor],
-    x: Tensor,
-    state: Tensor,
-    feedback: Numbers,
-    feedforward: Numbers,
-    steps: int,
-) -> Tensor:
-    def add_powers(total: Tensor, coefficients: Numbers, power: Tensor) -> Tensor:
-        for coefficient in coefficients:
-            power = multiply(power)
-            total = total + coefficient * power
-        return total
-
-    forcing = add_powers(feedforward[0] * x, feedforward[1:], x)
-    for _ in range(steps):
-        state = add_powers(forcing, [-c for c in feedback], state)
-    return state
-
-
-def message_passing(adjacency: Tensor, weights: Tensor | None) -> Callable[[Tensor], Tensor]:
-    """One PyG hop, on an `edge_index` with weights or on a transposed CSR adjacency."""
-    from torch_geometric.nn import APPNP
-
-    layer = APPNP(K=1, alpha=0.0, normalize=False)
-    return lambda x: layer.propagate(adjacency, x=x, edge_weight=weights)

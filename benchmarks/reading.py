@@ -1,6 +1,5 @@
 """Reading an edge list with text ids, against `pandas.read_csv` of the same file."""
 
-import argparse
 import statistics
 import tempfile
 from pathlib import Path
@@ -8,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import describe_machine, print_header, print_row
-from benchmarks.isolated import measure_alone
+from benchmarks.common import Options, Rows, measure_alone
 
 READERS = {
     "pandas.read_csv": "pandas.read_csv(edges)",
@@ -34,26 +32,11 @@ def write_graph(folder: Path, edges: int) -> None:
     pd.DataFrame(columns).to_csv(folder / "nodes.csv", index=False)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--edges", type=int, nargs="+", default=[10**6, 10**7])
-    parser.add_argument("--turns", type=int, default=7)
-    options = parser.parse_args()
-    print(describe_machine(), f", pandas {pd.__version__}\n", sep="")
-    print_header("edges", "reader", "s", "against pandas", "MiB")
-    for edges in options.edges:
-        with tempfile.TemporaryDirectory() as folder:
-            write_graph(Path(folder), edges)
-            turns = [
-                [measure_alone(SETUP.format(folder), code) for code in READERS.values()]
-                for _ in range(options.turns)
-            ]
-        times = [
-            statistics.median(run.seconds for run in runs) for runs in zip(*turns, strict=True)
-        ]
-        for name, seconds, run in zip(READERS, times, turns[0], strict=True):
-            print_row([f"{edges:,}", name, seconds, seconds / times[0], run.added])
-
-
-if __name__ == "__main__":
-    main()
+def edge_list(_: Options) -> Rows:
+    with tempfile.TemporaryDirectory() as folder:
+        write_graph(Path(folder), 10**7)
+        setup = SETUP.format(folder)
+        turns = [[measure_alone(setup, code) for code in READERS.values()] for _ in range(3)]
+    times = [statistics.median(run.seconds for run in runs) for runs in zip(*turns, strict=True)]
+    for name, seconds, run in zip(READERS, times, turns[0], strict=True):
+        yield {"reader": name, "s": seconds, "as a multiple": seconds / times[0], "MiB": run.added}

@@ -1,28 +1,28 @@
 """`dfnets recommend` on Gowalla and Last.fm: its accuracy, its speed and its memory.
 
-python -m benchmarks.recommend command gowalla   # one whole run, which reads the test pairs
-python -m benchmarks.recommend als gowalla       # needs `pip install implicit`; reads them too
-python -m benchmarks.recommend scoring gowalla --filter FILE
+Its speed is the table `recommending`. As a program it scores the command, or else ALS, which needs
+`pip install implicit`. Both read the test pairs.
 """
 
 import argparse
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 import torch
 
 from benchmarks.common import (
-    describe_machine,
+    Measurement,
+    Options,
+    Rows,
+    measure_alone,
     print_header,
     print_row,
     race,
     require_agreement,
     torch_csr,
 )
-from benchmarks.isolated import measure_alone
 from dfnets import Recommender, io
 from dfnets.data import data_root
 from dfnets.recommend import ItemFilter
@@ -67,19 +67,26 @@ def read(name: str) -> list[scipy.sparse.csr_array]:
     ]
 
 
-def command(name: str, options: argparse.Namespace) -> None:
+def command(name: str, folder: str) -> tuple[float, Measurement]:
+    """Runs the whole command, which leaves its filter in the folder. Returns its seconds too."""
     train, test = (str(data_root() / name / file) for file in FILES[name])
+    arguments = ["recommend", "--data.edges", train, "--test", test]
+    arguments += ["--output", f"{folder}/top.csv", "--save_filter", f"{folder}/filter.json"]
+    code = WHOLE_COMMAND.format(arguments=arguments) + "sys.stdout = sys.__stdout__"
+    start = time.perf_counter()
+    run = measure_alone("import sys; sys.stdout = sys.stderr", code)
+    return time.perf_counter() - start, run
+
+
+def speed(_: Options) -> Rows:
     with tempfile.TemporaryDirectory() as folder:
-        arguments = ["recommend", "--data.edges", train, "--output", f"{folder}/top.csv"]
-        arguments += ["--save_filter", str(options.filter)] if options.filter else []
-        arguments += [] if options.no_test else ["--test", test]
-        shown = "import sys; sys.stdout = sys.stderr"
-        code = WHOLE_COMMAND.format(arguments=arguments) + "sys.stdout = sys.__stdout__"
-        start = time.perf_counter()
-        run = measure_alone(shown, code)
-        seconds = time.perf_counter() - start
-    print_header("Whole process, s", "Scoring, s", "Ratio", "Peak, MiB")
-    print_row([seconds, run.result, seconds / run.result, round(run.peak)])
+        seconds, run = command("gowalla", folder)
+        times = scoring("gowalla", ItemFilter.load(f"{folder}/filter.json"))
+    row = {"whole command, s": seconds, "scoring in it, s": run.result, "peak, MiB": run.peak}
+    yield row | {
+        f"torch, {shape}": min(t for name, t in times.items() if shape in name) / times["dfnets"]
+        for shape in ("rectangular", "square")
+    }
 
 
 def als(name: str, options: argparse.Namespace) -> None:
@@ -122,9 +129,9 @@ def als(name: str, options: argparse.Namespace) -> None:
     print(best, "on the test pairs:", quality(found(train, np.arange(train.shape[0]), best), test))
 
 
-def scoring(name: str, options: argparse.Namespace) -> None:
+def scoring(name: str, filter: ItemFilter) -> dict[str, float]:
     """Times the same filter and top items in torch's CSR products, with int32 indices."""
-    matrix, filter = read(name)[0], ItemFilter.load(options.filter)
+    matrix = read(name)[0]
     assert filter.weighting == "ones"
     model, ones = Recommender(matrix, filter=filter), matrix.sign()
     of_users, of_items = (ones.sum(axis).clip(1e-6) for axis in (1, 0))
@@ -159,21 +166,19 @@ def scoring(name: str, options: argparse.Namespace) -> None:
     ours = contenders["dfnets"]()
     for call in contenders.values():
         require_agreement([call()], [ours], 1e-3)
-    seconds = race(contenders, 0)
-    print_header("Products, users in a block", "ms a user", "Over dfnets")
-    for title, each in seconds.items():
-        print_row([title, 1e3 * each / len(users), each / seconds["dfnets"]])
+    return race(contenders, 0)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("command", "als", "scoring"))
+    parser.add_argument("what", choices=("command", "als"))
     parser.add_argument("data", choices=FILES)
-    parser.add_argument("--filter", type=Path, help="command writes it, and scoring reads it")
-    parser.add_argument("--no_test", action="store_true", help="command leaves the test unread")
     parser.add_argument("--factors", type=int, help="fixes those of ALS, to shorten its search")
     parser.add_argument("--final_factors", type=int, help="are tried at the best other settings")
     parser.set_defaults(threads=torch.get_num_threads())
     options = parser.parse_args()
-    print(describe_machine())
-    globals()[options.what](options.data, options)
+    if options.what == "als":
+        als(options.data, options)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            command(options.data, scratch)

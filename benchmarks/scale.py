@@ -1,107 +1,162 @@
-"""Time and memory on generated graphs with ten edges for each node."""
+"""Training on large graphs: memory, feedback across epochs, and several ranks. Linux only."""
 
-import argparse
+import contextlib
 import os
+import re
+import subprocess
+import sys
 import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
 
-import torch
+import numpy as np
+import psutil
+import scipy.sparse
 
-import dfnets
-from benchmarks.common import describe_machine, print_header, print_row, race
-from benchmarks.isolated import measure_alone, peak_of_fit
-from benchmarks.op import FEEDBACK, FEEDFORWARD
-from dfnets.data import PowerLaw
+from benchmarks.common import Options, Rows, mean_and_spread, measure_fit
+from dfnets.data import GraphDataModule, NodeDataset, Split, data_root
+from dfnets.experiments import Ledger
 
-GRAPH = """
-import numpy, torch, dfnets
-from dfnets.data import PowerLaw
-edges = torch.from_numpy(PowerLaw({nodes}, 10 * {nodes}, features=1).dataset.edge_index).long()
-weights = torch.rand(edges.shape[1]) if {weighted} else None
+# Notes fit's estimate, and what the process holds when it is made.
+ESTIMATE = """
+import psutil, dfnets.training._memory as memory
+result, estimate = [], memory.needed_bytes
+def noted(*arguments):
+    result[:] = estimate(*arguments), psutil.Process().memory_info().rss
+    return result[0]
+memory.needed_bytes = noted
 """
-BUILD = """
-operator = dfnets.laplacian(edges, weights, num_nodes={nodes}, dtype=torch.float32)
-result = (operator.order.nbytes + operator.adjacency(operator.dtype).nbytes) / 2**20
-result = result, (operator.num_entries - operator.num_nodes) // 2
-"""
+ON_CORA = {
+    "One layer": {},
+    "One layer, untied weights": {"model.tie_weights": False},
+    "One layer, 0.5% labelled": {"data.label_rate": 0.005, "data.split_seed": "{seed}"},
+    "Two layers": {"model.hidden_channels": [32] * 2},
+    "Four layers": {"model.hidden_channels": [32] * 4},
+    "Four layers, untied weights": {"model.hidden_channels": [32] * 4, "model.tie_weights": False},
+    "Four residual blocks": {"model.hidden_channels": [32] * 4, "model.architecture": "residual"},
+}
 
 
-def operator_of(nodes: int) -> dfnets.GraphOperator:
-    return PowerLaw(nodes, 10 * nodes, features=1)._build_operator()
+class Arxiv(GraphDataModule):
+    """Has ogbn-arxiv's graph, labels and split, and 64 features that are made as PowerLaw's are."""
+
+    def read(self) -> NodeDataset:
+        graph = scipy.sparse.load_npz(data_root() / "large/ogbn_arxiv.npz").tocoo()
+        with np.load(data_root() / "large/ogbn_arxiv_labels.npz") as stored:
+            labels, split = stored["labels"], Split(*(stored[f"{s}_idx"] for s in Split._fields))
+        random = np.random.default_rng(0)
+        features = random.standard_normal((len(labels), 64), np.float32)
+        features += random.standard_normal((40, 64), np.float32)[labels] / 8
+        return NodeDataset(np.stack(graph.coords), features, labels.astype(np.int64), 40, split)
 
 
-def run_op(operator: dfnets.GraphOperator, x: torch.Tensor) -> torch.Tensor:
-    return dfnets.feedback_filter(operator, x, FEEDBACK, FEEDFORWARD, steps=1)
+def power_law(edges: int) -> list[str]:
+    return ["--data=PowerLaw", f"--data.nodes={edges // 10}", f"--data.edges={edges}"]
 
 
-def build() -> None:
-    print_header("nodes", "distinct edges", "s", "operator, MiB", "peak, MiB", "ratio")
-    for nodes, weighted in (
-        (200_000, False),
-        (2 * 10**6, False),
-        (2 * 10**6, True),
-        (10**7, False),
-    ):
-        run = measure_alone(GRAPH.format(nodes=nodes, weighted=weighted), BUILD.format(nodes=nodes))
-        size, edges = run.result
-        label = f"{edges:,}" + ", weighted" * weighted
-        print_row([f"{nodes:,}", label, run.seconds, size, run.added, run.added / size])
+@contextlib.contextmanager
+def empty_cache() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["DFNETS_CACHE"] = folder
+        yield
 
 
-def op() -> None:
-    operators = {nodes: operator_of(nodes) for nodes in (200_000, 2 * 10**6, 10**7)}
-    signals = {nodes: torch.randn(nodes, 16) for nodes in operators}
-    times = race({n: lambda n=n: run_op(operators[n], signals[n]) for n in operators}, 30)
-    print_header("nodes", "edges", "s", "ns for an edge and hop", "against the first")
-    for nodes, seconds in times.items():
-        each = seconds / (10 * nodes * len(FEEDBACK)) * 1e9
-        print_row(
-            [
-                f"{nodes:,}",
-                f"{10 * nodes:,}",
-                seconds,
-                each,
-                seconds / nodes / (times[200_000] / 200_000),
-            ]
-        )
+def memory(_: Options) -> Rows:
+    runs = [("power_law", millions * 10**6, []) for millions in (2, 20, 100)]
+    runs += [("large", 2 * 10**7, []), ("minibatch", 2 * 10**7, ["--data.features=64"])]
+    for config, edges, options in runs:
+        epochs = 2 if config == "large" else 1  # the second has what the first carried
+        options += [f"--trainer.max_epochs={epochs}", "--trainer.check_val_every_n_epoch=1"]
+        with empty_cache():
+            run = measure_fit(config, *power_law(edges), *options, setup=ESTIMATE)[0]
+        estimate, held = run.result
+        yield {
+            "config": config,
+            "edges": edges,
+            "peak, GiB": run.peak / 2**10,
+            "estimate / need": estimate / (run.peak * 2**20 - held),
+        }
 
 
-def train(config: str, runs: list[tuple[int, list[str]]]) -> None:
-    print_header("nodes", "options", "peak, GiB", "s for an epoch", "val accuracy")
-    for nodes, options in runs:
-        size = ["--data=PowerLaw", f"--data.nodes={nodes}", f"--data.edges={10 * nodes}"]
-        peak, metrics = peak_of_fit(config, 2, *size, *options)
-        shown = " ".join(option.partition(".")[2] for option in options)
-        print_row(
-            [
-                f"{nodes:,}",
-                shown,
-                peak / 1024,
-                metrics["train_seconds"] / 2,
-                metrics["val_accuracy"],
-            ]
-        )
+def carried(chosen: Options) -> Rows:
+    arxiv = ["--data=benchmarks.scale.Arxiv", "--trainer.max_epochs=100"]
+    generated = [*power_law(10**7), "--trainer.max_epochs=40"]
+    graphs = {"Power law, 10 million edges": generated, "ogbn-arxiv": arxiv}
+    graphs["ogbn-arxiv, with a dropout of 0.3"] = [*arxiv, "--model.dropout=0.3"]
+    for name, options in graphs.items():
+        if chosen.graphs and name.partition(",")[0] not in chosen.graphs:
+            continue
+        with empty_cache():
+            exact, fewer = (
+                measure_fit("large", *options, f"--model.training_steps={steps}")[1]
+                for steps in ("null", 1)
+            )
+        yield {
+            "graph": name,
+            "epochs": fewer["epochs"],
+            "all steps, s": exact["train_seconds"],
+            "one step, s": fewer["train_seconds"],
+            "speed-up": exact["train_seconds"] / fewer["train_seconds"],
+            "all steps, %": 100 * exact["val_accuracy"],
+            "one step, %": 100 * fewer["val_accuracy"],
+        }
 
 
-def full() -> None:
-    again = ["--model.recompute=true"]
-    train("power_law", [(200_000, []), (2 * 10**6, []), (2 * 10**6, again), (5 * 10**6, [])])
+def carried_on_cora(_: Options) -> Rows:
+    config = {"data": {"class_path": "Planetoid", "init_args": {"name": "cora"}}}
+    config["trainer"] = {"max_epochs": 200, "check_val_every_n_epoch": 5}
+    config["model"] = {"tie_weights": True}
+    with tempfile.TemporaryDirectory() as folder:
+        ledger = Ledger(Path(folder, "results.csv"))
+        for name, changes in ON_CORA.items():
+            row = {"model": name}
+            for title, steps in (("all ten steps", None), ("two", 2), ("one", 1)):
+                options = changes | {"model.training_steps": steps}
+                row[title] = mean_and_spread([ledger.run(config, options, s).val for s in range(3)])
+            yield row
 
 
-def mini() -> None:
-    train("minibatch", [(nodes, ["--data.features=32"]) for nodes in (10**6, 10**7)])
+def ranks(_: Options) -> Rows:
+    """Four residual blocks of 64 channels on 300,000 nodes."""
+
+    def fit(count: int, epochs: int) -> tuple[float, int]:
+        command = [
+            sys.executable,
+            "-m",
+            "dfnets",
+            "fit",
+            "--config=power_law",
+            *power_law(3 * 10**6),
+        ]
+        command += ["--model.architecture=residual", "--model.hidden_channels=[64, 64, 64, 64]"]
+        command += ["--data.features=16", "--test_after_fit=false", f"--trainer.devices={count}"]
+        command += [f"--trainer.max_epochs={epochs}", "--trainer.enable_progress_bar=false"]
+        command += ["--trainer.check_val_every_n_epoch=1000"]
+        before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+        with tempfile.TemporaryDirectory() as folder:
+            command.append(f"--trainer.default_root_dir={folder}")
+            peak = highest_peak(psutil.Popen(command, stdout=subprocess.DEVNULL))
+        return peak, psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with empty_cache():
+        for count in (1, 2):
+            peak, sent = fit(count, 2)
+            # Starting and validating send the same in a shorter run.
+            step = (sent - fit(count, 1)[1]) / 1e6 if count > 1 else None
+            yield {"ranks": count, "peak of a rank, MiB": peak, "MB sent in a step": step}
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (build, op, full, mini)}
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    print(describe_machine())
-    for name in parser.parse_args().parts:
-        print(f"\n{name}\n")
-        with tempfile.TemporaryDirectory() as folder:  # so that every part starts with nothing
-            os.environ["DFNETS_CACHE"] = folder
-            parts[name]()
-
-
-if __name__ == "__main__":
-    main()
+def highest_peak(first: psutil.Popen) -> float:
+    """Waits for a process, and returns the highest peak among it and its children, in MiB."""
+    peak = 0
+    while first.poll() is None:
+        with contextlib.suppress(psutil.Error, OSError, TypeError):  # one has just ended
+            for process in (first, *first.children()):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max(peak, int(re.search(r"VmHWM:\s*(\d+)", status)[1]))
+        time.sleep(0.05)
+    if first.returncode:
+        raise SystemExit("fit failed")
+    return peak / 1024

@@ -5,7 +5,7 @@ loosest setting that reaches the error, found with the answer in hand; scipy get
 dfnets gets only the tolerance. Its banks are made beforehand, as PyGSP's filters are.
 """
 
-import argparse
+import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -15,7 +15,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 import dfnets
-from benchmarks.common import describe_machine, load_operator, print_header, print_row, race
+from benchmarks.common import Options, Rows, load_operator, race
 from dfnets import filters
 
 TOLERANCE = 1e-5
@@ -95,28 +95,17 @@ class Problem:
         }
 
 
-def main() -> None:
-    jobs = ["heat", "wavelets", "inpainting"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--graphs", nargs="+", default=["pubmed", "mdual"])
-    parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
-    parser.add_argument("--signals", nargs="+", type=int, default=[1, 64])
-    options = parser.parse_args()
-    print(describe_machine(), f"scipy {scipy.__version__}, PyGSP {pygsp.__version__}\n", sep=", ")
-    print_header("job", "graph", "signals", "ms", "speed-ups")
-    problems = {name: Problem(name) for name in options.graphs}
-    for job in options.jobs:
-        for name, problem in problems.items():
-            for count in options.signals:
-                x = np.random.default_rng(0).standard_normal((problem.graph.N, count), np.float32)
-                exact, contenders = getattr(problem, job)(x)
-                if not error_of(contenders["dfnets"](), exact) <= TOLERANCE:
-                    raise SystemExit("dfnets missed the tolerance")
-                times = race(dict(contenders), 1)
-                own = times.pop("dfnets")
-                ratios = "; ".join(f"{other} {time / own:.1f}x" for other, time in times.items())
-                print_row([job, name, count, 1000 * own, ratios])
-
-
-if __name__ == "__main__":
-    main()
+def filtering(options: Options) -> Rows:
+    problems = {name: Problem(name) for name in options.graphs or ("pubmed", "mdual")}
+    for job, name, count in itertools.product(
+        ("heat", "wavelets", "inpainting"), problems, (1, 16)
+    ):
+        problem = problems[name]
+        x = np.random.default_rng(0).standard_normal((problem.graph.N, count), np.float32)
+        exact, contenders = getattr(problem, job)(x)
+        if not error_of(contenders["dfnets"](), exact) <= TOLERANCE:
+            raise SystemExit("dfnets missed the tolerance")
+        times = race(dict(contenders), options.seconds)
+        own = times.pop("dfnets")
+        row = {"job": job, "graph": name, "signals": count, "ms": 1e3 * own}
+        yield row | {other: time / own for other, time in times.items()}

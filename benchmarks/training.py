@@ -1,38 +1,43 @@
-"""A training step against the same model in PyG, and Lightning's share of an epoch.
+"""A training step against the same model in PyG, and whole epochs of the shipped configs.
 
-The model is one Eq. 13 layer of 64 units with the first-order filter at 10 steps, dropout of 0.5
-on features and hidden units, a linear head, and fused Adam.
+The step's model is one Eq. 13 layer of 64 units with the first-order filter at 10 steps, dropout of
+0.5 on features and hidden units, a linear head, and fused Adam.
 """
 
-import argparse
 import copy
-import logging
-import tempfile
-import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pytorch_lightning import Trainer
 from torch import Tensor, nn
+from torch_geometric.nn import APPNP
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import remove_self_loops, to_torch_csr_tensor, to_undirected
 
-from benchmarks.baselines import message_passing
-from benchmarks.common import (
-    describe_machine,
-    print_header,
-    print_row,
-    race,
-    require_agreement,
-    torch_csr,
-)
+from benchmarks.common import Options, Rows, measure_fit, race, require_agreement, torch_csr
 from dfnets.data import Planetoid
 from dfnets.nn import DFNet
-from dfnets.training import EpochProgress, NodePredictor, RunRecorder
+from dfnets.training import NodePredictor
 
 STEPS, CONTRACTION, DROPOUT = 10, 0.9, 0.5
 MOST_DENSE_CELLS = 2**28
+EPOCHS = {
+    "cora": 400,
+    "pubmed": 150,
+    "nell_network": 60,
+    "minesweeper": 40,
+    "paper/dfnet_cora": 100,
+    "paper/dfnet_att_cora": 30,
+    "paper/dfnet_nell": 10,
+    "paper/dfnet_att_nell": 10,
+}
+
+
+def message_passing(adjacency: Tensor, weights: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """One PyG hop, on an `edge_index` with weights or on a transposed CSR adjacency."""
+    layer = APPNP(K=1, alpha=0.0, normalize=False)
+    return lambda x: layer.propagate(adjacency, x=x, edge_weight=weights)
 
 
 class PygModel(nn.Module):
@@ -81,7 +86,7 @@ def stepper(model: nn.Module, logits: Callable[[], Tensor], labels: Tensor) -> C
     return step
 
 
-def compare_steps(name: str, seconds: float, device: str) -> list[object]:
+def compare_steps(name: str, seconds: float, device: str) -> dict[str, Any]:
     data = Planetoid(name)
     batch = data.batch("train", device)
     ours = NodePredictor(data.num_features, data.num_classes).network.to(device)
@@ -94,54 +99,25 @@ def compare_steps(name: str, seconds: float, device: str) -> list[object]:
         model.eval()
     require_agreement([call() for call in logits.values()], [logits["ours"]()] * len(logits), 1e-4)
     times = race({k: stepper(models[k], logits[k], batch.labels) for k in models}, seconds, device)
-    ratios = (times[k] / times["ours"] if k in times else "" for k in ("dense", "best"))
-    return [name, 1e3 * times["ours"], *ratios]
+    plain = times["dense"] / times["ours"] if "dense" in times else None
+    row = {"graph": name, "ms": 1e3 * times["ours"], "PyG with dense features": plain}
+    return row | {"PyG at its best": times["best"] / times["ours"]}
 
 
-def lightning_share(epochs: int = 200) -> str:
-    """`fit` as the command line runs it, against a bare loop with the same step and validation."""
-    data = Planetoid("cora")
-    train, val = data.batch("train"), data.batch("val")
-
-    def with_lightning() -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            callbacks = [RunRecorder(folder), EpochProgress()]
-            options = {"logger": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
-            trainer = Trainer(accelerator="cpu", max_epochs=epochs, callbacks=callbacks, **options)
-            trainer.fit(NodePredictor(data.num_features, data.num_classes), data)
-
-    def bare() -> None:
-        model = NodePredictor(data.num_features, data.num_classes).network
-        step = stepper(
-            model, lambda: model(train.features, train.operator, nodes=train.nodes), train.labels
-        )
-        for _ in range(epochs):
-            step()
-            with torch.inference_mode():
-                logits = model.eval()(val.features, val.operator, nodes=val.nodes)
-                F.cross_entropy(logits, val.labels).item()
-                (logits.argmax(1) == val.labels).float().mean().item()
-
-    times = race({"lightning": with_lightning, "bare": bare}, 15)
-    whole, core = (1e3 * times[label] / epochs for label in ("lightning", "bare"))
-    return f"Cora epoch: {whole:.1f} ms, {core:.1f} ms without Lightning ({1 - core / whole:.0%})"
+def steps(options: Options) -> Rows:
+    for name in options.graphs or ("cora", "pubmed"):
+        yield compare_steps(name, 8 * options.seconds, options.device)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=10.0, help="for each graph")
-    parser.add_argument("--graphs", nargs="+", default=["cora", "pubmed"])
-    parser.add_argument("--device", default="cpu")
-    options = parser.parse_args()
-    warnings.filterwarnings("ignore", "Sparse CSR tensor support|Sparse invariant|.*LeafSpec")
-    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
-    print(describe_machine(options.device), "\n")
-    print_header("graph", "ms", "PyG, dense features", "PyG at its best")
-    for name in options.graphs:
-        print_row(compare_steps(name, options.seconds, options.device))
-    if options.device == "cpu":
-        print("\n" + lightning_share())
-
-
-if __name__ == "__main__":
-    main()
+def epochs(_: Options) -> Rows:
+    setup = "from benchmarks.common import time_kernels; result = time_kernels()"
+    for config, count in EPOCHS.items():
+        run, metrics = measure_fit(config, f"--trainer.max_epochs={count}", setup=setup)
+        whole, filtering = metrics["train_seconds"], run.result.pop("feedback_filter")
+        yield {
+            "config": config,
+            "ms": 1e3 * whole / metrics["epochs"],
+            "in the filter": f"{filtering / whole:.0%}",
+            "in other kernels": f"{sum(run.result.values()) / whole:.0%}",
+            "peak, MiB": run.peak,
+        }

@@ -10,11 +10,11 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_ops_benchmark_needs_no_other_package(tmp_path):
     write_planetoid(tmp_path)
-    code = "import tests.bare, benchmarks.op; benchmarks.op.main()"
-    options = "--graphs", "cora", "50", "--widths=4", "--seconds=0"
+    code = "import tests.bare, benchmarks.__main__; benchmarks.__main__.main()"
+    options = "op", "--graphs", "cora", "50", "--widths=4", "--seconds=0"
     status, said = run("-c", code, *options, env={"DFNETS_DATA": str(tmp_path)})
     assert status == 0, said
-    assert "best torch, both: geometric mean" in said
+    assert said.count("backward True") == 6
 
 
 def test_the_ops_tests_import_no_other_package():

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
-from benchmarks.tables import MARKED, with_current_tables
+from benchmarks.manual import MARKED, with_current_tables
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -49,3 +50,5 @@ def test_public_classes_and_functions_have_docstrings(page):
     ]
     assert defined
     assert [name for name in defined if not (public[name].__doc__ or "").strip()] == []
+    modules = [v for v in public.values() if inspect.isclass(v) and issubclass(v, torch.nn.Module)]
+    assert [module for module in modules if not module.forward.__doc__] == []
