@@ -226,3 +226,12 @@ class WithOwnNames(Digits):
 
 def test_a_users_datamodule_keeps_its_attributes(fit):
     assert fit("run", f"--data={__name__}.WithOwnNames")["val_accuracy"] > 0.3
+
+
+def test_format_5_resumes_with_what_it_carries(fit):
+    shutil.copytree(SAMPLES / "run-5-carried", "run")
+    resumed = fit("run", "--ckpt_path=run/last.ckpt", config="run/config.yaml", epochs=8)
+    whole = fit("whole", config=SAMPLES / "run-5-carried/config.yaml", epochs=8)
+    assert resumed["epochs"] == whole["epochs"] == 8
+    weights = (read_checkpoint(f"{folder}/last.ckpt")["state_dict"] for folder in ("run", "whole"))
+    torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
