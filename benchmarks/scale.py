@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -81,25 +82,32 @@ def memory(_: Options) -> Rows:
 
 def carried(chosen: Options) -> Rows:
     arxiv = ["--data=benchmarks.scale.Arxiv", "--trainer.max_epochs=100"]
-    generated = [*power_law(10**7), "--trainer.max_epochs=40"]
-    graphs = {"Power law, 10 million edges": generated, "ogbn-arxiv": arxiv}
-    graphs["ogbn-arxiv, with a dropout of 0.3"] = [*arxiv, "--model.dropout=0.3"]
-    for name, options in graphs.items():
+    for name, options, seeds in (
+        ("Power law, 10 million edges", [*power_law(10**7), "--trainer.max_epochs=40"], 1),
+        ("ogbn-arxiv", arxiv, 3),
+        ("ogbn-arxiv, with a dropout of 0.3", [*arxiv, "--model.dropout=0.3"], 1),
+    ):
         if chosen.graphs and name.partition(",")[0] not in chosen.graphs:
             continue
         with empty_cache():
-            exact, fewer = (
-                measure_fit("large", *options, f"--model.training_steps={steps}")[1]
-                for steps in ("null", 1)
-            )
+            runs = [
+                measure_fit(
+                    "large", *options, f"--seed_everything={seed}", f"--model.training_steps={k}"
+                )[1]
+                for seed in range(seeds)
+                for k in ("null", 1)
+            ]
+        both = runs[::2], runs[1::2]
+        exact, fewer = (statistics.mean(run["train_seconds"] for run in each) for each in both)
+        scores = [mean_and_spread([100 * run["val_accuracy"] for run in each]) for each in both]
         yield {
             "graph": name,
-            "epochs": fewer["epochs"],
-            "all steps, s": exact["train_seconds"],
-            "one step, s": fewer["train_seconds"],
-            "speed-up": exact["train_seconds"] / fewer["train_seconds"],
-            "all steps, %": 100 * exact["val_accuracy"],
-            "one step, %": 100 * fewer["val_accuracy"],
+            "epochs": runs[0]["epochs"],
+            "all steps, s": exact,
+            "one step, s": fewer,
+            "speed-up": exact / fewer,
+            "all steps, %": scores[0],
+            "one step, %": scores[1],
         }
 
 
