@@ -1,6 +1,7 @@
 """Training on large graphs: memory, feedback across epochs, and several ranks. Linux only."""
 
 import contextlib
+import itertools
 import os
 import re
 import statistics
@@ -126,17 +127,11 @@ def carried_on_cora(_: Options) -> Rows:
 
 
 def ranks(_: Options) -> Rows:
-    """Four residual blocks of 64 channels on 300,000 nodes."""
+    """Four residual blocks of 64 channels."""
 
-    def fit(count: int, epochs: int) -> tuple[float, int]:
-        command = [
-            sys.executable,
-            "-m",
-            "dfnets",
-            "fit",
-            "--config=power_law",
-            *power_law(3 * 10**6),
-        ]
+    def fit(nodes: int, count: int, epochs: int) -> tuple[float, int]:
+        command = [sys.executable, "-m", "dfnets", "fit", "--config=power_law"]
+        command += power_law(10 * nodes)
         command += ["--model.architecture=residual", "--model.hidden_channels=[64, 64, 64, 64]"]
         command += ["--data.features=16", "--test_after_fit=false", f"--trainer.devices={count}"]
         command += [f"--trainer.max_epochs={epochs}", "--trainer.enable_progress_bar=false"]
@@ -149,11 +144,16 @@ def ranks(_: Options) -> Rows:
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with empty_cache():
-        for count in (1, 2):
-            peak, sent = fit(count, 2)
+        for nodes, count in itertools.product((300_000, 10**6), (1, 2)):
+            peak, sent = fit(nodes, count, 2)
             # Starting and validating send the same in a shorter run.
-            step = (sent - fit(count, 1)[1]) / 1e6 if count > 1 else None
-            yield {"ranks": count, "peak of a rank, MiB": peak, "MB sent in a step": step}
+            step = (sent - fit(nodes, count, 1)[1]) / 1e6 if count > 1 else None
+            yield {
+                "nodes": nodes,
+                "ranks": count,
+                "peak of a rank, MiB": peak,
+                "MB sent in a step": step,
+            }
 
 
 def highest_peak(first: psutil.Popen) -> float:
