@@ -45,8 +45,8 @@ HEADLINES: list[tuple[str, str, str, str, dict[str, Any]]] = [
     ("A FeedbackConv's training step", "PyG at its best", "step", "PyG at its best", {}),
     ("Heat and wavelets, 1 signal", "PyGSP", "filtering", "PyGSP", ON_PYGSP | {"signals": [1]}),
     ("Heat and wavelets, 16 signals", "PyGSP", "filtering", "PyGSP", ON_PYGSP | {"signals": [16]}),
-    ("Inpainting, 1 signal", "scipy's CG", "filtering", "scipy", INPAINTING | {"signals": [1]}),
-    ("Inpainting, 16 signals", "scipy's CG", "filtering", "scipy", INPAINTING | {"signals": [16]}),
+    ("Inpainting, 1 signal", "plain CG", "filtering", "scipy", INPAINTING | {"signals": [1]}),
+    ("Inpainting, 16 signals", "plain CG", "filtering", "scipy", INPAINTING | {"signals": [16]}),
 ]
 
 
