@@ -26,7 +26,7 @@ from dfnets._plots import save_figure
 from dfnets.experiments import Ledger, digest_of, read_experiments
 
 DOCS = Path(__file__).parents[1] / "docs"
-MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n\n)(\|.*\n)*")
+MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n)\n?(\|.*\n)*\n?")
 Table = list[list[Any]]  # the first row is the header
 
 ATTENTION = {"layer": ("GAT", "GATv2", "Transformer", "SAGE with max")}
@@ -134,7 +134,8 @@ def table(name: str) -> str:
 
 
 def with_current_tables(page: str) -> str:
-    return MARKED.sub(lambda found: found[1] + table(found[2]), page)
+    # Without a blank line after it, a table would take in the next sentence.
+    return MARKED.sub(lambda found: f"{found[1]}\n{table(found[2])}\n", page).rstrip() + "\n"
 
 
 def draw_concept() -> Figure:
