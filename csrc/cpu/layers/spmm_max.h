@@ -85,7 +85,7 @@ void max_row_gradients(Share share, const int64_t* offsets, const int32_t* colum
         shape.each([&](int r) DFNETS_LAMBDA {
           const Floats next = weight * shape.read(other, r);
           ties[r] = next > maxima[r].best ? all(1) : next == maxima[r].best ? ties[r] + 1 : ties[r];
-          winners[r] = (next != next) | (next > maxima[r].result()) ? tag_of(e) : winners[r];
+          winners[r] = ((next != next) | (next > maxima[r].result())) ? tag_of(e) : winners[r];
           maxima[r].take(next);
         });
       }
