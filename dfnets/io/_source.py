@@ -127,7 +127,7 @@ class Source:
         if used == page and self.context.encoding is None:
             note = f"{self.path.name} was read as Windows-1252; --data.encoding sets another"
             self.context.notes.append(note)
-        text = found.markup if used == "utf-8" else (found.unicode_markup or "").encode()
+        text = (found.unicode_markup or "").encode()
         if re.search(rb"[^\0]\0[^\0]\0", text[:4096]):
             raise ValueError(
                 f"{self.path} seems to be UTF-16 without a byte-order mark; save it as UTF-8 or, "
