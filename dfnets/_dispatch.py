@@ -182,9 +182,20 @@ def is_ordinary(tensor: object) -> bool:
     return type(tensor) in _PLAIN_TYPES
 
 
+def is_in_compiler() -> bool:
+    """Says whether torch.compile traces this code, or calls it to inspect a tensor."""
+    # In torch 2.11, `is_compiling` covers only the first.
+    return torch.compiler.is_compiling() or torch._guards.CompileContext.try_get() is not None
+
+
+def is_exporting() -> bool:
+    # In torch 2.11, `torch.compiler.is_exporting()` is true under `torch.compile` too.
+    return torch.compiler._is_exporting_flag
+
+
 def is_recorded() -> bool:
     """Says whether a tracer is making a program that must hold for other graphs too."""
-    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+    return is_exporting() or torch.jit.is_tracing()
 
 
 def under_transform() -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import one_of, whole_number
-from dfnets._dispatch import Backend, current_backend, route, use_backend
+from dfnets._dispatch import Backend, current_backend, is_exporting, route, use_backend
 from dfnets._native import csr_addresses
 from dfnets.graph import Adjacency, GraphOperator, inverse_order, partition_of
 from dfnets.ops._arguments import (
@@ -154,7 +154,7 @@ def _filter(
         result = _hop_by_hop(*operands, *settings)
     else:
         op, own_nodes, own_bias = _op, None, None
-        if x.is_cpu and not torch.compiler.is_exporting():  # an exported program may move to a GPU
+        if x.is_cpu and not is_exporting():  # an exported program may move to a GPU
             if nodes is not None and _can_skip_rows(operator, nodes):
                 own_nodes, nodes = nodes.to(torch.int64, copy=True).contiguous(), None
             if bias is not None and bias.is_cpu and bias.dtype == x.dtype == dtype:

@@ -186,8 +186,11 @@ class SparseFeatures:
         return self._exact.with_dtype(dtype) if dtype == torch.float64 else self._single
 
     def _replace(self, **attributes: Any) -> "SparseFeatures":
-        twin = object.__new__(SparseFeatures)  # torch.compile cannot trace copy.copy
-        for name, value in {**self.__dict__, "_moments": None, **attributes}.items():
+        # torch.compile cannot trace copy.copy, nor in torch 2.11 the `__dict__` of a new object.
+        twin = object.__new__(SparseFeatures)
+        for name in ("_exact", "_single", "_key", "_dropout", "_affine", "_row_scale", "_nodes"):
+            setattr(twin, name, getattr(self, name))
+        for name, value in attributes.items():
             setattr(twin, name, value)
         return twin
 

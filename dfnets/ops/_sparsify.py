@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from dfnets._dispatch import can_read_values
+from dfnets._dispatch import can_read_values, is_in_compiler
 from dfnets._formats import check_version
 from dfnets.graph import is_sparse
 from dfnets.ops._sparse_features import SparseFeatures
@@ -95,7 +95,7 @@ class Sparsified(Tensor):
             args, kwargs = tree_map_only(Sparsified, densify, (args, kwargs))
             return func(*args, **kwargs)
         with torch._C.DisableTorchFunctionSubclass():
-            if not torch.compiler.is_compiling() and func in _CAUGHT:
+            if not is_in_compiler() and func in _CAUGHT:
                 result = _CAUGHT[func](*args, **kwargs)
                 if result is not NotImplemented:
                     return result

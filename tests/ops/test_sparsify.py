@@ -33,7 +33,7 @@ def features(dtype=torch.float32, filled=0.1, shape=(ROWS, COLUMNS)):
 
 def runs_sparse(x):
     weight = torch.ones(x.shape[1], 2, dtype=x.dtype).to(x.device).requires_grad_()
-    return not (x @ weight).grad_fn.name().startswith("Mm")
+    return not type((x @ weight).grad_fn).__name__.startswith("Mm")
 
 
 def assert_holds(x, expected):
