@@ -131,7 +131,8 @@ def test_the_unit_of_the_weights_never_matters(unit, dtype):
 
     def results(unit):
         operator = dfnets.laplacian(ring(12), unit * weights, normalization=None, dtype=dtype)
-        heat, highest = filters.heat(0.5 / unit), operator.lambda_max
+        # A mild response has many fits that are all but exact, and rounding would pick one.
+        heat, highest = filters.heat(5 / unit), operator.lambda_max
         low = dfnets.design_filter(heat, lambda_max=highest, method="linearized")
         layers = []
         for kind in (low, filters.LearnableFilter(low)):
