@@ -15,6 +15,8 @@ from dfnets.pyg._graphs import Graph, edge_sum, needs_gradient
 from dfnets.pyg._inspection import Plan, passing_obstacle, plan_of, reduction_of
 from dfnets.pyg._messages import Gather, put_off, reduce_rows
 
+# An earlier compiler cannot hand a module to a function that it runs while tracing.
+_PLANS_COMPILE = torch.__version__ >= "2.13"
 # The `forward` of these is one polynomial of the graph, and so one call of the filter.
 POLYNOMIALS: dict[str, Callable[..., Tensor]] = {
     "APPNP.forward": lambda layer, operator, x: appnp(operator, x, layer.K, layer.alpha),
@@ -95,7 +97,9 @@ def planned_propagate(
 
 def compiled_propagate(layer: Any, edge_index: Any, size: Any, given: dict[str, Any]) -> Any:
     """torch.compile cannot follow lazy tensors, so it gets the kernel for plain sums alone."""
-    if is_recorded() or type(edge_index) is not Tensor or passing_obstacle(layer):
+    if not _PLANS_COMPILE or is_recorded() or type(edge_index) is not Tensor:
+        return None
+    if passing_obstacle(layer):
         return None
     fields = _plan_for_compiling(layer, type(layer).message)
     found = fields and _operands(layer, Plan(*fields), edge_index, size, given)
