@@ -83,6 +83,8 @@ def starts_with_header(table: Table, ids: Any) -> bool:
     rows = [[re.sub(r"\d", "", cell) for cell in row] for row in (first, below.row(0))]
     if all(len(cell) == 1 for row in rows for cell in row[:2]):  # as in the edges a,b and c,d
         return False
+    if rows[0] == first:  # below words without digits, user1 and u7 are ids
+        rows[1] = [cell for cell in below.row(0) if not re.search(r"\d", cell)]
     names = [sum(set() < _words(cell) <= _VOCABULARY for cell in row) for row in rows]
     recurs = (first_true(pc.is_in(cells, pa.array(first))) is not None for cells in below.columns)
     return names[0] > 1 > names[1] and not any(recurs)

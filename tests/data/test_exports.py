@@ -190,6 +190,16 @@ def test_the_header_that_pandas_gives_unnamed_columns(read):
     assert_clean(read(csv(EDGES), named(NODES, 0, 1, 2), label_column="1"))
 
 
+@pytest.mark.parametrize("header", ["user,item", "user_id,item_id", "Customer,Product"])
+@pytest.mark.parametrize("row", ["u{},i{}", "user{},item{}", "customer_{},SKU-{}", "C{}0,B{}0"])
+def test_a_header_above_ids_that_are_numbered_words(header, row, read):
+    rows = [row.format(*pair) for pair in [(1, 2), (3, 4), (3, 5), (6, 4)]]
+    ids = set(",".join(rows).split(","))
+    for lines in ([header, *rows], rows):
+        with warnings.catch_warnings(action="ignore"):  # without a header, the first edge is apart
+            assert set(inspected("\n".join(lines)).node_ids) == ids
+
+
 def test_short_text_is_not_decoded_by_guessing(read):
     assert inspected("é,è\nà,ç\n").node_ids.tolist() == ["é", "à", "è", "ç"]
 
