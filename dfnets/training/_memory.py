@@ -33,8 +33,8 @@ _LINE_BYTES, _SCRATCH_BUDGET = 64, 384 * 2**20
 _WEIGHT_COPIES = 5
 _SURELY_FITS = 2**30
 # The allocator keeps freed blocks up to this size, and cannot use all the gaps again. Runs of such
-# tensors took 1.1 to 1.95 times their bytes.
-_LARGEST_GAP, _GAP_SHARE = 2**26, 1.1
+# tensors took 1.1 to 2.2 times their bytes.
+_LARGEST_GAP, _GAP_SHARE = 2**26, 1.2
 _OVERHEAD_BYTES = 2**27  # the code that torch loads on first use, and the metrics
 _CPU = torch.device("cpu")
 
@@ -190,15 +190,15 @@ class _UnfusedPeak(TorchDispatchMode):
         given = {id(t.untyped_storage()) for t in _dense_tensors([args, kwargs])}
         for tensor in _dense_tensors(result):
             if id(storage := tensor.untyped_storage()) not in given:
-                self._alive[id(storage)] = self._held(storage.nbytes() * self._factor(tensor))
+                self._alive[id(storage)] = storage.nbytes() * self._factor(tensor)
                 weakref.finalize(storage, self._alive.pop, id(storage), None)
         # Only under a mode does the gradient of `index_select` make this copy of its zeros.
         if function is not torch.ops.aten.index_add.default:
-            self.most = max(self.most, sum(self._alive.values()))
+            self._count(list(self._alive.values()))
         return result
 
-    def _held(self, size: float) -> float:
-        return size
+    def _count(self, sizes: list[float]) -> None:
+        self.most = max(self.most, sum(sizes))
 
     def _factor(self, tensor: Tensor) -> float:
         for size, factor in self._factors.items():
@@ -210,8 +210,13 @@ class _UnfusedPeak(TorchDispatchMode):
 class _Peak(_UnfusedPeak, AllocationWatcher):
     """Does the same with the CPU's fused kernels, and for its allocator."""
 
-    def _held(self, size: float) -> float:
-        return size * (1 + _GAP_SHARE * (size <= _LARGEST_GAP))
+    _small = _large = 0.0
+
+    def _count(self, sizes: list[float]) -> None:
+        # The small tensors' memory is kept, so their peak adds to the large ones' whenever it came.
+        self._small = max(self._small, sum(size for size in sizes if size <= _LARGEST_GAP))
+        self._large = max(self._large, sum(size for size in sizes if size > _LARGEST_GAP))
+        self.most = self._large + (1 + _GAP_SHARE) * self._small
 
 
 def _dense_tensors(nested: Any) -> list[Tensor]:

@@ -63,6 +63,16 @@ def test_the_estimate_covers_what_the_allocator_keeps():
     assert 1581 < _memory.needed_bytes(model, data) / 2**20 < 1581 * 4 / 3
 
 
+def test_the_estimate_adds_small_tensors_that_peak_before_the_large_ones():
+    """The labelled rows are under 64 MiB here, and the signals over. A run took up to 1,039 MiB."""
+    settings = yaml.safe_load((Path(__file__).parents[2] / "configs/power_law.yaml").read_text())
+    model, data = (
+        NodePredictor(64, 8, **settings["model"]),
+        PowerLaw(400_000, 4_000_000, features=64),
+    )
+    assert 1039 < _memory.needed_bytes(model, data) / 2**20 < 1039 * 4 / 3
+
+
 def test_wide_features_on_a_small_graph_are_counted(monkeypatch):
     monkeypatch.setattr(_memory, "free_bytes", lambda _: 2**28)
     data = Arrays([[0], [1]], scipy.sparse.eye_array(30, 300_000), np.arange(30) % 2)
@@ -70,11 +80,11 @@ def test_wide_features_on_a_small_graph_are_counted(monkeypatch):
         _memory.check_memory(NodePredictor(300_000, 2), data, torch.device("cpu"), 1, 1)
 
 
-def test_a_step_of_the_power_law_config_holds_three_signals():
+def test_a_step_of_the_power_law_config_holds_three_signals(monkeypatch):
+    monkeypatch.setattr(_memory, "_LARGEST_GAP", 0)
     settings = yaml.safe_load((Path(__file__).parents[2] / "configs/power_law.yaml").read_text())
     model, batch = NodePredictor(64, 8, **settings["model"]), PowerLaw(features=64).batch("train")
     with _memory._Peak({1: 1.0}, 0, 0) as peak:
-        peak._held = lambda size: size
         model.training_loss(batch).backward()
     signals = peak.most / batch.features.nbytes
     assert signals < (3.1 if beats_blas(64, 128) else 4.1)
