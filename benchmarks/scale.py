@@ -65,10 +65,11 @@ def empty_cache() -> Iterator[None]:
 
 
 def memory(_: Options) -> Rows:
-    runs = [("power_law", millions * 10**6, []) for millions in (2, 20, 100)]
-    runs += [("large", 2 * 10**7, []), ("minibatch", 2 * 10**7, ["--data.features=64"])]
-    for config, edges, options in runs:
-        epochs = 2 if config == "large" else 1  # the second has what the first carried
+    # On the smaller graphs the allocator's gaps grow over the epochs.
+    runs = [("power_law", m * 10**6, n, []) for m, n in ((2, 30), (4, 30), (20, 1), (100, 1))]
+    runs.append(("large", 2 * 10**7, 2, []))  # the second epoch has what the first carried
+    runs.append(("minibatch", 2 * 10**7, 1, ["--data.features=64"]))
+    for config, edges, epochs, options in runs:
         options += [f"--trainer.max_epochs={epochs}", "--trainer.check_val_every_n_epoch=1"]
         with empty_cache():
             run = measure_fit(config, *power_law(edges), *options, setup=ESTIMATE)[0]
@@ -76,6 +77,7 @@ def memory(_: Options) -> Rows:
         yield {
             "config": config,
             "edges": edges,
+            "epochs": epochs,
             "peak, GiB": run.peak / 2**10,
             "estimate / need": estimate / (run.peak * 2**20 - held),
         }
