@@ -13,6 +13,11 @@ from dfnets.ops._matmul import beats_blas
 from dfnets.training import NodePredictor, _memory
 
 
+def model_settings(config):
+    path = Path(__file__).parents[2] / f"configs/{config}.yaml"
+    return yaml.safe_load(path.read_text())["model"]
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -58,18 +63,15 @@ def test_the_estimate_covers_what_the_allocator_keeps():
     random, count = np.random.default_rng(0), 100_000
     edges, labels = random.integers(count, size=(2, 5 * count)), random.integers(4, size=count)
     data = Arrays(edges, random.random((count, 8)), labels, directed=True)
-    settings = yaml.safe_load((Path(__file__).parents[2] / "configs/files.yaml").read_text())
-    model = NodePredictor(8, 4, directed=True, **settings["model"])
+    settings = model_settings("files")
+    model = NodePredictor(8, 4, directed=True, **settings)
     assert 1581 < _memory.needed_bytes(model, data) / 2**20 < 1581 * 4 / 3
 
 
 def test_the_estimate_adds_small_tensors_that_peak_before_the_large_ones():
     """The labelled rows are under 64 MiB here, and the signals over. A run took up to 1,039 MiB."""
-    settings = yaml.safe_load((Path(__file__).parents[2] / "configs/power_law.yaml").read_text())
-    model, data = (
-        NodePredictor(64, 8, **settings["model"]),
-        PowerLaw(400_000, 4_000_000, features=64),
-    )
+    settings = model_settings("power_law")
+    model, data = NodePredictor(64, 8, **settings), PowerLaw(400_000, 4_000_000, features=64)
     assert 1039 < _memory.needed_bytes(model, data) / 2**20 < 1039 * 4 / 3
 
 
@@ -82,8 +84,8 @@ def test_wide_features_on_a_small_graph_are_counted(monkeypatch):
 
 def test_a_step_of_the_power_law_config_holds_three_signals(monkeypatch):
     monkeypatch.setattr(_memory, "_LARGEST_GAP", 0)
-    settings = yaml.safe_load((Path(__file__).parents[2] / "configs/power_law.yaml").read_text())
-    model, batch = NodePredictor(64, 8, **settings["model"]), PowerLaw(features=64).batch("train")
+    settings = model_settings("power_law")
+    model, batch = NodePredictor(64, 8, **settings), PowerLaw(features=64).batch("train")
     with _memory._Peak({1: 1.0}, 0, 0) as peak:
         model.training_loss(batch).backward()
     signals = peak.most / batch.features.nbytes
