@@ -30,7 +30,8 @@ def read_checkpoint(
     """Loads a checkpoint, by default onto the CPU, if it is whole. Nothing in it is run."""
     try:
         spoiled = _first_spoiled_part(path)
-        checkpoint = None if spoiled else torch.load(path, map_location, weights_only=True)
+        with torch.serialization.safe_globals([(_empty_bytes, "builtins.bytes")]):
+            checkpoint = None if spoiled else torch.load(path, map_location, weights_only=True)
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         raise
     except pickle.UnpicklingError:
@@ -79,6 +80,11 @@ def parts_in(checkpoint: Mapping[str, Any]) -> dict[str, str]:
 def uncompiled(name: str) -> str:
     """Returns a weight's name without the wrappers that `torch.compile` puts around modules."""
     return name.replace("_orig_mod.", "")
+
+
+def _empty_bytes() -> bytes:
+    """Pickle writes `b""` as a call of `bytes`, which with an argument could fill the memory."""
+    return b""
 
 
 def _first_spoiled_part(source: str | os.PathLike[str] | IO[bytes]) -> str | None:
