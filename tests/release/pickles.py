@@ -31,6 +31,9 @@ def modules():
         **{name: getattr(nn, name)(3, 2, 2) for name in ("SGConv", "TAGConv", "ChebConv")},
         "accelerated": dfnets.accelerate(pyg.GCN(3, 2, 2)),
         "accelerated_hops": dfnets.accelerate(pyg.SGConv(3, 2, 2)),
+        "accelerated_attention": dfnets.accelerate(pyg.GAT(3, 2, 2)),
+        "accelerated_maximum": dfnets.accelerate(pyg.GraphSAGE(3, 2, 2, aggr="max")),
+        "carried": nn.FeedbackConv(3, 2, training_steps=1),
         "task": NodePredictor(3, 2, [2]),
         "multilabel": NodePredictor(3, 2, [2], task="multilabel", architecture="residual"),
         "regression": NodePredictor(3, 1, [2], task="regression", architecture="prefiltered"),
@@ -56,6 +59,7 @@ def calls():
     }.items():
         yield name, partial(dfnets.feedback_filter, steps=2), (operator, X, [0.01], [1, 0.02])
     yield "features", dfnets.SparseFeatures(X.relu().to_sparse()).dropout(0.3).matmul, (X[:3],)
+    yield "sparsified", torch.mm, (dfnets.sparsify(X * (X > 1.5)), X[:3])
     yield "bank", filters.wavelet_frame(3, lambda_max=mesh).apply, (mesh, X)
     yield "filter", filters.first_order_filter(lambda_max=mesh.lambda_max).apply, (mesh, X)
 

@@ -13,7 +13,7 @@ from dfnets.cli import main
 
 ROOT = Path(dfnets.__file__).parents[1]
 COMMANDS = ["fit", "validate", "test", "predict", "inspect", "plot", "tune", "reproduce"]
-COMMANDS += ["design", "filter", "info"]
+COMMANDS += ["design", "filter", "info", "recommend"]
 
 
 def parameters(function):
@@ -23,7 +23,9 @@ def parameters(function):
     bare = [p for p in bare if not p.name.startswith("_")]
     marker = ["*"] * any(p.kind == p.KEYWORD_ONLY for p in bare)
     first = next((i for i, p in enumerate(bare) if p.kind == p.KEYWORD_ONLY), len(bare))
-    return [*map(str, bare[:first]), *marker, *map(str, bare[first:])]
+    # A function as a default prints with its address, which differs in each process.
+    texts = [re.sub(r" at 0x\w+", "", str(p)) for p in bare]
+    return [*texts[:first], *marker, *texts[first:]]
 
 
 def describe(value):

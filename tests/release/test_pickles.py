@@ -18,9 +18,9 @@ def first():
     return torch.load(SAMPLES / "pickles-1.pt", weights_only=False)
 
 
-@pytest.fixture
-def second():
-    return torch.load(SAMPLES / "pickles-2.pt", weights_only=False)
+@pytest.fixture(params=[2, 3])
+def later(request):
+    return torch.load(SAMPLES / f"pickles-{request.param}.pt", weights_only=False)
 
 
 def assert_trains(module, x, graph):
@@ -51,17 +51,17 @@ def test_a_first_task_predicts(first):
     torch.testing.assert_close(torch.from_numpy(found), logits.softmax(1))
 
 
-def test_second_pickles_give_their_outputs_and_train(second):
-    lazy, _, _ = second.pop("lazy")
-    assert lazy(*second["layer"][1]).shape == (8, 2)
-    for name, (call, inputs, expected) in second.items():
+def test_later_pickles_give_their_outputs_and_train(later):
+    lazy, _, _ = later.pop("lazy")
+    assert lazy(*later["layer"][1]).shape == (8, 2)
+    for name, (call, inputs, expected) in later.items():
         torch.testing.assert_close(call(*inputs), expected, msg=lambda m, n=name: f"{n}: {m}")
         if isinstance(call, torch.nn.Module):
             assert_trains(call, *inputs)
 
 
-def test_an_accelerated_pickle_is_still_accelerated(second):
-    model, inputs, _ = second["accelerated"]
+def test_an_accelerated_pickle_is_still_accelerated(later):
+    model, inputs, _ = later["accelerated"]
     model(*inputs)
     assert set(dfnets.acceleration_report(model).values()) == {"fused"}
     assert b"dfnets" not in pickle.dumps(dfnets.undo_acceleration(model))

@@ -7,15 +7,9 @@ import pytest
 
 from tests.release import surface
 
-RELEASED = json.loads((surface.ROOT / "tests/samples/surface-387d5e2.json").read_text())
+RELEASED = json.loads((surface.ROOT / "tests/samples/surface-5ae8aa2.json").read_text())
 # Each deliberate break, with the words of its upgrade step in the changelog.
-UPGRADE_STEPS = {
-    "dfnets.laplacian": "omit `lambda_max`",
-    "dfnets.graph.laplacian": "omit `lambda_max`",
-    "dfnets.training.NodePredictor.__init__": "by keyword",
-    "dfnets.training.NodePredictor.load_from_checkpoint": "omit `weights_only`",
-    "dfnets.training.BaseTask.load_from_checkpoint": "omit `weights_only`",
-}
+UPGRADE_STEPS = {}
 
 
 def accepts_every_call_of(old, new):
