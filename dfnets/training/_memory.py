@@ -4,7 +4,6 @@ import contextlib
 import copy
 import resource
 import weakref
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from dfnets._limits import container_limit
 from dfnets.data import GraphBatch, GraphDataModule
 from dfnets.graph import laplacian
 from dfnets.nn import FeedbackConv, lambda_max_of
@@ -227,8 +227,8 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     bounds, used = [psutil.virtual_memory().available], psutil.Process().memory_info()
-    with contextlib.suppress(OSError, ValueError):  # a container's limit; "max" if it has none
-        bounds.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
+    if (limit := container_limit()) is not None:
+        bounds.append(limit - used.rss)
     if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         bounds.append(addresses - used.vms)
     return max(0, min(bounds))
