@@ -58,14 +58,19 @@ def fetch_missing(folder: Path, names: Sequence[str], url: str) -> None:
         return
     import pooch
 
-    def retrieve(address: str) -> str:
+    def retrieve(address: str, suffix: str = "") -> Path:
         name = address.rpartition("/")[2]
-        return pooch.retrieve(address, CHECKSUMS[name], name, folder, progressbar=True)
+        checksum = CHECKSUMS[name]
+        return Path(pooch.retrieve(address, checksum, name + suffix, folder, progressbar=True))
 
     try:
         if not url.endswith(".tar.gz"):
             for name in missing:
-                retrieve(f"{url}/{name}")
+                # Only its owner could read pooch's own file, so the content gets a new one.
+                private = retrieve(f"{url}/{name}", ".download")
+                with atomic_write(folder / name) as file:
+                    file.write(private.read_bytes())
+                private.unlink()
             return
         with tarfile.open(packed := retrieve(url)) as archive:
             for member in archive:
@@ -73,7 +78,7 @@ def fetch_missing(folder: Path, names: Sequence[str], url: str) -> None:
                 if name in missing and (content := archive.extractfile(member)):
                     with atomic_write(folder / name) as file:
                         file.write(content.read())
-        os.remove(packed)
+        packed.unlink()
     except (OSError, ValueError, tarfile.TarError) as error:
         raise OSError(
             f"could not download from {url} ({error}). Put these files in {folder}, or point "

@@ -1,6 +1,7 @@
 """Against a server of the test's own, on the loopback address."""
 
 import hashlib
+import os
 import tarfile
 import threading
 from functools import partial
@@ -38,6 +39,18 @@ def test_missing_files_are_downloaded_once(name, served, tmp_path, monkeypatch, 
     assert "100%" in capsys.readouterr().err
     assert read_planetoid(name).num_nodes == 6
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(("name", "umask"), [("cora", 0o022), ("cora", 0o077), ("nell", 0o022)])
+def test_downloads_follow_the_umask(name, umask, served, tmp_path):
+    before = os.umask(umask)
+    try:
+        read_planetoid(name, tmp_path / "local")
+    finally:
+        os.umask(before)
+    files = list((tmp_path / "local" / name).iterdir())
+    assert len(files) == 8
+    assert {file.stat().st_mode & 0o777 for file in files} == {0o666 & ~umask}
 
 
 @pytest.mark.parametrize(
