@@ -1,5 +1,6 @@
 """Writes tables in which users' text stays text."""
 
+import csv
 import os
 import re
 from pathlib import Path
@@ -9,6 +10,8 @@ from dfnets._files import atomic_write
 
 # Text that already starts with apostrophes gets one more, so that the marking can be undone.
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)'*\s*[=+\-@\t\r]", re.ASCII)
+# A workbook spells a character as _xHHHH_, and needs that for a return and for such text itself.
+_NEEDS_ESCAPE = re.compile(r"\r|_(?=x[0-9A-Fa-f]{4}[_\r])")
 _SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 2**20, 2**14, 2**15 - 1
 
@@ -46,29 +49,41 @@ def write_table(
         changed += safe is not cell
         return safe
 
-    def guarded_column(cells: Any) -> Any:
-        # Ids repeat, and few columns have any formula, so the distinct cells are looked at first.
-        texts = cells.astype(str).dropna().unique().tolist() if cells.dtype.kind == "O" else ()
-        return cells.map(guarded) if any(map(_FORMULA.match, texts)) else cells
-
     with atomic_write(path) as file:
         if name.endswith((".parquet", ".pq")):
             frame.rename(columns=str).to_parquet(file, index=False)
         elif name.endswith(".xlsx"):
             _write_workbook(path, file, frame, header)
         else:
+            # Ids repeat, and few columns need any care, so the distinct texts are looked at first.
+            texts = [_distinct_texts(cells) for _, cells in frame.items()]
             if not verbatim:
-                frame = frame.apply(guarded_column)
+                frame = frame.copy(deep=False)
+                for place, distinct in enumerate(texts):
+                    if any(map(_FORMULA.match, distinct)):
+                        frame.isetitem(place, frame.iloc[:, place].map(guarded))
                 frame = frame.rename(columns=guarded) if header else frame
+            # A lone return ends a row for most readers, but Python quotes it only from 3.13 on.
+            names = [str(name) for name in frame.columns]
+            has_return = any("\r" in "".join(distinct) for distinct in (names, *texts))
             frame.to_csv(
                 file,
                 sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ",",
                 index=False,
                 header=header,
                 lineterminator="\n",
+                quoting=csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL,
                 compression="gzip" if name.endswith(".gz") else None,
             )
     return changed
+
+
+def _distinct_texts(cells: Any) -> list[str]:
+    return cells.astype(str).dropna().unique().tolist() if cells.dtype.kind in "OU" else []
+
+
+def _escaped(text: str) -> str:
+    return _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
 
 
 def _write_workbook(path: str | os.PathLike[str], file: BinaryIO, frame: Any, header: bool) -> None:
@@ -84,7 +99,7 @@ def _write_workbook(path: str | os.PathLike[str], file: BinaryIO, frame: Any, he
     names = [str(name) for name in frame.columns]
     for cells in (names, *(column for _, column in frame.items() if column.dtype.kind == "O")):
         for text in (cell for cell in cells if isinstance(cell, str)):
-            if len(text) > _CELL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
+            if len(_escaped(text)) > _CELL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
                 raise ValueError(f"{path}: a workbook cannot hold the text {text[:40]!r}; {remedy}")
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
@@ -92,7 +107,7 @@ def _write_workbook(path: str | os.PathLike[str], file: BinaryIO, frame: Any, he
     def stored(value: Any) -> Any:
         if not isinstance(value, str):
             return value if value == value else None  # NaN is an empty cell
-        cell = WriteOnlyCell(sheet, value)
+        cell = WriteOnlyCell(sheet, _escaped(value))
         cell.data_type = "s"  # openpyxl takes "=A1" for a formula, and "#N/A" for an error
         return cell
 
