@@ -16,7 +16,10 @@ from dfnets.io._table import TEXT, Table, as_numpy, joined, matches, sample
 _ERRORS = """#n/a #ref! #value! #div/0! #name? #num! #null! #spill! #calc! #error! #nv #bezug!
 #wert! #zahl! #valeur! #nom? #nombre! #n/d #¡ref! #¡valor! #¡div/0! #¿nombre?"""
 SPREADSHEET_ERRORS = pa.array(_ERRORS.split(), TEXT)
-_GAPS = pa.array(["", *rf"na n/a nan null none <na> \n - ? {_ERRORS}".split()], TEXT)
+DATABASE_GAPS = ("null", "<null>", "(null)", "[null]", "{null}", "\\n")  # in lower case
+_GAPS = pa.array(["", *DATABASE_GAPS, *f"na n/a nan none <na> - ? {_ERRORS}".split()], TEXT)
+# A spreadsheet's booleans, in the same languages.
+_TRUTHS = {"true": "true wahr vrai verdadero", "false": "false falsch faux falso"}
 _MOST_ODD = 0.1
 
 _UNIT = r"[$€£¥₹₽₩₺%]|(?:US|R|CA|AU|A|C)\$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|zł"
@@ -33,6 +36,7 @@ _NUMBER_WITH = {
 
 _ISO = "ISO8601"
 _DATE = r"^(\d{4}-\d\d|\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}|[A-Za-z]{3}.*\b\d{4}|\d+ \w+ \d{4})"
+_ZONE_NAME = r" ?(UTC|GMT)$|\[[\w/+-]+\]$"  # BigQuery's, and what Java puts after an offset
 _SHORT_YEARS = [f"%{a}{mark}%{b}{mark}%y" for a, b in ("dm", "md") for mark in "/.-"] + ["%d-%b-%y"]
 _REAL_YEARS = 1000, 2261  # databases write 0001-01-01 and 9999-12-31 for "none"
 
@@ -58,6 +62,21 @@ class Values(NamedTuple):
 def is_gap(cells: Any) -> np.ndarray:
     """Tells which cells are empty, spell a gap as NA does, or hold a spreadsheet's error."""
     return as_numpy(pc.is_in(pc.ascii_lower(cells), _GAPS))
+
+
+def plain_truths(texts: Any) -> Any:
+    """Returns True, TRUE and WAHR as true, and likewise false, and any other text as it is.
+
+    pandas, spreadsheets and Parquet each spell a boolean in their own way. A table keeps the
+    spelling, since the cell may be a name, so compare cells by this where they differ as written.
+    Without any such cell, `texts` itself is returned.
+    """
+    lower = pc.ascii_lower(texts)
+    for plain, spellings in _TRUTHS.items():
+        is_spelled = pc.is_in(lower, pa.array(spellings.split(), TEXT))
+        if pc.any(is_spelled).as_py():
+            texts = pc.if_else(is_spelled, plain, texts)
+    return texts
 
 
 def read_numbers(table: Table, column: int, *, gaps: bool, remedy: str = "") -> np.ndarray:
@@ -238,6 +257,22 @@ def parse_dates(table: Table, column: int, form: str) -> Values:
 
 
 def _seconds(cells: Any, form: str) -> np.ndarray:
+    """NaN for a cell that is not in the form. A fraction of a second may be there or not."""
+    seconds = _seconds_exactly(cells, form)
+    if not (failed := np.isnan(seconds)).any():
+        return seconds
+    rest = cells.filter(failed)
+    if form == _ISO:
+        rest = pc.replace_substring_regex(rest, _ZONE_NAME, "")
+        rest = pc.replace_substring_regex(rest, r"(:\d\d),(\d)", r"\1.\2")
+        seconds[failed] = _seconds_exactly(rest, form)
+    elif "%S" in form and ",%f" not in form:
+        other = form.replace(".%f", "") if ".%f" in form else form.replace("%S", "%S.%f")
+        seconds[failed] = _seconds_exactly(rest, other)
+    return seconds
+
+
+def _seconds_exactly(cells: Any, form: str) -> np.ndarray:
     times = pd.to_datetime(cells.to_pandas(), format=form, errors="coerce", utc=True)
     start = pd.Timestamp(0, tz="UTC").as_unit("s")
     return np.array((times - start).dt.total_seconds(), np.float64)
