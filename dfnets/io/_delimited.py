@@ -28,12 +28,15 @@ from dfnets.io._table import (
 
 _SPACES = " "
 _SEPARATORS = "\t;|,"  # the comma is last, since it may be a decimal one
+_STAND_IN = "\x01"  # takes the place of any other separator, since Arrow's is one character
 _SAMPLED_LINES, _SAMPLED_BYTES = 200, 2**22
 _PART_BYTES, _PARTS_AHEAD = 2**21, 12  # a part stays in the cache, and its memory is used again
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 # A line, and those after it that a quoted cell takes in.
-_RECORD = re.compile(rb"(?:[ \t]*[#%] [^\n]*+|(?:(?<![^\t;|, \n])" + _QUOTED + rb"|[^\n])*+)\n?")
-_NUMBERS = r'[-+\d.,;|\t eE"]*$'
+_RECORD = re.compile(
+    rb"(?:[ \t]*[#%] [^\n]*+|(?:(?<![^\t;|, \n\x01])" + _QUOTED + rb"|[^\n])*+)\n?"
+)
+_NUMBERS = r'[-+\d.,;|\t\x01 eE"]*$'
 # An id may start with # or %, so a comment needs a space after the mark, except among numbers.
 _COMMENT = r"[ \t]*([#%]+([ \t]+|$)|%%|```|sep=.$)"
 _COMMENT_AMONG_NUMBERS = rf"{_COMMENT}|[ \t]*(?=[#%](?![^\s,;|:]*{_NUMBERS})(?!N/A|[A-Z/0]+[!?]))"
@@ -52,18 +55,16 @@ class _Line(NamedTuple):
 
 def read_delimited(source: Source, known: Collection[str]) -> Iterator[Table]:
     """Yields the table part by part. `known` has the `name_key`s that mark a header."""
-    text, comment = source.text(), _COMMENT
+    text = source.text()
     if _ATTRIBUTES.match(text):
         text = _ATTRIBUTES.sub(rb"\1\g<2>1", _WEIGHT.sub(rb"\1\2\3", text))
     if text.find(b"\\") >= 0 and _ESCAPED_QUOTE.search(text):
         text = re.sub(rb'\\(\\)|\\(")', rb"\1\2\2", text)
-    lines, above = _first_lines(text, comment)
-    plain = [line.text for line in lines if line.text.lstrip()[0] not in "#%"]
-    if plain and all(re.match(_NUMBERS, line) for line in plain[1:] or plain):
-        lines, above = _first_lines(text, comment := _COMMENT_AMONG_NUMBERS)
-    if not lines:
-        raise ValueError(f"{source.path} holds no rows; check that it was saved whole.")
-    separator = _separator(lines, known)
+    lines, above, comment = _head(source, text)
+    written = separator = source.separator or _separator(lines, known)
+    if written not in (*_SEPARATORS, _SPACES, _STAND_IN):
+        text, separator = _with_stand_in(source, text, written), _STAND_IN
+        lines, above, comment = _head(source, text)
     rows = [_cells(line.text, separator) for line in lines]
     if has_row_names := _is_as_r_writes(lines, rows, separator):
         rows[0].insert(0, "")
@@ -99,7 +100,9 @@ def read_delimited(source: Source, known: Collection[str]) -> Iterator[Table]:
                 if (row := first_true(pc.not_equal(table.columns[column], ""))) is not None:
                     raise table.error(row, TOO_LONG)
             table = table.select(filled).without_blank_rows()
-            table.has_title = has_title
+            table.has_title, table.separator = has_title, written
+            if written != separator and b'"' in part:  # within quotes it was no separator
+                table.columns = [pc.replace_substring(c, separator, written) for c in table.columns]
             if separator == _SPACES:
                 _require_full_rows(table)
             yield table.with_header() if is_head and (is_named or has_row_names) else table
@@ -110,6 +113,29 @@ def read_delimited(source: Source, known: Collection[str]) -> Iterator[Table]:
         while (table := ahead.popleft().result()) is not None:
             ahead.append(worker.submit(next, pending, None))
             yield table
+
+
+def _head(source: Source, text: Any) -> tuple[list[_Line], _Line | None, str]:
+    """What `_first_lines` returns, and the pattern that marks a comment in this file."""
+    comment = _COMMENT
+    lines, above = _first_lines(text, comment)
+    plain = [line.text for line in lines if line.text.lstrip()[0] not in "#%"]
+    if plain and all(re.match(_NUMBERS, line) for line in plain[1:] or plain):
+        comment = _COMMENT_AMONG_NUMBERS
+        lines, above = _first_lines(text, comment)
+    if not lines:
+        raise ValueError(f"{source.path} holds no rows; check that it was saved whole.")
+    return lines, above, comment
+
+
+def _with_stand_in(source: Source, text: Any, separator: str) -> bytes:
+    if (place := text.find(_STAND_IN.encode())) >= 0:
+        line = text[:place].count(b"\n") + 1
+        raise ValueError(
+            f"{source.path}, line {line}: a file parted by {separator!r} cannot hold the control "
+            f"character {_STAND_IN!r}; remove it, or save the file as CSV."
+        )
+    return text[:].replace(separator.encode(), _STAND_IN.encode())
 
 
 def _end_of_part(text: Any, start: int) -> int:
@@ -130,7 +156,7 @@ def _first_lines(text: bytes, comment: str) -> tuple[list[_Line], _Line | None]:
         if marks := re.match(comment, line):
             if not lines and line[marks.end() :]:
                 above = _Line(number, offset + marks.end(), line[marks.end() :])
-        elif line.strip().strip(f'{_SEPARATORS} "'):
+        elif line.strip().strip(f'{_SEPARATORS}{_STAND_IN} "'):
             lines.append(_Line(number, offset, line))
         offset, number = offset + len(record), number + record.count(b"\n")
         if len(lines) == _SAMPLED_LINES or (len(lines) > 8 and offset > _SAMPLED_BYTES):
@@ -140,13 +166,29 @@ def _first_lines(text: bytes, comment: str) -> tuple[list[_Line], _Line | None]:
 
 def _separator(lines: list[_Line], known: Collection[str]) -> str:
     """The one that cuts most lines into the same number of cells."""
-    shares = {}
-    for separator in _SEPARATORS:
-        width, share = commonest([len(_cells(line.text, separator)) for line in lines])
-        shares[separator] = share if width > 1 else 0
+    if _is_parted_by_colons(lines):
+        return "::"
+    shares = {separator: _even_share(lines, separator) for separator in _SEPARATORS}
     if shares[best := max(shares, key=shares.__getitem__)]:
         return best
     return "\t" if name_key(lines[0].text) in known else _SPACES  # one column may hold spaces
+
+
+def _even_share(lines: list[_Line], separator: str) -> float:
+    """The share of the lines that have the commonest number of cells, or 0 if that is one."""
+    width, share = commonest([len(_cells(line.text, separator)) for line in lines])
+    return share if width > 1 else 0
+
+
+def _is_parted_by_colons(lines: list[_Line]) -> bool:
+    """MovieLens parts cells by "::". Names like std::vector hold it too, so it yields to others."""
+    counts = [line.text.count("::") for line in lines]
+    if not all(counts):
+        return False
+    if all(re.match(r"\d+::\d+::", line.text) for line in lines):
+        return True
+    share = commonest(counts)[1]
+    return all(share > _even_share(lines, other) for other in (*_SEPARATORS, _SPACES))
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -272,6 +314,6 @@ def _require_full_rows(table: Table) -> None:
         raise table.error(
             int(np.argmax(short if short.mean() <= 0.5 else ~short)),
             "the number of values differs from that of other rows, and spaces cannot mark a gap; "
-            "complete the row, or separate the values with commas. An adjacency list, or SIF with "
-            "other than one target on a line, is not read.",
+            "complete the row, or separate the values with commas. An adjacency list, GML, Pajek, "
+            "and SIF with other than one target on a line are not read.",
         )

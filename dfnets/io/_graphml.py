@@ -88,6 +88,9 @@ class _Document:
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         name, (parent, subject) = tag.rpartition(" ")[2], self.open[-1]
+        if not parent and name != "graphml":
+            problem = f"this is XML or HTML with the root <{name[:40]}>, but not GraphML"
+            self.refuse(problem, "save it as GraphML, or as CSV")
         if parent not in ("label", "within data") or name == "NodeLabel":
             self.text.clear()
         if parent in ("data", "within data", "label"):

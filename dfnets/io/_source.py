@@ -5,6 +5,7 @@ import dataclasses
 import gzip
 import io
 import mmap
+import os
 import re
 import warnings
 import zipfile
@@ -18,28 +19,24 @@ from dfnets._text import printable
 from dfnets.graph import MOST_NODES
 
 _SPACE = rb"(\xef\xbb\xbf)?\s*"
-# How a file starts. The formats that are read go by their suffix, and the rest by a description.
+# How a file of each format starts. Whether XML is GraphML shows only when it is parsed.
 _SIGNATURES = {
     ".parquet": rb"PAR1",
     ".npy": rb"\x93NUMPY",
     ".mtx": _SPACE + rb"(?i:%%?MatrixMarket)",
-    ".graphml": _SPACE + rb"(<[?!].*?)?<(\w+:)?graphml\b",
+    ".graphml": _SPACE + rb"<(\?xml|!--|!DOCTYPE|((\w+:)?graphml|html|table|gexf)\b)",
     ".json": _SPACE + rb'(\{\s*"[^"]*"\s*:|\[\s*[\[{]|\[\s*\n)',
-    "XML or HTML, but not GraphML": _SPACE + rb"<(\?xml|!DOCTYPE|html\b|table\b|gexf\b)",
-    "an old Excel workbook": rb"\xd0\xcf\x11\xe0",
-    "packed otherwise than by gzip": rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar",
-    "a pickle, which could run code": rb"\x80[\x02-\x05]",
-    "Feather, ORC, Avro or R data": rb"ARROW1|ORC[\0-\x08\n\x11]|Obj\x01|(RDX\d\n)?X\n\0",
-    "MATLAB, HDF5, SQLite or Stata data": rb"MATLAB \d|\x89HDF|SQLite format|<stata|[qrs]\x02\x01",
-    "GML or DOT": rb"(Creator [^\n]*\s*)?(strict )?(di)?graph\b[^\n,;\t]*\s*[\[{]\s*\n",
-    "Pajek or GDF": rb"(?i:\*(network|vertices) |nodedef>)",
+}
+# Text that is no table but parses as one, and would give a wrong graph without an error.
+_LOOKALIKES = {
+    "GDF": rb"(?i:nodedef>)",
     "DIMACS": rb"(c( [^\n]*)?\s+)*p [a-z]+ \d+ \d+",
     "an adjacency list of networkx": rb"#[^\n]*\n# GMT ",
-    "Harwell-Boeing": rb"[^\n]*\n[\d ]+\r?\n[RPI][SU]A ",
-    "a Markdown or LaTeX table": rb"\|[^\n]*\n\|[-:| ]*--|\\begin\{tab",
+    "a Markdown table": rb"\|[^\n]*\n\|[-:| ]*--",
 }
 _BY_SUFFIX = {".pq": ".parquet", ".xml": ".graphml", ".xlsm": ".xlsx"}
-_READ = {".npz", ".xlsx", *(name for name in _SIGNATURES if name.startswith("."))}
+_READ = {".npz", ".xlsx", *_SIGNATURES}
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 MOST_COMPRESSION = 1100  # deflate cannot exceed about 1032 to 1
 _PER_VALUE = 16
 _MAPPED_FROM = 2**24  # bytes; a longer file is not copied into memory
@@ -64,9 +61,28 @@ class ReadContext:
     sheets_read: set[tuple[Path, str]] = dataclasses.field(default_factory=set)
     _pipes: dict[Path, bytes] = dataclasses.field(default_factory=dict)
 
-    def open(self, path: str | Path) -> "Source":
-        """Reads a file, a pipe, or a folder of parts as Spark writes it."""
-        if not (path := Path(path)).is_dir():
+    def open(self, given: Any, name: str = "data", separator: str | None = None) -> "Source":
+        """Reads a file, a pipe, or a folder of parts as Spark writes it, or takes a table.
+
+        Args:
+            given: A path, a pandas DataFrame or an Arrow table.
+            name: The argument that `given` came by. Messages name a table in memory by it.
+            separator: What parts the cells of delimited text, such as ";", "::" or "tab". " " and
+                "space" mean any run of spaces and tabs. Default: as the first lines show.
+        """
+        if isinstance(given, str | os.PathLike):
+            source = self._open_path(Path(given))
+            source.separator = _checked_separator(source.path, separator)
+            return source
+        if not is_table(given):
+            raise TypeError(
+                f"{name} must be a path, a pandas DataFrame or an Arrow table, but its type is "
+                f"{type(given).__name__}; convert it, as with pandas.DataFrame."
+            )
+        return Source(Path(f"the table given as {name}"), b"", ".parquet", self, frame=given)
+
+    def _open_path(self, path: Path) -> "Source":
+        if not path.is_dir():
             content = self._pipes.get(path) or _unpacked(path)
             if not path.is_file():  # two options may name one pipe
                 self._pipes[path] = content
@@ -95,13 +111,17 @@ class ReadContext:
 class Source:
     """Holds a file's unpacked `content`, as bytes or mapped into memory.
 
-    `format` is the format's usual suffix, and ".csv" for any other text.
+    `format` is the format's usual suffix, and ".csv" for any other text. `separator` is the one
+    that the user stated. A table in memory is held as `frame`. It counts as ".parquet", which is
+    read by the same code, and its `path` only serves to name it in messages.
     """
 
     path: Path
     content: Any
     format: str
     context: ReadContext
+    separator: str | None = None
+    frame: Any = None
 
     def text(self) -> Any:
         """Returns the content as UTF-8 with plain line ends."""
@@ -116,25 +136,42 @@ class Source:
         from bs4 import UnicodeDammit
 
         allowed = [page] if page.startswith("utf") else ["utf-8", page]
-        found = UnicodeDammit(self.content[:], user_encodings=allowed)
-        used = found.original_encoding
-        is_sound = used in (*allowed, found.detector.sniffed_encoding)
-        if not is_sound or found.contains_replacement_characters:
+        # Latin-1 fits any bytes. As the last resort it keeps the library from guessing.
+        found = UnicodeDammit(self.content[:], user_encodings=[*allowed, "latin-1"])
+        text, used = (found.unicode_markup or "").strip("\ufeff\0"), found.original_encoding
+        marked = found.detector.sniffed_encoding
+        if marked and used != marked:
             raise ValueError(
-                f"{self.path} is not {' or '.join(allowed)} text; save it as UTF-8, or set "
-                "--data.encoding."
+                f"{self.path} has the byte-order mark of {marked}, but some of its bytes are not "
+                f"{marked}; export it anew, in one encoding."
+            )
+        if used == "latin-1" or "\0" in text:
+            raise ValueError(
+                f"{self.path} is binary, or text in another encoding than {' or '.join(allowed)}; "
+                "unpack it or save it as CSV in UTF-8, or name its encoding, as in "
+                "--data.encoding utf-16-le."
             )
         if used == page and self.context.encoding is None:
             note = f"{self.path.name} was read as Windows-1252; --data.encoding sets another"
             self.context.notes.append(note)
-        text = (found.unicode_markup or "").encode()
-        if re.search(rb"[^\0]\0[^\0]\0", text[:4096]):
-            raise ValueError(
-                f"{self.path} seems to be UTF-16 without a byte-order mark; save it as UTF-8 or, "
-                "if all the files are so, set --data.encoding "
-                f"utf-16-{'le' if self.content[:4096].find(0) % 2 else 'be'}."
-            )
-        return text.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
+        return text.encode()
+
+
+def is_table(given: Any) -> bool:
+    """Tells whether this is a table in memory, such as a pandas DataFrame or an Arrow table."""
+    kind = type(given)  # a DataFrame would also answer with its columns
+    return hasattr(kind, "__arrow_c_stream__") and hasattr(kind, "columns")
+
+
+def _checked_separator(path: Path, separator: str | None) -> str | None:
+    if separator is None:
+        return None
+    if not separator or re.search(r'["\r\n]', separator):
+        raise ValueError(
+            f"{separator!r} cannot be the separator of {path}; give the text between two cells, "
+            "such as ';', '::' or 'tab'."
+        )
+    return _SEPARATOR_NAMES.get(separator, separator)
 
 
 def _unpacked(path: Path) -> Any:
@@ -172,14 +209,16 @@ def _format(path: Path, content: Any) -> str:
         except zipfile.BadZipFile:
             if suffix in (".npz", ".xlsx"):  # for its reader to say what is wrong
                 return suffix
-    found = next((name for name, sign in _SIGNATURES.items() if re.match(sign, start, re.S)), None)
-    if found is not None and found not in _READ:
-        raise wrong_format(path, found)
+    for description, sign in _LOOKALIKES.items():
+        if re.match(sign, start):
+            raise wrong_format(path, description)
+    found = next((name for name, sign in _SIGNATURES.items() if re.match(sign, start)), None)
     return found or (suffix if suffix in _READ else ".csv")
 
 
 def wrong_format(path: Path, found: str) -> ValueError:
-    found = f"in the {found} format" if found in _READ else found
+    if found in _READ:
+        found = "XML or HTML" if found == ".graphml" else f"in the {found} format"
     return ValueError(f"{path} is {found}, and cannot serve here; save it as CSV, a plain table.")
 
 

@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import re
 import threading
 import unicodedata
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.data.conftest import EDGES, NODES
@@ -110,15 +111,25 @@ def test_a_row_of_totals_is_no_node(read):
 
 
 IDS = st.text(st.sampled_from("ab07#%,;|\t \"'é=\n"), min_size=1, max_size=4).filter(
-    lambda t: t == t.strip()
+    lambda t: t == t.strip() and not re.match(r"[#%]+\s|%%", t)  # which starts a comment
 )
 
 
 @given(st.lists(IDS, min_size=4, max_size=8, unique=True), st.sampled_from(",;\t"))
-def test_any_ids_come_back(read, ids, separator):
+@example(["0", ";", "7", "0\n0;"], ";")
+def test_ids_come_back_unless_their_lines_look_like_rows(read, ids, separator):
+    if any(name[0] in "#%" for name in ids):  # among rows of numbers, #a,#b is a comment too
+        ids = ["x", "y", *ids]
     nodes = pd.DataFrame({"id": ids, "topic": ["a", "b"] * 2 + [""] * (len(ids) - 4)})
     edges = pd.DataFrame({"source": ids[:-1], "target": ids[1:]})
-    data = read(*(frame.to_csv(sep=separator, index=False) for frame in (edges, nodes)))
+    try:
+        data = read(*(frame.to_csv(sep=separator, index=False) for frame in (edges, nodes)))
+    except ValueError as refusal:
+        # 7;"0 and 0;" on two lines are one row, or two rows with stray quotes.
+        is_twofold = any("\n" in name and separator in name for name in ids)
+        if is_twofold and "a quote opens here" in str(refusal):
+            return
+        raise
     assert data.node_ids.tolist() == ids
     assert data.edge_index.tolist() == [list(range(len(ids) - 1)), list(range(1, len(ids)))]
 
@@ -142,7 +153,7 @@ def test_any_ids_come_back(read, ids, separator):
         ({"edges": "p,q,r,s\n7,NA,x,007\n"}, "with --data.source_column"),
         ({"edges": ""}, "edges.csv holds no rows"),
         ({"edges": "source,target\n"}, "no edges"),
-        ({"edges": b"PK\x03\x04"}, "save it as CSV"),
+        ({"edges": b"PK\x03\x04\x14\0\x08"}, "is binary.*save it as CSV"),
         ({"edges": gzip.compress(EDGES.encode())[:-9]}, "damaged gzip"),
         (
             {"nodes": NODES + "7,1,Bern,a\n"},
