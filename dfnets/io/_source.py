@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from dfnets._limits import container_limit
 from dfnets._text import printable
 from dfnets.graph import MOST_NODES
 
@@ -229,8 +230,8 @@ def most_bytes() -> int:
     limits = [psutil.virtual_memory().total]
     if hasattr(psutil, "RLIMIT_AS"):
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
-    if (container := Path("/sys/fs/cgroup/memory.max")).is_file():
-        limits += map(int, re.findall(r"\d+", container.read_text()))
+    if (container := container_limit()) is not None:
+        limits.append(container)
     return min(limit for limit in limits if limit > 0) // 4
 
 
