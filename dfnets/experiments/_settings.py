@@ -28,7 +28,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 import dfnets.data
 from dfnets._formats import check_version
-from dfnets._plain import plain_part
+from dfnets._plain import plain_part, require_known
 from dfnets.data import Arrays, GraphDataModule, paths_in
 from dfnets.experiments._ranks import first_hosts_file
 from dfnets.training import (
@@ -397,8 +397,10 @@ def _require_classes(checkpoint: Checkpoint, path: str, options: Options) -> Non
 
 def _stored_model(checkpoint: Checkpoint) -> dict[str, Any]:
     """Returns a checkpoint's model as a config. A task of the user's own needs its real config."""
-    model = {k: v for k, v in checkpoint["hyper_parameters"].items() if k not in FROM_DATA}
-    return {} if "task" in parts_in(checkpoint) else {"model": model}
+    if "task" in parts_in(checkpoint):
+        return {}
+    NodePredictor.check_stored(stored := checkpoint["hyper_parameters"])
+    return {"model": {name: value for name, value in stored.items() if name not in FROM_DATA}}
 
 
 def _stored_data(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -407,6 +409,7 @@ def _stored_data(checkpoint: Checkpoint) -> dict[str, Any]:
     name = str(source.get("name"))
     known = getattr(dfnets.data, name) if name in dfnets.data.__all__ else None
     if isinstance(known, type) and GraphDataModule in known.__mro__[1:] and known is not Arrays:
+        require_known(source["arguments"], known)
         return {"data": {"class_path": f"dfnets.data.{name}", "init_args": source["arguments"]}}
     return {}
 

@@ -12,7 +12,7 @@ from pytorch_lightning.plugins.io import CheckpointIO
 
 from dfnets._files import save_tensors
 from dfnets._formats import check_version
-from dfnets._plain import names_code
+from dfnets._plain import is_plain
 from dfnets.data import DataRecord, are_inputs, is_schema
 from dfnets.nn import is_carried_state
 from dfnets.training._calibration import is_calibration
@@ -49,6 +49,10 @@ def read_checkpoint(
         if not isinstance(checkpoint.get(key), dict):
             raise ValueError(f"{path} is damaged: it has no {key}; use another checkpoint.")
     for key, is_sound in (
+        ("data", _is_source),
+        ("parts", _are_parts),
+        ("precision", lambda stored: isinstance(stored, str)),
+        ("floors", _are_numbers),
         ("schema", is_schema),
         ("inputs", are_inputs),
         ("calibration", is_calibration),
@@ -57,8 +61,11 @@ def read_checkpoint(
     ):
         if (stored := checkpoint[SECTION].get(key)) is not None and not is_sound(stored):
             raise ValueError(f"{path} is damaged: its {key} is broken; use another checkpoint.")
-    if names_code([checkpoint["hyper_parameters"], checkpoint[SECTION].get("data")]):
-        raise ValueError(f"{path} names a class to import, which a dfnets checkpoint never does.")
+    if not is_plain(checkpoint["hyper_parameters"]):
+        raise ValueError(
+            f"{path} names a class, or holds an object, among its settings, which dfnets never "
+            "does; use another checkpoint."
+        )
     return checkpoint
 
 
@@ -80,6 +87,22 @@ def parts_in(checkpoint: Mapping[str, Any]) -> dict[str, str]:
 def uncompiled(name: str) -> str:
     """Returns a weight's name without the wrappers that `torch.compile` puts around modules."""
     return name.replace("_orig_mod.", "")
+
+
+def _is_source(stored: Any) -> bool:
+    return (
+        isinstance(stored, dict)
+        and isinstance(stored.get("name"), str)
+        and is_plain(stored.get("arguments"))
+    )
+
+
+def _are_parts(stored: Any) -> bool:
+    return isinstance(stored, dict) and all(isinstance(text, str) for text in stored.values())
+
+
+def _are_numbers(stored: Any) -> bool:
+    return isinstance(stored, list) and all(isinstance(number, float) for number in stored)
 
 
 def _empty_bytes() -> bytes:

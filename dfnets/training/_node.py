@@ -17,7 +17,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets._checks import fraction, non_negative, positive, whole_number
-from dfnets._plain import plain
+from dfnets._plain import plain, require_known
 from dfnets.data import Arrays, DataRecord, GraphDataModule, PreparedGraph, Schema, Task
 from dfnets.graph import Partition, partition_of
 from dfnets.nn import Block, NetworkFactory, as_blocks, lambda_max_of, operator_for
@@ -129,6 +129,11 @@ class NodePredictor(BaseTask):
         read |= {"temperature", "confidence"} if consistency_weight else set()
         read |= {"unit_norm", "kernel_l2"} if any(constrained(self.network)) else set()
         self._warn_of_unread(SETTINGS.keys() - read, "the chosen network")
+
+    @classmethod
+    def check_stored(cls, settings: Mapping[str, Any]) -> None:
+        if cls is NodePredictor:
+            require_known(settings, NodePredictor, NetworkSettings)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_served"}

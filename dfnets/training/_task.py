@@ -92,8 +92,14 @@ class BaseTask(LightningModule):
                 f"{checkpoint_path} holds the weights of {network}, which loading never imports; "
                 "pass that class as network=."
             )
+        cls.check_stored(checkpoint["hyper_parameters"])
         task = cls(**{**checkpoint["hyper_parameters"], **overrides})
         return task.restore(checkpoint, strict=strict).to(map_location or "cpu")
+
+    @classmethod
+    def check_stored(cls, settings: Mapping[str, Any]) -> None:
+        # A task of the user's own may take any plain data, and no parser ever sees its settings.
+        pass
 
     def restore(self, checkpoint: dict[str, Any], *, strict: bool = True) -> Self:
         """Takes the weights of what `read_checkpoint` gave, and switches to evaluation mode."""
