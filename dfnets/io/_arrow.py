@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import infer_dtype, is_list_like
 
 from dfnets.io._source import Source, check_size
 from dfnets.io._table import TEXT, Table, as_numpy, as_text
@@ -53,7 +54,10 @@ def _from_series(column: pd.Series) -> Any:
     """Values that mix types, or whose type Arrow lacks, become the text that a CSV would hold."""
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
     kind = column.dtype.categories.dtype if is_category else column.dtype
-    if not isinstance(kind, pd.IntervalDtype):
+    # Arrow would turn later values into the type of the first, such as 5 into a day of 1970.
+    is_mixed = infer_dtype(column) in ("mixed", "mixed-integer")
+    mixes_scalars = is_mixed and not any(map(is_list_like, column))
+    if not mixes_scalars and not isinstance(kind, pd.IntervalDtype):
         with contextlib.suppress(pa.ArrowException, TypeError, OverflowError):
             return pa.array(column, from_pandas=True)
     return pa.array([str(value) for value in column], TEXT, mask=np.asarray(column.isna()))

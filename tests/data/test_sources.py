@@ -288,6 +288,11 @@ def test_a_frame_may_hold_what_parquet_cannot():
     ]
 
 
+@pytest.mark.parametrize("values", [[datetime.date(2024, 1, 5), 5], [2.5, True]])
+def test_a_value_is_not_turned_into_the_type_of_another(values):
+    assert columns(table(pd.DataFrame({"x": values}))) == {"x": [*map(str, values)]}
+
+
 def test_messages_name_the_argument_of_a_table_in_memory():
     edges = pd.DataFrame({"source": ["a", "b"], "target": ["b", None]})
     with pytest.raises(ValueError, match=r"^the table given as edges, row 2: 'target' is empty"):
