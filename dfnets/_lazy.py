@@ -1,8 +1,20 @@
-"""Lets a package offer names whose modules load large libraries, without loading those at once."""
+"""Puts work off until its first use: loading a package's large libraries, or a property."""
 
+import functools
 import importlib
 from collections.abc import Callable
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+
+class cached_property(functools.cached_property[Value]):
+    """This is Python's, without the lock that it has in 3.11, which a fork could leave held."""
+
+    def __init__(self, function: Callable[[Any], Value]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 def load_on_use(package: str, *modules: str) -> Callable[[str], Any]:

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "cpu/team.h"
+
 namespace dfnets::cpu {
 namespace {
 
@@ -127,7 +129,7 @@ void Dictionary::add(const Texts& texts, int32_t* codes, [[maybe_unused]] int th
     const Texts block = slice(texts, begin, kBlock);
     int32_t* found = codes + begin;
 #ifdef _OPENMP
-#pragma omp parallel for num_threads(threads) if (block.count > 2 * kBatch)
+#pragma omp parallel for num_threads(startable_threads(threads)) if (block.count > 2 * kBatch)
 #endif
     for (int64_t i = 0; i < block.count; i += kBatch) {
       look_up(slice(block, i, kBatch), hashes.data() + i, found + i);

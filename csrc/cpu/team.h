@@ -1,6 +1,8 @@
 // The threads of one parallel region, and how they share a matrix.
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <stdexcept>
@@ -55,11 +57,19 @@ inline int useful_threads(int threads, double multiply_adds) {
   return static_cast<int>(std::max(1.0, std::min<double>(threads, multiply_adds / kPerThread)));
 }
 
+// A forked child inherits OpenMP's record of the calling thread's team, but not the team's threads,
+// and would wait for them for ever. It therefore works alone.
+inline int startable_threads(int threads) {
+  if (threads <= 1) return 1;
+  thread_local const auto process_of_team = getpid();
+  return process_of_team == getpid() ? threads : 1;
+}
+
 // Runs work(team), which must not throw, on up to `threads` threads.
 template <typename Work>
 void run_team([[maybe_unused]] int threads, Work work) {
 #ifdef _OPENMP
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads(startable_threads(threads))
   work(Team{omp_get_thread_num(), omp_get_num_threads()});
 #else
   work(Team{});

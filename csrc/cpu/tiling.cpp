@@ -20,24 +20,29 @@ std::atomic<int64_t> assumed_cache_bytes{0};
 // Its shared cache is spread over the whole chip, and hardly quicker than memory or another core's.
 bool is_xeon() {
 #ifdef __x86_64__
+  __builtin_cpu_init();
   return __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f");
 #else
   return false;
 #endif
 }
 
-int64_t cache_bytes() {
-  static const int64_t detected = [] {
-    int64_t bytes = 0;
+int64_t detect_cache_bytes() {
+  int64_t bytes = 0;
 #ifdef _SC_LEVEL3_CACHE_SIZE
-    bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+  bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
 #endif
-    if (is_xeon()) bytes = 0;
-    // Server chips report the whole socket's cache, of which a few cores get only a part.
-    return std::clamp<int64_t>(bytes, 8 << 20, 32 << 20);
-  }();
+  if (is_xeon()) bytes = 0;
+  // Server chips report the whole socket's cache, of which a few cores get only a part.
+  return std::clamp<int64_t>(bytes, 8 << 20, 32 << 20);
+}
+
+// Set on loading, since a function's own static takes a lock, which a fork could leave held.
+const int64_t detected_cache_bytes = detect_cache_bytes();
+
+int64_t cache_bytes() {
   const int64_t assumed = assumed_cache_bytes;
-  return assumed ? assumed : detected;
+  return assumed ? assumed : detected_cache_bytes;
 }
 
 // From 2, since compilers pass a vector of one lane through memory, which is four times slower.

@@ -90,3 +90,36 @@ def test_nothing_leaks_over_100_000_calls():
     assert status == 0, said
     resident, objects, references = map(int, said.split())
     assert (resident < 2**20, objects < 1000, references) == (True, True, 0), said
+
+
+FORKS = """
+import os, signal, threading, torch, dfnets
+from dfnets._lazy import cached_property
+from dfnets.graph import remember
+torch.set_num_threads(2)
+layer, edges = dfnets.nn.FeedbackConv(4, 2), torch.tensor([[0, 1], [1, 2]])
+operator, x = dfnets.laplacian(torch.randint(500, (2, 5000)), num_nodes=500), torch.ones(500, 16)
+filtered = lambda: dfnets.feedback_filter(operator, x, [0.5], [0.5], steps=20)
+expected = filtered()  # which starts OpenMP's team
+inside, may_go_on = threading.Event(), threading.Event()
+class Slow:
+    @cached_property
+    def value(self):
+        return remember(layer, "slow", self.make, edges.clone())
+first, second = Slow(), Slow()
+first.make, second.make = lambda: (inside.set(), may_go_on.wait()), lambda: 1
+other = threading.Thread(target=lambda: first.value)
+other.start()
+inside.wait()
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    layer(torch.ones(3, 4), edges)
+    os._exit(0 if second.value == 1 and filtered().allclose(expected) else 1)
+may_go_on.set()
+raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+def test_a_forked_child_runs_whatever_other_threads_were_doing():
+    status, said = run("-c", FORKS)
+    assert status == 0, said
