@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from dfnets._checks import one_of
@@ -149,10 +151,10 @@ def _warn_once(obstacle: str) -> None:
 
 
 def _route_of(tensors: tuple[Tensor | None, ...]) -> Route:
+    if under_transform():  # which torch.compile can tell too, as it traces the transform
+        return "reference"
     if torch.compiler.is_compiling():
         return "registered"
-    if under_transform():
-        return "reference"
     is_watched = torch._C._is_tracing() or (
         torch._C._len_torch_dispatch_stack()
         and not all(isinstance(m, AllocationWatcher) for m in _get_current_dispatch_mode_stack())
@@ -199,10 +201,33 @@ def is_recorded() -> bool:
 
 
 def under_transform() -> bool:
-    # A registered op would drop forward-mode tangents silently, and torch has no public query.
-    return (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    )
+    """Says whether `torch.func` or forward mode is at work. torch has no public query."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def in_forward_mode() -> bool:
+    """Says whether tensors may carry tangents, which a kernel would drop."""
+    return forward_ad._current_level >= 0
+
+
+def is_transformed(*values: object) -> bool:
+    """Says whether any is a tensor that `torch.func` has wrapped."""
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+    return any(isinstance(value, Tensor) and is_wrapped(value) for value in values)
+
+
+def outside_transforms() -> AbstractContextManager[None]:
+    """Within it, ops on constants give ordinary tensors, which `torch.func` would have wrapped."""
+    is_active = torch._C._are_functorch_transforms_active()
+    return torch._C._DisableFuncTorch() if is_active else nullcontext()
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """Returns a tensor's values on the host, also within `torch.func.grad` or `jvp`."""
+    if not torch._C._are_functorch_transforms_active():
+        return tensor.numpy(force=True)
+    with outside_transforms():
+        return torch.func.debug_unwrap(tensor).numpy(force=True)
 
 
 def is_capturing() -> bool:

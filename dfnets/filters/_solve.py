@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import one_of, positive, whole_number
-from dfnets._dispatch import current_backend, full_precision, use_backend
+from dfnets._dispatch import as_array, current_backend, full_precision, under_transform, use_backend
 from dfnets.filters._correctors import System, by_chebyshev, by_conjugate_gradients, by_recursion
 from dfnets.filters._inputs import as_tensor, like
 from dfnets.filters._polynomials import bound_on, series
@@ -107,12 +107,17 @@ def solve_filter(
         found = solve(
             system, as_rows(signal), phi, None if start is None else as_rows(start).clone()
         )
-    y = found.signal
-    if torch.is_grad_enabled() and any(t.requires_grad for t in (signal, psi, phi, operator)):
-        transposed = partial(solve, system._replace(operator=operator.transposed()))
+    y = found.signal.detach()
+    learns = torch.is_grad_enabled() and any(t.requires_grad for t in (signal, psi, phi, operator))
+    if learns or under_transform():
+
+        def invert(change: Tensor, *, transposed: bool) -> Tensor:
+            own = system._replace(operator=operator.transposed()) if transposed else system
+            return solve(own, change, phi.new_ones(1), None).signal
+
         with use_backend(backend), full_precision():
             one_step = system.step(as_rows(signal), phi, y)
-        y = _Implicit.apply(one_step, y, lambda g: transposed(g, phi.new_ones(1), None).signal)
+        y = _Implicit.apply(one_step, y, invert)
     error = found.error + (unit_of(signal.dtype) if signal.dtype != y.dtype else 0)
     if error > tolerance:
         warn_of_rounding(signal.dtype, error, tolerance)
@@ -123,16 +128,21 @@ class _Implicit(torch.autograd.Function):
     """At the fixed point of y = P y + Q x, dy = (I - P)^-1 d(one step from a constant y)."""
 
     @staticmethod
-    def forward(
-        ctx: Any, one_step: Tensor, limit: Tensor, solve: Callable[[Tensor], Tensor]
-    ) -> Tensor:
-        ctx.solve = solve
+    def forward(one_step: Tensor, limit: Tensor, invert: Callable[..., Tensor]) -> Tensor:
         return limit.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, _, ctx.invert = inputs
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        return ctx.invert(tangents[0], transposed=False)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.solve(upstream[0]), None, None
+        return ctx.invert(upstream[0], transposed=True), None, None
 
 
 def _system(operator: GraphOperator, psi: Tensor, basis: Basis) -> System:
@@ -151,7 +161,8 @@ def _system(operator: GraphOperator, psi: Tensor, basis: Basis) -> System:
 
 def _columns(table: Tensor) -> list[list[float]]:
     """The coefficients of each channel, or of all."""
-    return table.T.tolist() if table.ndim == 2 and table.shape[1] else [table.flatten().tolist()]
+    values = as_array(table)
+    return values.T.tolist() if values.ndim == 2 and values.shape[1] else [values.ravel().tolist()]
 
 
 def _choose(method: str, operator: GraphOperator) -> str:

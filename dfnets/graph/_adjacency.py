@@ -7,7 +7,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from dfnets._dispatch import can_read_values, route
+from dfnets._dispatch import as_array, can_read_values, route
 from dfnets._native import modules
 
 MOST_NODES = 2**31 - 1  # columns are 32-bit; offsets are 64-bit
@@ -113,7 +113,7 @@ class Adjacency(NamedTuple):
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Returns the matrix on the host, where it may share memory with this one."""
-        offsets, columns, values = (part.numpy(force=True) for part in self[:3])
+        offsets, columns, values = map(as_array, self[:3])
         return scipy.sparse.csr_array((values, columns, offsets), self.shape)
 
 

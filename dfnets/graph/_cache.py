@@ -5,6 +5,7 @@ through numpy, `.data` or a fused optimiser. It is kept while that tensor lives,
 """
 
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -93,6 +94,16 @@ _last_graphs = weakref.WeakKeyDictionary[Any, _Graph]()
 _trusted: dict[int, tuple[int, weakref.ref[Tensor]]] = {}  # by id, with the version that it had
 
 
+def _renew_lock() -> None:
+    """A forked child lacks the thread that may have held the lock."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
 def remember(
     user: Any, name: Hashable, make: Callable[[], Made], graph: Tensor, *others: Tensor | None
 ) -> Made:
@@ -176,6 +187,8 @@ def once_for_each_operator(make: Callable[..., Made]) -> Callable[..., Made]:
         if settings not in known[operator]:
             with torch.inference_mode(False), torch.no_grad():
                 made = make(operator, *settings)
+            if under_transform():
+                return made  # its tensors may be wrappers that end with the transform
             if operator.device.type != "cpu" and (torch.compiler.is_compiling() or is_capturing()):
                 return made  # it may lie in a CUDA graph's memory, which each replay overwrites
             known[operator][settings] = made

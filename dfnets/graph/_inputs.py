@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import whole_number
+from dfnets._dispatch import as_array
 from dfnets.graph._adjacency import MOST_NODES
 
 
@@ -37,7 +38,7 @@ def is_sparse(matrix: Any) -> bool:
 
 
 def to_scipy(entries: Entries) -> scipy.sparse.csr_array:
-    values = entries.values.detach().cpu().numpy()
+    values = as_array(entries.values)
     return scipy.sparse.csr_array((values, (entries.rows, entries.columns)), entries.shape)
 
 
@@ -80,7 +81,7 @@ def _endpoints(edge_index: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(edge_index, Tensor):
         if edge_index.numel() and (edge_index.is_floating_point() or edge_index.is_complex()):
             raise _not_integers(edge_index.dtype)
-        index = edge_index.detach().cpu().numpy()
+        index = as_array(edge_index)
     elif isinstance(edge_index, (np.ndarray, list, tuple)):
         try:
             index = np.asarray(edge_index)
@@ -220,5 +221,5 @@ def _torch_entries(matrix: Tensor) -> tuple[np.ndarray, np.ndarray, Tensor]:
     if ((indices < 0) | (indices >= torch.tensor(matrix.shape)[:, None])).any():
         raise ValueError("an index lies outside its shape")
     matrix = matrix.coalesce()
-    rows, columns = matrix.indices().cpu().numpy()
+    rows, columns = as_array(matrix.indices())
     return rows, columns, matrix.values()

@@ -1,6 +1,7 @@
 """Builds operators from graphs: the paper's centred Laplacian, and the matrices of PyG's layers."""
 
 import math
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import one_of, positive
-from dfnets._dispatch import can_read_values, under_transform
+from dfnets._dispatch import can_read_values, is_transformed, outside_transforms, under_transform
 from dfnets.graph._adjacency import Adjacency
 from dfnets.graph._inputs import Edges, is_sparse, read_edges, real_values, sparse_entries
 from dfnets.graph._large import check_degrees, large_laplacian
@@ -86,24 +87,29 @@ def laplacian(
         bound, highest = _normalized_bound(edges, self_loops, directed, lambda_max)
     symmetric = not directed and normalization != "rw"
 
-    if edges.weights is not None and (edges.weights.requires_grad or under_transform()):
-        # It is built on the host, where sums have a fixed order and so results repeat.
-        simple, is_first = simple_graph(_as_list(edges, "cpu"), self_loops, directed)
-        degrees = check_degrees(simple.in_degrees().detach())
-        entries = laplacian_entries(simple, is_first, normalization, bound / 2)
-        sources, targets, values = (part[is_first] for part in entries[:3])
-        distinct = EdgeList(sources, targets, values, edges.num_nodes)
-        adjacency, order, diagonal = _as_adjacency(distinct), None, None
-    else:
-        precision = dtype if normalization else torch.float64  # D - A may exceed float32's range
-        built = large_laplacian(edges, self_loops, directed, normalization, bound / 2, precision)
-        adjacency = Adjacency.from_scipy(built.matrix, symmetric=symmetric)
-        order, degrees, diagonal = torch.from_numpy(built.order), built.degrees, built.diagonal
-    radius = max(bound / 2, highest - bound / 2)
-    spectrum = Spectrum(radius, not directed, _distortion(degrees, normalization, directed))
-    operator = make_operator(adjacency, spectrum, bound, symmetric=symmetric, order=order)
-    operator = operator.replace(diagonal=diagonal, is_rounded=dtype == torch.float32)
-    return operator.reordered().to(edges.device, dtype)
+    is_constant = edges.weights is None or not (edges.weights.requires_grad or under_transform())
+    # A constant operator may outlive the transform in which it is made.
+    with outside_transforms() if is_constant else nullcontext():
+        if is_constant:
+            # D - A may exceed float32's range.
+            precision = dtype if normalization else torch.float64
+            centre = bound / 2
+            built = large_laplacian(edges, self_loops, directed, normalization, centre, precision)
+            adjacency = Adjacency.from_scipy(built.matrix, symmetric=symmetric)
+            order, degrees, diagonal = torch.from_numpy(built.order), built.degrees, built.diagonal
+        else:
+            # It is built on the host, where sums have a fixed order and so results repeat.
+            simple, is_first = simple_graph(_as_list(edges, "cpu"), self_loops, directed)
+            degrees = check_degrees(simple.in_degrees().detach())
+            entries = laplacian_entries(simple, is_first, normalization, bound / 2)
+            sources, targets, values = (part[is_first] for part in entries[:3])
+            distinct = EdgeList(sources, targets, values, edges.num_nodes)
+            adjacency, order, diagonal = _as_adjacency(distinct), None, None
+        radius = max(bound / 2, highest - bound / 2)
+        spectrum = Spectrum(radius, not directed, _distortion(degrees, normalization, directed))
+        operator = make_operator(adjacency, spectrum, bound, symmetric=symmetric, order=order)
+        operator = operator.replace(diagonal=diagonal, is_rounded=dtype == torch.float32)
+        return operator.reordered().to(edges.device, dtype)
 
 
 def traceable_laplacian(
@@ -198,11 +204,13 @@ def gcn_operator(
     """
     if num_nodes is None:
         num_nodes = graph.shape[0] if is_sparse(graph) else read_edges(graph).num_nodes
-    edges = _gcn_entries(graph, edge_weight, num_nodes, self_loops, normalize)
-    places, shape = torch.stack([edges.targets, edges.sources]), (num_nodes, num_nodes)
-    return GraphOperator.from_matrix(
-        torch.sparse_coo_tensor(places, edges.weights, shape, check_invariants=True)
-    )
+    # torch.func has no sparse tensors, so only a graph from outside a transform can be taken in it.
+    with nullcontext() if is_transformed(graph, edge_weight) else outside_transforms():
+        edges = _gcn_entries(graph, edge_weight, num_nodes, self_loops, normalize)
+        places, shape = torch.stack([edges.targets, edges.sources]), (num_nodes, num_nodes)
+        return GraphOperator.from_matrix(
+            torch.sparse_coo_tensor(places, edges.weights, shape, check_invariants=True)
+        )
 
 
 def traceable_gcn_operator(

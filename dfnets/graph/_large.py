@@ -7,6 +7,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from dfnets._dispatch import as_array
 from dfnets.graph._adjacency import MOST_NODES
 from dfnets.graph._inputs import Edges
 from dfnets.graph._normalize import node_scales
@@ -46,12 +47,12 @@ def large_laplacian(
         degrees = check_degrees(torch.from_numpy(totals + loops))
     scale = column_scale = np.ones(n)
     if normalization is not None:
-        scale = node_scales(degrees, normalization).numpy()
+        scale = as_array(node_scales(degrees, normalization))
     if normalization == "sym":
         column_scale = scale
     if normalization == "in_out":
         leaving = check_degrees(torch.from_numpy(np.bincount(columns, counted, n) + loops))
-        column_scale = node_scales(leaving, normalization).numpy()
+        column_scale = as_array(node_scales(leaving, normalization))
     diagonal = (1 - centre) - scale * column_scale * loops
     if normalization is None:
         diagonal[:] = totals - centre
@@ -98,7 +99,7 @@ def distinct_edges(edges: Edges, directed: bool) -> tuple[np.ndarray, np.ndarray
         keys.sort()
     else:
         places = keys.argsort()
-        keys, weights = keys[places], edges.weights.numpy(force=True)[places]
+        keys, weights = keys[places], as_array(edges.weights)[places]
         del places
     is_first = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=is_first[1:])

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from dfnets._checks import positive
-from dfnets._dispatch import route
+from dfnets._dispatch import as_array, route
 from dfnets._formats import check_version
 from dfnets._native import csr_addresses, modules
 from dfnets.graph._adjacency import Adjacency
@@ -142,7 +142,7 @@ class GraphOperator:
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Returns a copy of L, in the caller's numbering of the nodes."""
-        rows, columns = (ends.cpu().numpy() for ends in self.entries())
+        rows, columns = map(as_array, self.entries())
         return to_scipy(Entries(rows, columns, self._exact.values * self.unit, self._exact.shape))
 
     def __repr__(self) -> str:

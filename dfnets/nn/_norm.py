@@ -72,7 +72,7 @@ class FeatureBatchNorm(nn.Module):
                     mean, variance = _over_ranks(mean, variance, partition)
                 self._track(mean, variance * nodes / (nodes - 1))
             scale = self.weight * (variance + self.eps).rsqrt()
-            return block.scale_columns(scale, self.bias.addcmul(mean, scale, value=-1))
+            return block.scale_columns(scale, self.bias.addcmul(mean.neg(), scale))
         if measures and partition is not None:
             block = block.to(torch.promote_types(block.dtype, torch.float32))
             variance, mean = torch.var_mean(block.flatten(0, -2), 0, correction=0)

@@ -245,10 +245,11 @@ def _hop_by_hop(
     forcing = feedforward[0] * signal
     for degree, term in enumerate(terms(feedforward.shape[0], signal)[1:], 1):
         forcing = torch.addcmul(forcing, feedforward[degree], term)
+    loop = -feedback  # addcmul's `value` would crash torch 2.13 in a compiled jvp
     for _ in range(steps):
         fed_back, y = terms(feedback.shape[0] + 1, y)[1:], forcing
         for degree, term in enumerate(fed_back):
-            y = torch.addcmul(y, feedback[degree], term, value=-1)
+            y = torch.addcmul(y, loop[degree], term)
     return y.index_select(-2, inverse_order(order)).to(x.dtype)
 
 

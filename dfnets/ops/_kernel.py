@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import one_of
-from dfnets._dispatch import Route, plain_torch, route
+from dfnets._dispatch import Route, in_forward_mode, plain_torch, route
 from dfnets._native import csr_addresses, instruction_set, modules
 from dfnets.graph import Adjacency
 
@@ -198,6 +198,11 @@ class Op:
 
     def _checked(self, flat: Sequence[Any]) -> Sequence[Any]:
         """Anyone can call a registered op, with any tensors."""
+        if in_forward_mode():
+            raise RuntimeError(
+                f"this recorded program calls the kernel {self.name}, which has no forward-mode "
+                "gradients; record it within dfnets.ops.plain_torch(), or call the model itself."
+            )
         arguments = self._unflatten(flat)
         device = arguments[0].device
         matrices = [value for value in arguments if isinstance(value, Adjacency)]
