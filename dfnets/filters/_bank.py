@@ -18,8 +18,9 @@ from dfnets.filters._inputs import (
     interval_of,
     like,
     require_centred,
+    require_fitted_frequencies,
 )
-from dfnets.filters._polynomials import chebyshev_series, series
+from dfnets.filters._polynomials import Sampler, chebyshev_series, interpolate, series, tails_of
 from dfnets.filters._responses import NAMED, sample
 from dfnets.filters._rounding import MOST_SHARE, precision_for, rounding_error, unit_of
 from dfnets.graph import GraphOperator
@@ -43,7 +44,8 @@ def polynomial_filter(
     Args:
         response: A function of the frequency, or the name of one.
         lambda_max: That of the operators to be filtered on, or such an operator.
-        tolerance: The largest difference in gain, at any frequency.
+        tolerance: The largest difference in gain, at any frequency from 0 to `lambda_max`. The
+            filter refuses an operator that may have others, such as a directed graph's.
 
     Examples:
         >>> from dfnets.filters import heat
@@ -51,7 +53,7 @@ def polynomial_filter(
         [1.0, 0.3679]
     """
     lambda_max = interval_of(lambda_max)
-    terms, error = _expand([response], lambda_max, positive("tolerance", tolerance))
+    terms, error = _expand(_sampler([response], lambda_max), positive("tolerance", tolerance))
     return Filter([], terms[:, 0], lambda_max=lambda_max, basis="chebyshev", error=error)
 
 
@@ -84,7 +86,10 @@ class FilterBank:
         if isinstance(responses, str) or not isinstance(responses, Sequence) or not responses:
             raise TypeError(f"responses must be a list of functions, but it is {responses!r}.")
         self.lambda_max, self.tolerance = interval_of(lambda_max), positive("tolerance", tolerance)
-        self.coefficients, _ = _expand(responses, self.lambda_max, _SHARE_FOR_SERIES * tolerance)
+        gains = _sampler(responses, self.lambda_max)
+        self.coefficients, _ = _expand(gains, _SHARE_FOR_SERIES * tolerance)
+        self._longer, largest = interpolate(gains, max(64, 6 * len(self.coefficients)))
+        self._tails = tails_of(self._longer, largest)
 
     def __len__(self) -> int:
         return self.coefficients.shape[1]
@@ -132,31 +137,42 @@ class FilterBank:
         check_centring(operator, self.lambda_max, "chebyshev")
         if operator.lambda_max is None:
             require_centred(operator)
-        spectrum = operator.spectrum
-        if not spectrum.real or spectrum.radius > self.lambda_max / 2 * (1 + 1e-6):
-            raise ValueError(
-                "a filter bank needs real frequencies from 0 to lambda_max, and this operator may "
-                "have others; use an undirected graph's laplacian."
-            )
-        left, gain = (1 - _SHARE_FOR_SERIES) * self.tolerance, abs(self.coefficients).sum(0).max()
-        dtype, *_ = precision_for(signal.dtype, left, partial(self._rounding, operator), gain)
-        return torch.from_numpy(self.coefficients).to(signal.device, dtype)
+        require_fitted_frequencies(operator, self.lambda_max)
+        terms = self._terms_for(operator.spectrum.distortion)
+        left, gain = (1 - _SHARE_FOR_SERIES) * self.tolerance, abs(terms).sum(0).max()
+        rounding = partial(self._rounding, terms, operator)
+        dtype, *_ = precision_for(signal.dtype, left, rounding, gain)
+        return torch.from_numpy(terms).to(signal.device, dtype)
 
-    def _rounding(self, operator: GraphOperator, dtype: torch.dtype, first: int = 0) -> float:
-        """Returns the rounding error of the hops from number `first` on."""
-        each = (
-            series(terms, "chebyshev", self.lambda_max) for terms in self.coefficients[first:].T
-        )
+    def _terms_for(self, distortion: float) -> np.ndarray:
+        """An asymmetric operator, such as a random walk's, magnifies the omitted terms."""
+        if distortion == 1:
+            return self.coefficients
+        allowed = _SHARE_FOR_SERIES * self.tolerance / distortion
+        count = max(len(self.coefficients), int((self._tails > allowed).sum()))
+        # Only a long run of small terms shows that those beyond it are small too.
+        if count > 0.75 * len(self._longer):
+            raise ValueError(
+                f"this operator magnifies errors up to {distortion:.3g} times, so the bank cannot "
+                f"promise tolerance={self.tolerance:g}; use normalization='sym', or smoother "
+                "responses."
+            )
+        return self._longer[:count]
+
+    def _rounding(self, terms: np.ndarray, operator: GraphOperator, dtype: torch.dtype) -> float:
+        each = (series(column, "chebyshev", self.lambda_max) for column in terms.T)
         return operator.spectrum.distortion * max(rounding_error(p, operator, dtype) for p in each)
 
     def _precise_hops(self, operator: GraphOperator) -> int:
         """Later terms are small, so float32 serves for them even where it does not for all."""
+        terms = self._terms_for(operator.spectrum.distortion)
         allowed = MOST_SHARE * (1 - _SHARE_FOR_SERIES) * self.tolerance
-        summed = len(self.coefficients) * abs(self.coefficients).sum(0).max() / 4
-        allowed -= unit_of(torch.float32) * summed + self._rounding(operator, torch.float64)
-        tried = range(0, len(self.coefficients), 8)
-        fits = (hops for hops in tried if self._rounding(operator, torch.float32, hops) <= allowed)
-        return next(fits, len(self.coefficients))
+        summed = len(terms) * abs(terms).sum(0).max() / 4
+        allowed -= unit_of(torch.float32) * summed + self._rounding(terms, operator, torch.float64)
+        for hops in range(0, len(terms), 8):
+            if self._rounding(terms[hops:], operator, torch.float32) <= allowed:
+                return hops
+        return len(terms)
 
 
 def wavelet_frame(
@@ -189,15 +205,18 @@ def wavelet_frame(
     )
 
 
-def _expand(
-    responses: Sequence[Wanted], lambda_max: float, error: float
-) -> tuple[np.ndarray, float]:
+def _sampler(responses: Sequence[Wanted], lambda_max: float) -> Sampler:
+    """Returns the responses as one function on [-1, 1], with a column for each."""
     functions = [_as_function(response) for response in responses]
 
     def gains(points: np.ndarray) -> np.ndarray:
         frequencies = (points + 1) * lambda_max / 2
         return np.stack([sample("response", function, frequencies) for function in functions], 1)
 
+    return gains
+
+
+def _expand(gains: Sampler, error: float) -> tuple[np.ndarray, float]:
     # A narrow peak can hide between the first points, so the series is checked on many more.
     points = np.cos(np.linspace(0, np.pi, _CHECKED_POINTS))
     for least in (64, _MOST_DEGREE):

@@ -15,7 +15,14 @@ from dfnets._checks import finite, non_negative, one_of, positive, whole_number
 from dfnets._dispatch import current_backend, use_backend
 from dfnets._files import write_text
 from dfnets._formats import check_version
-from dfnets.filters._inputs import Signal, as_tensor, check_centring, like, require_centred
+from dfnets.filters._inputs import (
+    Signal,
+    as_tensor,
+    check_centring,
+    like,
+    require_centred,
+    require_fitted_frequencies,
+)
 from dfnets.filters._polynomials import Series, bound_on, largest_magnitude, series, stable_radius
 from dfnets.filters._rounding import precision_for, rounding_error, unit_of
 from dfnets.filters._solve import Method, Solution, solve_filter
@@ -42,7 +49,8 @@ class Filter:
         feedforward: phi_0..phi_q, the coefficients of Q.
         lambda_max: The frequency bound of the operators that the filter is for.
         basis: `"chebyshev"` puts T_j(2 L / lambda_max) in the place of L^j.
-        error: The root-mean-square distance from the response that was wanted, if any.
+        error: The root-mean-square distance from the response that was wanted, if any. It holds
+            for real frequencies from 0 to `lambda_max`, so `apply` and `solve` refuse others.
         steps: The number of steps that the filter was designed for; None for its limit.
 
     Examples:
@@ -194,7 +202,21 @@ class Filter:
 
         Raises:
             ValueError: If the operator has another `lambda_max`, or the recursion could diverge.
+                A filter with an `error` also refuses frequencies that it was not fitted for.
         """
+        self.check_applies(operator, 1)
+        return self.run(operator, x, steps, tolerance, backend=backend)
+
+    def run(
+        self,
+        operator: GraphOperator,
+        x: Signal,
+        steps: int | None = None,
+        tolerance: float = 1e-4,
+        *,
+        backend: Backend = "auto",
+    ) -> Signal:
+        # This is `apply` for networks, which learn around a filter and claim no response.
         signal = as_tensor("x", x, operator)
         dtype = signal.dtype
         with use_backend(backend):
@@ -226,7 +248,7 @@ class Filter:
         backend: Backend = "auto",
     ) -> Solution:
         """Returns the limit with its error, sooner than `apply` can; see `solve_filter`."""
-        self.check_runs(operator, 2)
+        self.check_applies(operator, 2)
         return solve_filter(
             operator,
             x,
@@ -315,6 +337,12 @@ class Filter:
         spectrum = operator.spectrum
         if steps > 1 and spectrum.radius > self._stable_radii[1 if spectrum.real else 0]:
             self._rate_on(spectrum, operator)
+
+    def check_applies(self, operator: GraphOperator, steps: int) -> None:
+        """Raises as `check_runs` does, and where the filter's `error` would not hold."""
+        self.check_runs(operator, steps)
+        if self._error is not None:
+            require_fitted_frequencies(operator, self._lambda_max)
 
     def _rate_on(self, spectrum: Spectrum, operator: GraphOperator | None) -> float:
         """The proven contraction on an operator. Raises unless it is below 1."""

@@ -12,12 +12,14 @@ from dfnets._dispatch import can_read_values
 from dfnets.graph import (
     HOW_TO_CENTRE,
     GraphOperator,
+    eigenvalue_range,
     is_uncentred_laplacian,
     once_for_each_operator,
 )
 from dfnets.ops import check_operator, check_signal
 
 Signal = TypeVar("Signal", Tensor, np.ndarray)
+_SLACK = 1e-6  # of an interval of frequencies, for rounding
 
 
 def as_tensor(name: str, signal: Any, operator: GraphOperator, *, gaps: bool = False) -> Tensor:
@@ -84,6 +86,35 @@ def require_centred(operator: GraphOperator) -> None:
     """Refuses a matrix of the user's own that is a Laplacian whose frequencies start at 0."""
     if can_read_values() and _is_uncentred(operator):
         raise ValueError(f"the filter needs a centred Laplacian, but this is not; {HOW_TO_CENTRE}.")
+
+
+def require_fitted_frequencies(operator: GraphOperator, lambda_max: float) -> None:
+    """Refuses an operator that may have frequencies where no response has been fitted.
+
+    Outside of the real interval from 0 to `lambda_max`, a fit can be off by any amount.
+    """
+    spectrum, reach = operator.spectrum, lambda_max / 2 * (1 + _SLACK)
+    if not spectrum.real:
+        cause = "complex ones, as a directed graph has"
+        remedy = "use an undirected graph's laplacian, or first_order_filter or pagerank"
+    elif spectrum.radius > reach and _found_radius(operator) > reach:
+        cause = "some outside of that range"
+        remedy = "build it by dfnets.laplacian with no lambda_max, and fit for lambda_max=operator"
+    else:
+        return
+    raise ValueError(
+        f"the response was fitted for real frequencies from 0 to lambda_max={lambda_max:g}, and "
+        f"this operator may have {cause}; {remedy}."
+    )
+
+
+@once_for_each_operator
+def _found_radius(operator: GraphOperator) -> float:
+    """The bound on a matrix of the user's own can be loose, so its eigenvalues are sought."""
+    if not (operator.symmetric and operator.is_as_given):
+        return operator.spectrum.radius
+    found = eigenvalue_range(operator.to_scipy())
+    return max(-found.lowest, found.highest)
 
 
 @once_for_each_operator

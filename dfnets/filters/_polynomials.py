@@ -29,6 +29,15 @@ def interpolate(sample: Sampler, count: int) -> tuple[np.ndarray, float]:
     return terms, abs(values).max()
 
 
+def tails_of(terms: np.ndarray, largest: float) -> np.ndarray:
+    """For each degree, the most that the terms from there on add up to in any column.
+
+    Terms that are only the rounding of a function whose values reach `largest` do not count.
+    """
+    noise = 4 * np.finfo(float).eps * largest
+    return (abs(terms) * (abs(terms) > noise))[::-1].cumsum(0)[::-1].max(1)
+
+
 def chebyshev_series(
     sample: Sampler, error: float, most: int, count: int = 64
 ) -> tuple[np.ndarray, float]:
@@ -39,8 +48,7 @@ def chebyshev_series(
     """
     while True:
         terms, largest = interpolate(sample, count)
-        noise = 4 * np.finfo(float).eps * largest
-        tails = (abs(terms) * (abs(terms) > noise))[::-1].cumsum(0)[::-1].max(1)
+        tails = tails_of(terms, largest)
         if tails[count // 2] <= error or count > 2 * most:
             degree = min(max(1, int((tails > error).sum()) - 1), most)
             return terms[: degree + 1], float(tails[degree + 1])

@@ -23,7 +23,7 @@ class StreamingFilter:
 
     Attributes:
         operator: The present graph. Assign another on the same nodes when edges change.
-        state: The last result. None, as at first, starts cold.
+        state: The last finite result. None, as at first, starts cold.
 
     Examples:
         >>> import torch, dfnets
@@ -52,14 +52,16 @@ class StreamingFilter:
     def step(self, x: Signal, steps: int = 1) -> Signal:
         """Takes `steps` steps toward that limit, for a fixed cost in each call."""
         self._check(x)
-        self.filter.check_runs(self.operator, 2)  # the steps of all calls add up
+        self.filter.check_applies(self.operator, 2)  # the steps of all calls add up
         coefficients = self.filter.feedback, self.filter.feedforward
         state = None if self.state is None else as_tensor("state", self.state, self.operator)
         options: dict[str, Any] = {"steps": steps, "state": state, "basis": self.filter.basis}
         y = feedback_filter(
             self.operator, as_tensor("x", x, self.operator), *coefficients, **options
         )
-        self.state = _copy_of(result := like(y, x))
+        result = like(y, x)
+        if y.isfinite().all():  # or one bad reading would spoil every later result
+            self.state = _copy_of(result)
         return result
 
     def _check(self, x: Any) -> None:

@@ -28,7 +28,13 @@ from dfnets.graph._operator import (
     partition_of,
 )
 from dfnets.graph._partition import Partition, even_counts
-from dfnets.graph._spectrum import HOW_TO_CENTRE, UNKNOWN, Spectrum, is_uncentred_laplacian
+from dfnets.graph._spectrum import (
+    HOW_TO_CENTRE,
+    UNKNOWN,
+    Spectrum,
+    eigenvalue_range,
+    is_uncentred_laplacian,
+)
 from dfnets.graph._submatrix import submatrix
 
 __all__ = ["laplacian", "GraphOperator", "gcn_operator"]

@@ -66,7 +66,7 @@ class PrefilteredNet(nn.Module):
         result = x.new_empty(*x.shape, self.stages + 1)
         result[..., 0] = x
         for stage in range(1, self.stages + 1):
-            x = self.filter.apply(operator, x, self.steps, backend=self.backend)
+            x = self.filter.run(operator, x, self.steps, backend=self.backend)
             result[..., stage] = x
         return result.flatten(-2)
 

@@ -99,7 +99,7 @@ class FilteredRidge(nn.Module):
 
     def _scores(self, features: Block, operator: GraphOperator, weight: Tensor) -> Tensor:
         with use_backend(self.backend):
-            return self.filter.apply(operator, project([features], weight), self.steps)
+            return self.filter.run(operator, project([features], weight), self.steps)
 
     @torch.enable_grad()
     def _rows(self, features: Block, operator: GraphOperator, nodes: Tensor) -> Tensor:

@@ -342,6 +342,6 @@ class LabelPropagation(nn.Module):
         """Returns logits `[N, out_channels]`, or only the rows `nodes`."""
         seeds = self.log_scale.new_zeros(operator.num_nodes, self.out_channels)
         seeds.index_put_(tuple(self._known.to(seeds.device)), seeds.new_ones(()))
-        scores = self.filter.apply(operator, seeds, self.steps, backend=self.backend)
+        scores = self.filter.run(operator, seeds, self.steps, backend=self.backend)
         shares = nn.functional.normalize(select(scores, nodes), p=1, eps=1e-30)
         return shares * self.log_scale.exp()

@@ -249,3 +249,72 @@ def test_promises_hold_on_wide_weights_and_float32_operators_or_are_not_made(
             assert found.error <= tolerance
         else:
             assert np.linalg.norm(found - wanted) <= tolerance * np.linalg.norm(x)
+
+
+ELSEWHERE = {
+    "directed": lambda: dfnets.laplacian(ring(12), directed=True, self_loops=False),
+    "asymmetric": lambda: dfnets.GraphOperator.from_matrix(-scipy.sparse.eye_array(12, k=1)),
+    "too high": lambda: dfnets.laplacian(ring(12), self_loops=False, lambda_max=1.5),
+    "too large": lambda: dfnets.GraphOperator.from_matrix(
+        1.5 * dfnets.laplacian(ring(12)).to_scipy()
+    ),
+}
+ENTRY_POINTS = {
+    "apply": lambda fitted, operator, x: fitted.apply(operator, x),
+    "one step": lambda fitted, operator, x: fitted.apply(operator, x, steps=1),
+    "solve": lambda fitted, operator, x: fitted.solve(operator, x),
+    "update": lambda fitted, operator, x: filters.StreamingFilter(fitted, operator).update(x),
+    "step": lambda fitted, operator, x: filters.StreamingFilter(fitted, operator).step(x),
+    "bank": lambda f, on, x: filters.FilterBank([f], lambda_max=f.lambda_max).apply(on, x),
+}
+
+
+@pytest.mark.parametrize("entry", ENTRY_POINTS)
+@pytest.mark.parametrize("name", ELSEWHERE)
+def test_a_fit_refuses_frequencies_that_it_was_not_made_for(name, entry):
+    operator = ELSEWHERE[name]()
+    highest = operator.lambda_max or 2
+    for fitted in (
+        filters.polynomial_filter(filters.heat(20), lambda_max=highest),
+        dfnets.design_filter("heat", feedback_order=0, lambda_max=highest),
+    ):
+        with pytest.raises(ValueError, match="fitted for real frequencies"):
+            ENTRY_POINTS[entry](fitted, operator, np.arange(12.0))
+
+
+def test_a_fit_takes_a_matrix_whose_bound_is_only_loose():
+    basis, _ = np.linalg.qr(np.random.default_rng(0).normal(size=(12, 12)))
+    centred = np.linspace(-1, 1, 12)
+    matrix = scipy.sparse.csr_array((basis * centred) @ basis.T)
+    operator = dfnets.GraphOperator.from_matrix(matrix + matrix.T - (matrix + matrix.T) / 2)
+    assert operator.spectral_radius_bound > 1.2
+    found = filters.polynomial_filter(filters.heat(2)).apply(operator, np.eye(12))
+    assert found == pytest.approx((basis * np.exp(-2 * (centred + 1))) @ basis.T, abs=1e-6)
+
+
+def test_a_bank_keeps_its_promise_where_a_random_walk_magnifies_errors():
+    operator = dfnets.laplacian(star(100_000), normalization="rw")
+    x = np.eye(1, 100_001)[0]
+    found, exact = (
+        filters.FilterBank([filters.heat(5)], tolerance=within).apply(operator, x)
+        for within in (1e-4, 1e-9)
+    )
+    assert np.linalg.norm(found - exact) <= 1e-4
+
+
+def test_one_bad_signal_does_not_spoil_a_stream():
+    operator, x = dfnets.laplacian(ring(12)), torch.randn(12)
+    clean, spoilt = (filters.StreamingFilter(filters.first_order_filter(), operator) for _ in "ab")
+    for _ in range(2):
+        assert not spoilt.step(x / 0).isfinite().any()
+        assert torch.equal(spoilt.step(x), clean.step(x))
+
+
+def test_networks_claim_no_response_and_so_take_any_graph():
+    fitted = dfnets.design_filter("heat", feedback_order=0)
+    operator, x = ELSEWHERE["directed"](), torch.randn(12, 3)
+    expected = dfnets.feedback_filter(operator, x, [], fitted.feedforward, steps=1)
+    ridge = dfnets.nn.FilteredRidge(3, 3, filter=fitted)
+    assert ridge(x, operator).shape == expected.shape
+    conv = dfnets.nn.FeedbackConv(3, 3, filter=fitted, tie_weights=True)
+    torch.testing.assert_close(conv(x, operator), expected @ conv.weight)
