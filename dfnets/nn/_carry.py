@@ -9,6 +9,9 @@ The smoothest part of a result would follow the weights only after many calls, a
 networks of several layers oscillate. So what is carried is the result less its *forecast*: the
 input, times the gain that this slowest part settles at. The forecast of the new input is added back
 at once, which leaves the fixed point as it is.
+
+The last result is a good start only for a similar input. Where a call can tell that it has another,
+it takes all T steps from its input alone, as evaluation does.
 """
 
 from collections.abc import Mapping
@@ -19,9 +22,12 @@ from torch import Tensor, nn
 
 from dfnets._dispatch import can_read_values
 from dfnets.graph import GraphOperator, Partition, once_for_each_operator
-from dfnets.ops import Backend, Basis, feedback_filter, rows_on_first_rank
+from dfnets.ops import Backend, Basis, feedback_filter, rows_on_first_rank, sum_over_ranks
 
 _FIELDS = ("result", "gradient", "signature")
+_SAMPLED_ROWS = 256  # by which a call's weights and input are told from the last one's
+_MOST_CHANGE = 0.5  # of the input under the same weights, as earlier layers settle
+_MOST_CARRIED = 10.0  # times the size that the new input would give
 
 
 class Gains(NamedTuple):
@@ -75,6 +81,10 @@ class Carry:
         partition: The rows that each rank holds, or None for all rows.
     """
 
+    # These two are for pickles that lack them.
+    _awaits_backward = False
+    _last_samples: tuple[Tensor, Tensor] | None = None  # of the weights and of the input
+
     def __init__(self) -> None:
         self.clear()
 
@@ -83,9 +93,15 @@ class Carry:
         self.gradient: Tensor | None = None
         self.signature: Tensor | None = None
         self.partition: Partition | None = None
+        self._awaits_backward, self._last_samples = False, None
 
-    def advance(self, recursion: Recursion, signal: Tensor, state: Tensor | None) -> Tensor:
-        """Returns the next result. With nothing to go on from, that takes all steps."""
+    def advance(
+        self, recursion: Recursion, signal: Tensor, state: Tensor | None, weight: Tensor
+    ) -> Tensor:
+        """Returns the next result. With nothing to go on from, that takes all steps.
+
+        The layer's `weight` tells whether an optimiser has stepped. `await_backward` must follow.
+        """
         if torch._C._current_graph_task_id() != -1:
             raise RuntimeError(
                 "a layer with training_steps cannot be run again in backward, since each call "
@@ -93,33 +109,82 @@ class Carry:
             )
         if not can_read_values():  # under torch.func, or while a CUDA graph is captured
             return recursion.run(signal, state, recursion.steps)
-        last, self.result = self._last_result(recursion.operator, signal), None
-        self.gradient = None if last is None else self.gradient
-        if state is None and not any(table.requires_grad for table in recursion.coefficients):
-            return _Mirrored.apply(signal, last, self, recursion)
+        operator = recursion.operator
+        if self._awaits_backward or self._has_other_input(signal, weight, operator.partition):
+            # With several calls in a step, nothing tells which result belongs to which input.
+            self.result = None
+            return recursion.run(signal, state, recursion.steps)
         own = signal if state is None else state
         kept = 1.0 if state is None else 1 - recursion.training_steps / recursion.steps
         gains = recursion.gains(kept)
+        last, self.result = self._last_result(operator, signal), None
+        if last is None or not self._is_in_scale(last, gains.of_signal, signal, state):
+            last = self.gradient = None
+        learns = any(part.requires_grad for part in (operator, *recursion.coefficients))
+        if state is None and not learns:
+            return _Mirrored.apply(signal, last, self, recursion, gains.of_signal)
         with torch.no_grad():
             forecast = (signal * gains.of_signal).addcmul_(own, gains.of_state).to(signal.dtype)
         if last is None:
             result = recursion.run(signal, state, recursion.steps)
         else:
-            # It needs gradients so that backward reaches it even if only the filter learns.
-            start = torch.lerp(own, last.add_(forecast), kept).requires_grad_()
+            values = operator.adjacency(operator.dtype).values
+            start = torch.lerp(own, last.add_(forecast), kept)
+            start = _Reached.apply(start, signal, values, *recursion.coefficients)
             result = recursion.run(signal, start, recursion.training_steps)
-            self._carry_gradient(start, result, kept, gains.of_upstream)
+            if start.requires_grad:
+                self._carry_gradient(start, result, kept, gains.of_upstream)
         self.result = torch.sub(result.detach(), forecast, out=forecast)
         return result
 
-    def take_gradient(self, like: Tensor) -> Tensor | None:
-        if torch.is_grad_enabled():
-            raise RuntimeError("training_steps gives no second derivatives; omit it to get those.")
+    def await_backward(self, output: Tensor) -> None:
+        """Makes every call take all steps until backward has passed through this layer's output."""
+        if not (output.requires_grad and can_read_values()):
+            return
+        self._awaits_backward, has_passed = True, False
+
+        def note_backward(_: Tensor) -> None:
+            nonlocal has_passed
+            if torch.is_grad_enabled():
+                raise RuntimeError(
+                    "training_steps gives no second derivatives; omit it to get those."
+                )
+            if has_passed:
+                raise RuntimeError(
+                    "backward can pass only once through a call of a layer with training_steps, "
+                    "since each pass moves it on; add up the losses first, or omit training_steps."
+                )
+            self._awaits_backward, has_passed = False, True
+
+        output.register_hook(note_backward)
+
+    def take_gradient(self, like: Tensor, gain: Tensor) -> Tensor | None:
         carried, self.gradient = self.gradient, None
         if carried is None or carried.shape != like.shape:
             return None
-        # Mixed precision overflows on purpose now and then, which must not last.
-        return carried.to(like).nan_to_num_(0.0, 0.0, 0.0)
+        carried = carried.to(like)
+        return carried if self._is_in_scale(carried, gain, like) else None
+
+    def _has_other_input(self, signal: Tensor, weight: Tensor, partition: Partition | None) -> bool:
+        """Says whether the input has changed but not the weights, as where gradients accumulate."""
+        weights, rows = _sample(weight), _sample(signal)
+        if self._last_samples is not None:
+            last_weights, last_rows = (sample.to(rows) for sample in self._last_samples)
+            if last_rows.shape == rows.shape and last_weights.equal(weights.to(rows)):
+                change, size = _norms(partition, rows - last_rows, rows)
+                if change > _MOST_CHANGE * size:
+                    return True
+        self._last_samples = weights, rows
+        return False
+
+    def _is_in_scale(self, carried: Tensor, gain: Tensor, *inputs: Tensor | None) -> bool:
+        """Says whether it is free of overflows and outliers, which would fade slowly or never."""
+        given = [signal for signal in inputs if signal is not None]
+        factor = _MOST_CARRIED * max(1.0, float(gain.abs().max()))
+        # A sixteenth of the inputs' rows mostly shows already that they are large enough.
+        first_rows = [signal[..., : signal.shape[-2] // 16, :] for signal in given]
+        size, *least = _norms(self.partition, carried, *first_rows)
+        return size < factor * sum(least) or size < factor * sum(_norms(self.partition, *given))
 
     def _carry_gradient(self, start: Tensor, result: Tensor, kept: float, gain: Tensor) -> None:
         """Adds to the result's gradient what it would get as part of the next call's start."""
@@ -127,7 +192,7 @@ class Carry:
 
         def add_carried(upstream: Tensor) -> Tensor:
             forecasts.append(forecast := (upstream * gain).to(upstream.dtype))
-            carried = self.take_gradient(upstream)
+            carried = self.take_gradient(upstream, gain)
             expected = forecast if carried is None else carried.add_(forecast)
             return torch.add(upstream, expected, alpha=kept, out=carried)
 
@@ -154,6 +219,19 @@ class Carry:
         return self.result.to(like).detach() if fits else None  # type: ignore[union-attr]
 
 
+class _Reached(torch.autograd.Function):
+    """Passes a tensor on, so that backward finds its gradient whenever it seeks another's."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, *others: Tensor) -> Tensor:
+        ctx.count = len(others)
+        return tensor.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return upstream[0], *[None] * ctx.count
+
+
 class _Mirrored(torch.autograd.Function):
     """With one signal and a fixed filter, backward is the same recursion on the transpose.
 
@@ -162,18 +240,23 @@ class _Mirrored(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, signal: Tensor, last: Tensor | None, carry: Carry, recursion: Recursion
+        ctx: Any,
+        signal: Tensor,
+        last: Tensor | None,
+        carry: Carry,
+        recursion: Recursion,
+        gain: Tensor,
     ) -> Tensor:
-        ctx.carry, ctx.recursion, ctx.gain = carry, recursion, recursion.gains(1.0).of_signal
+        ctx.carry, ctx.recursion, ctx.gain = carry, recursion, gain
         result, carry.result = _go_on(recursion, signal, last, ctx.gain)
         return result
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         mirror = ctx.recursion._replace(operator=ctx.recursion.operator.transposed())
-        last = ctx.carry.take_gradient(upstream[0])
+        last = ctx.carry.take_gradient(upstream[0], ctx.gain)
         found, ctx.carry.gradient = _go_on(mirror, upstream[0], last, ctx.gain)
-        return found, None, None, None
+        return found, None, None, None, None
 
 
 def _go_on(
@@ -185,6 +268,20 @@ def _go_on(
     else:
         result = recursion.run(signal, last.addcmul_(signal, gain), recursion.training_steps)
     return result, torch.addcmul(result, signal, -gain, out=last)
+
+
+def _sample(matrix: Tensor) -> Tensor:
+    """Returns a copy of evenly spaced rows."""
+    spacing = max(1, matrix.shape[-2] // _SAMPLED_ROWS)
+    return matrix.detach()[..., ::spacing, :].clone()
+
+
+def _norms(partition: Partition | None, *signals: Tensor) -> list[float]:
+    """Returns the norm of each over all ranks, which so take the same decisions."""
+    dtype = torch.promote_types(signals[0].dtype, torch.float32)
+    own = [torch.linalg.vector_norm(signal.detach(), dtype=dtype) for signal in signals]
+    squares = torch.stack(own).square()
+    return (squares if partition is None else sum_over_ranks(squares)).sqrt().tolist()
 
 
 @once_for_each_operator

@@ -36,7 +36,8 @@ class FeedbackConv(nn.Module):
             within 1% of its limit.
         training_steps: Makes a training call take only so many steps, forward and backward, and
             go on from where the last one ended. That suits training on one whole graph with the
-            same features in each epoch. Evaluation still takes all `steps`, from its input alone.
+            same features in each epoch. Evaluation still takes all `steps`, from its input alone,
+            and so does a layer that is called several times in one step.
         source_channels: Columns of `source`, the paper's X. Default: `in_channels`.
         tie_weights: Has no `source_weight` and filters `x @ weight` alone, as APPNP does.
         bias: Whether to add one.
@@ -142,14 +143,26 @@ class FeedbackConv(nn.Module):
         """
         blocks = as_blocks("x", x, self.in_channels, self)
         operator = operator_for(self, blocks[0], edge_index, edge_weight)
-        # Carried gradients of the coefficients must pass through a signal that needs gradients.
-        learns_on = self.carry is not None and isinstance(self.filter, LearnableFilter)
+        carry = self.carry and self._active_carry()
+        # Carried gradients of the filter must pass through a signal that needs gradients.
+        learns_on = self.carry is not None and (
+            isinstance(self.filter, LearnableFilter) or operator.requires_grad
+        )
         can_swap = getattr(self.filter, "channels", None) is None and not learns_on
         with use_backend(self.backend):
             if source is None and can_swap and is_narrow(blocks, self.out_channels):
-                return self._filter_first(blocks[0].to_dense(), operator, nodes)
-            signal, state = self._project(blocks, source)
-            return self._filter(operator, signal, state, nodes, self.bias, overwrite=True)
+                result = self._filter_first(blocks[0].to_dense(), operator, nodes)
+            else:
+                signal, state = self._project(blocks, source)
+                result = self._filter(operator, signal, state, nodes, self.bias, overwrite=True)
+        if carry is not None:
+            torch.compiler.disable(carry.await_backward)(result)
+        return result
+
+    def _active_carry(self) -> Carry | None:
+        """Only a training call carries anything, and a recorded program could not."""
+        is_training = self.training and torch.is_grad_enabled()
+        return self.carry if is_training and not is_recorded() else None
 
     def _filter(
         self,
@@ -162,8 +175,8 @@ class FeedbackConv(nn.Module):
         overwrite: bool = False,
     ) -> Tensor:
         coefficients, basis = self.coefficients(operator, self.steps), self.filter.basis
-        carry = self.carry if self.training and torch.is_grad_enabled() else None
-        if carry is None or is_recorded():  # a recorded program could not carry anything
+        carry = self.carry and self._active_carry()
+        if carry is None:
             options: dict[str, Any] = {"nodes": nodes, "bias": bias, "overwrite_x": overwrite}
             return feedback_filter(
                 operator,
@@ -176,7 +189,8 @@ class FeedbackConv(nn.Module):
             )
         steps = self.steps, self.training_steps or self.steps
         recursion = Recursion(operator, coefficients, basis, current_backend(), *steps)
-        rows = select(torch.compiler.disable(carry.advance)(recursion, signal, state), nodes)
+        advance = torch.compiler.disable(carry.advance)
+        rows = select(advance(recursion, signal, state, self.weight), nodes)
         return rows if bias is None else rows.add_(bias)
 
     def _filter_first(self, x: Any, operator: GraphOperator, nodes: Tensor | None) -> Tensor:

@@ -106,8 +106,9 @@ def test_wanted_rows_and_edits_of_the_result_do_not_change_what_is_carried():
     (conv, _), operator, x = layers(bias=False), graph(), torch.randn(30, 4)
     twin, nodes = copy.deepcopy(conv), torch.tensor([3, 1])
     for _ in range(3):
-        expected = twin(x, operator).mul_(2)[nodes] / 2
-        assert_close(conv(x, operator, nodes=nodes), expected)
+        found, expected = conv(x, operator, nodes=nodes), twin(x, operator).mul_(2)[nodes] / 2
+        assert_close(found, expected)
+        (found + expected).sum().backward()
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -157,3 +158,76 @@ def test_what_cannot_work_is_refused():
         y = conv(torch.randn(30, 4), graph())
     with pytest.raises(RuntimeError, match="no second derivatives"):
         torch.autograd.grad(y.sum(), conv.weight, create_graph=True)
+    y.sum().backward(retain_graph=True)
+    with pytest.raises(RuntimeError, match="only once"):
+        y.square().sum().backward()
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("width", [3, 16])
+def test_the_weights_of_the_edges_get_their_gradient(tied, width):
+    options = {"filter": STABLE, "tie_weights": tied}
+    conv = FeedbackConv(4, width, steps=4, training_steps=1, **options).double()
+    edges, x = random_edges(30, 70), torch.randn(30, 4).double()
+    weights, nudge = (torch.rand(70).double() + 0.5).requires_grad_(), torch.randn(70).double()
+
+    def settled(weights):
+        for _ in range(40):
+            loss = conv(x, edges, weights).square().sum()
+            [gradient] = torch.autograd.grad(loss, weights)
+        return loss, gradient
+
+    above, below = (settled(weights + sign * 1e-5 * nudge)[0] for sign in (1, -1))
+    assert_close(settled(weights)[1] @ nudge, (above - below) / 2e-5, 1e-4)
+
+
+@pytest.mark.parametrize("outlier", [torch.inf, torch.nan, 1e30, 1e6])
+@pytest.mark.parametrize("tied", [False, True])
+def test_after_one_bad_input_it_starts_afresh(tied, outlier):
+    (conv, plain), operator, x = layers(tie_weights=tied), graph(), torch.randn(30, 4)
+    for given in x, x, x.index_fill(0, torch.tensor(3), outlier):
+        step(conv, given, operator)
+        for layer in conv, plain:
+            layer.weight.data *= 1.01  # as an optimiser would
+    torch.testing.assert_close(step(conv, x, operator), step(plain, x, operator))
+
+
+@pytest.mark.parametrize("how", ["one loss", "accumulated", "detached"])
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("width", [3, 16])
+def test_several_calls_in_a_step_take_all_steps(how, tied, width):
+    operator, (first, second) = graph(), torch.randn(2, 30, 4)
+    trained = layers(4, width, tie_weights=tied)
+    for layer in trained:
+        optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+        for _ in range(4):
+            optimizer.zero_grad()
+            if how == "one loss":
+                (layer(first, operator) - layer(first * 1.1, operator)).square().sum().backward()
+            elif how == "accumulated":
+                for x in first, second:
+                    layer(x, operator).square().mean().backward()
+            else:
+                target = layer(first, operator).detach()
+                (layer(second, operator) - target).square().mean().backward()
+            optimizer.step()
+    torch.testing.assert_close(*(layer.state_dict() for layer in trained))
+
+
+def test_it_goes_on_again_after_a_step_without_backward():
+    (conv, plain), operator, x = layers(), graph(), torch.randn(30, 4)
+    conv(x, operator)
+    for _ in range(2):
+        assert_close(step(conv, x, operator)[0], plain(x, operator))
+    assert not step(conv, x, operator)[0].allclose(plain(x, operator))
+
+
+@pytest.mark.parametrize("name", ["source_weight", "coefficients.feedforward"])
+def test_one_parameters_gradient_is_the_same_when_it_alone_is_sought(name):
+    conv = FeedbackConv(4, 3, filter=LearnableFilter(STABLE), steps=4, training_steps=1)
+    twin, operator, x = copy.deepcopy(conv), graph(), torch.randn(30, 4)
+    for _ in range(4):
+        twin.zero_grad()
+        twin(x, operator).square().sum().backward()
+        [alone] = torch.autograd.grad(conv(x, operator).square().sum(), conv.get_parameter(name))
+    assert_close(alone, twin.get_parameter(name).grad)
