@@ -95,16 +95,16 @@ def require_fitted_frequencies(operator: GraphOperator, lambda_max: float) -> No
     """
     spectrum, reach = operator.spectrum, lambda_max / 2 * (1 + _SLACK)
     if not spectrum.real:
-        cause = "complex ones, as a directed graph has"
+        cause = "be complex, as a directed graph's are"
         remedy = "use an undirected graph's laplacian, or first_order_filter or pagerank"
     elif spectrum.radius > reach and _found_radius(operator) > reach:
-        cause = "some outside of that range"
+        cause = "lie outside of that range"
         remedy = "build it by dfnets.laplacian with no lambda_max, and fit for lambda_max=operator"
     else:
         return
     raise ValueError(
         f"the response was fitted for real frequencies from 0 to lambda_max={lambda_max:g}, and "
-        f"this operator may have {cause}; {remedy}."
+        f"this operator's may {cause}; {remedy}."
     )
 
 
