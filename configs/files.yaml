@@ -22,6 +22,7 @@ model:
   learning_rate: 0.007
   weight_decay: 0.001
   trees: true
+  log_targets: auto
 search:
   model.hidden_channels: [[64], [64, 64], [64, 64, 64, 64]]
   model.steps: [1, 2, 4]

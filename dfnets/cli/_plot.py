@@ -15,6 +15,7 @@ from dfnets.nn import FeedbackConv, PrefilteredNet
 from dfnets.training import (
     NodePredictor,
     data_record_in,
+    lacking_parts,
     parts_in,
     precision_of_run,
     read_checkpoint,
@@ -34,8 +35,10 @@ def run(command: str, arguments: list[str]) -> None:
         history = list(csv.DictReader(file))
     figures = {"curves": _plots.learning_curves(history, checkpoint.get("epoch", 0) + 1)}
     record = data_record_in(checkpoint)
-    # A task with data of its own has only curves.
-    if record.schema is not None or "task" not in parts_in(checkpoint):
+    has_own_data = record.schema is None and "task" in parts_in(checkpoint)
+    if lacking := lacking_parts(checkpoint):
+        print(f"The run still lacks its {' and '.join(lacking)}, so only its curves are drawn.")
+    elif not has_own_data:
         model, data = load_task(checkpoint, path, of_fit), load_data(of_fit, checkpoint, path)
         if isinstance(model, NodePredictor):
             with precision_of_run(model, checkpoint):

@@ -54,7 +54,7 @@ def watching_ranks(trainer: Trainer, advice: Callable[[], str] = str) -> Iterato
     """Ends the other ranks when this one fails, and says so if the cause is a lost rank."""
     try:
         yield
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         if trainer.world_size == 1:
             raise
         if trainer.strategy.launcher is not None:

@@ -37,9 +37,12 @@ from dfnets.training import (
     RunRecorder,
     SafeCheckpointIO,
     check_memory,
+    check_run,
     data_record_in,
     fit_and_report,
+    is_own_data,
     monitor_for,
+    prefers_logarithms,
     score_and_report,
 )
 
@@ -101,6 +104,8 @@ class Run:
             self._keep_found_rate(built.model, checkpoint["hyper_parameters"])
         self.model: Any = make_task(values, built, self._from_data)
         self.model.optimize_with(built.optimizer, built.lr_scheduler)
+        if self._trains and isinstance(self.model, NodePredictor):
+            self.model.awaits_calibration = is_own_data(self.data) or self.model.hparams["trees"]
         if checkpoint:
             require_same_task(checkpoint, self.model, resumes=self._trains)
 
@@ -155,6 +160,10 @@ class Run:
                 arguments[name] = stored[name]
 
     def _from_data(self, argument: str) -> Any:
+        if argument == "log_targets":  # decided once, and then kept
+            if checkpoint := self.settings.checkpoint:
+                return checkpoint["hyper_parameters"].get(argument)
+            return prefers_logarithms(self.data)
         data, attribute = self.data, FROM_DATA[argument]
         if argument in UNLESS_GIVEN:  # a subclass may use these names for its own ends
             holder = data.dataset if isinstance(data, GraphDataModule) else data
@@ -186,6 +195,8 @@ class Run:
         self.model.check_trainer(trial)
         if self._trains:
             self.recorder.check_trainer(trial)
+            if isinstance(self.model, NodePredictor):
+                check_run(self.model, self.data, trial, monitor, resumes=bool(values.ckpt_path))
         timeout = positive("rank_timeout", values.rank_timeout)
         if trial.world_size > 1:
             options["strategy"] = ddp_strategy(trial, options["strategy"], timeout, may_launch)

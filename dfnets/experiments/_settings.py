@@ -39,6 +39,7 @@ from dfnets.training import (
     data_record_in,
     parts_in,
     read_checkpoint,
+    require_finished,
 )
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
@@ -174,6 +175,8 @@ class Settings:
             raise ValueError(f"{path} holds only weights; resume from the run's last.ckpt.")
         if command == "fit" and "config" not in dict(options):
             raise ValueError(f"to resume, add {_own_config(path)}.")
+        if command != "fit":
+            require_finished(checkpoint, path)
         _require_classes(checkpoint, path, options)
         checkpoint[SECTION].pop("carried", None)  # it is large, and the trainer reads it anew
         self.checkpoint = {key: checkpoint[key] for key in (SECTION, "hyper_parameters")}
@@ -195,7 +198,10 @@ def make_task(values: Namespace, built: Namespace, from_data: Callable[[str], An
         p.kind == p.VAR_KEYWORD for p in parameters.values()
     )
     sizes = {name: from_data(name) for name in FROM_DATA if passes_on or name in parameters}
-    task = kind(**sizes, **vars(given), **values.model.get("dict_kwargs", {}))
+    arguments = vars(given) | sizes
+    if issubclass(kind, NodePredictor) and arguments.get("log_targets") == "auto":
+        arguments["log_targets"] = bool(from_data("log_targets"))
+    task = kind(**arguments, **values.model.get("dict_kwargs", {}))
     chosen = {"network": written.get("network")}
     chosen |= {role: values.get(role) for role in ("optimizer", "lr_scheduler")}
     calls = {role: _as_call(part) for role, part in chosen.items() if isinstance(part, Namespace)}
@@ -205,6 +211,7 @@ def make_task(values: Namespace, built: Namespace, from_data: Callable[[str], An
 
 def load_task(checkpoint: Checkpoint, path: str, options: Options) -> BaseTask:
     """Returns the trained task of the checkpoint that was read from `path`."""
+    require_finished(checkpoint, path)
     _require_classes(checkpoint, path, options)
     if not parts_in(checkpoint).keys() & {"task", "network"}:  # no config is needed for a class
         options = [option for option in options if option[0] != "config"]
@@ -248,7 +255,8 @@ def require_same_task(checkpoint: Checkpoint, task: BaseTask, *, resumes: bool) 
                 f"{then or 'that of dfnets'}; use the settings of its run, or start a new one."
             )
     # A LearningRateFinder replaces the config's rate, which no score or prediction depends on.
-    free = ["backend", "recompute", *([] if resumes else ["learning_rate", "lr"])]
+    # Trees are trained anew after the last epoch, so a resumed run may gain or lose them.
+    free = ["backend", "recompute", *(["trees"] if resumes else ["learning_rate", "lr"])]
     settings = plain_part(task.hparams)
     for key, value in checkpoint["hyper_parameters"].items():
         if key not in free and settings.get(key) != value:

@@ -12,7 +12,8 @@ from dfnets.data import Task
 from dfnets.training._metrics import best_threshold
 
 _IMBALANCED_BELOW = 0.3
-_FEWEST_RARE = 3
+# One or two nodes give a rough threshold. That is better than none only if the class is very rare.
+_FEWEST_RARE, _VERY_RARE_BELOW = 3, 0.1
 _MOST_FITTED_CELLS = 2**18  # ample for two numbers
 
 
@@ -76,7 +77,8 @@ def rare_class(labels: Tensor, classes: int) -> int | None:
         return None
     ones = int(labels.sum())
     fewer = min(ones, len(labels) - ones)
-    return int(fewer == ones) if _FEWEST_RARE <= fewer < _IMBALANCED_BELOW * len(labels) else None
+    share = _IMBALANCED_BELOW if fewer >= _FEWEST_RARE else _VERY_RARE_BELOW
+    return int(fewer == ones) if 0 < fewer < share * len(labels) else None
 
 
 def fit_calibration(task: Task, outputs: Tensor, labels: Tensor) -> Calibration:

@@ -4,6 +4,7 @@ import os
 import pickle
 import zipfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,9 +19,9 @@ from dfnets.nn import is_carried_state
 from dfnets.training._calibration import is_calibration
 from dfnets.training._trees import are_trees
 
-# 4 has no graph columns, trees, floors or carried state, 3 no calibration,
-# 2 no inputs, parts or precision, and 1 no schema either.
-FORMAT_VERSION = 5
+# 5 does not say what is pending, 4 has no graph columns, trees, floors or carried state,
+# 3 no calibration, 2 no inputs, parts or precision, and 1 no schema either.
+FORMAT_VERSION = 6
 SECTION = "dfnets"
 
 
@@ -52,7 +53,8 @@ def read_checkpoint(
         ("data", _is_source),
         ("parts", _are_parts),
         ("precision", lambda stored: isinstance(stored, str)),
-        ("floors", _are_numbers),
+        ("floors", partial(_is_list_of, float)),
+        ("pending", partial(_is_list_of, str)),
         ("schema", is_schema),
         ("inputs", are_inputs),
         ("calibration", is_calibration),
@@ -101,12 +103,12 @@ def _are_parts(stored: Any) -> bool:
     return isinstance(stored, dict) and all(isinstance(text, str) for text in stored.values())
 
 
-def _are_numbers(stored: Any) -> bool:
-    return isinstance(stored, list) and all(isinstance(number, float) for number in stored)
+def _is_list_of(kind: type, stored: Any) -> bool:
+    return isinstance(stored, list) and all(isinstance(item, kind) for item in stored)
 
 
 def _empty_bytes() -> bytes:
-    """Pickle writes `b""` as a call of `bytes`, which with an argument could fill the memory."""
+    """Format 5 can hold `b""`, pickled as a call of `bytes`. An argument could fill the memory."""
     return b""
 
 

@@ -16,7 +16,7 @@ def score(
 ) -> dict[str, Tensor]:
     """Returns a task's metrics by name, without any that these labels leave undefined.
 
-    `rare_class` is the one of two classes that precision and recall are about.
+    `rare_class` is the one of two classes that precision, recall and `rare_f1` are about.
     """
     if probabilities is None:
         return _regression_metrics(predicted.double(), labels.double())
@@ -35,8 +35,11 @@ def score(
         found |= _ranking_metrics(probabilities[:, rarer], labels == rarer)
     if rare_class is not None:
         said, truths = predicted == rare_class, labels == rare_class
-        found["precision"] = (said & truths).sum().double() / said.sum().clamp_min(1)
-        found |= {"recall": (said & truths).sum().double() / truths.sum()} if truths.any() else {}
+        hits = (said & truths).sum().double()
+        found["precision"] = hits / said.sum().clamp_min(1)
+        if truths.any():
+            found["recall"] = hits / truths.sum()
+            found["rare_f1"] = 2 * hits / (said.sum() + truths.sum())
     return found
 
 

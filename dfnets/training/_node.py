@@ -6,7 +6,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -67,6 +67,7 @@ class NodePredictor(BaseTask):
         directed: Each layer filters along the edges and against them. The commands take this from
             the data.
         log_targets: Learns a regression's targets as logarithms, as suits skewed positive ones.
+            With "auto", `dfnets fit` decides that on the validation nodes.
         trees: Lets `calibrate` train boosted trees too, and blend their outputs with the network's
             as far as the validation nodes favour that. `forward` stays the network alone.
 
@@ -100,7 +101,7 @@ class NodePredictor(BaseTask):
         class_weights: ClassWeights = "none",
         network: NetworkFactory | None = None,
         directed: bool = False,
-        log_targets: bool = False,
+        log_targets: bool | Literal["auto"] = False,
         trees: bool = False,
         **described: Any,
     ) -> None:

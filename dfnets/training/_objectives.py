@@ -146,8 +146,12 @@ class LogRegression(Regression):
 
 
 def make_objective(
-    task: Task, width: int, class_weights: ClassWeights, log_targets: bool
+    task: Task, width: int, class_weights: ClassWeights, log_targets: bool | Literal["auto"]
 ) -> Objective:
+    if log_targets == "auto":
+        if task == "regression":
+            raise ValueError("only `fit` decides log_targets=auto; pass True or False here.")
+        log_targets = False
     if log_targets and task != "regression":
         raise ValueError(f"log_targets needs a regression, but the task is {task}; omit it.")
     regression = LogRegression if log_targets else Regression

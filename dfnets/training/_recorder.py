@@ -5,10 +5,7 @@ import csv
 import io
 import math
 import os
-import shlex
-import signal
 import sys
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -29,7 +26,9 @@ from tqdm import tqdm
 
 from dfnets._checks import non_negative, whole_number
 from dfnets._files import write_text
-from dfnets.training._checkpoints import write_checkpoint
+from dfnets.training._checkpoints import SECTION, write_checkpoint
+from dfnets.training._finishing import resume_command
+from dfnets.training._interrupts import DeferredInterrupts
 from dfnets.training._task import mode_by_name
 
 _MOST_SHARE_WRITING = 0.05
@@ -60,6 +59,7 @@ class RunRecorder(ModelCheckpoint):
         best_weights: Its `state_dict`.
         seconds: Time spent training, earlier parts of a resumed run included.
         resume_advice: If set, it is printed after Ctrl-C in place of the command that resumes.
+        pending: The steps of the run that `best.ckpt` says are still to be finished.
     """
 
     resume_advice = ""
@@ -83,8 +83,9 @@ class RunRecorder(ModelCheckpoint):
         self.best: dict[str, float] = {}
         self.best_weights: dict[str, torch.Tensor] = {}
         self.seconds = 0.0
+        self.pending: list[str] = []
         self._random_state: dict[str, torch.Tensor] = {}
-        self._interrupts = _Interrupts()
+        self._interrupts = DeferredInterrupts()
         self._epoch: int | None = None  # the one under way, counted from 1
         self._scored_weights: dict[str, torch.Tensor] | None = None  # until they are ranked
         self._best_is_written = self._last_is_written = False
@@ -107,6 +108,17 @@ class RunRecorder(ModelCheckpoint):
         """Brings `best.ckpt` up to date with what the task has learned since training ended."""
         self._best_is_written = False
         self._write_best_and_log(trainer, module)
+
+    def advise_resuming(self, trainer: Trainer) -> None:
+        """Prints how an interrupted run goes on, if it has saved anything."""
+        if not (trainer.is_global_zero and Path(self.last_model_path).is_file()):
+            return
+        if self.resume_advice:
+            print(self.resume_advice, flush=True)
+        elif (self.folder / "config.yaml").exists():
+            print(f"Resume with: {resume_command(self.folder)}", flush=True)
+        else:  # the run was started from Python
+            print(f"Resume with ckpt_path={self.last_model_path!r}", flush=True)
 
     def keep_random_state(self) -> None:
         """Makes training start from the present random state, which DDP would otherwise reset."""
@@ -184,8 +196,7 @@ class RunRecorder(ModelCheckpoint):
         if received or is_due_anywhere or _is_ending(trainer):
             self._save(trainer, pl_module)
         if received:
-            if trainer.is_global_zero:
-                print(self.resume_advice or self._resume_command(), flush=True)
+            self.advise_resuming(trainer)
             raise SystemExit(128 + received)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -214,12 +225,6 @@ class RunRecorder(ModelCheckpoint):
         if (device := pl_module.device).type != "cpu":
             random_state[device.type] = torch.get_device_module(device).get_rng_state(device)
         checkpoint["callbacks"][self.state_key] = self.state_dict() | {"random_state": random_state}
-
-    def _resume_command(self) -> str:
-        if not (config := self.folder / "config.yaml").exists():  # the run was started from Python
-            return f"Resume with ckpt_path={self.last_model_path!r}"
-        options = ["--config", str(config), "--ckpt_path", self.last_model_path]
-        return f"Resume with: dfnets fit {shlex.join(options)}"
 
     def _restore_random_state(self, device: torch.device) -> None:
         if "cpu" in self._random_state:
@@ -276,13 +281,15 @@ class RunRecorder(ModelCheckpoint):
         if not trainer.is_global_zero:
             return
         if self.best_weights and not self._best_is_written:
-            checkpoint = {
+            checkpoint: dict[str, Any] = {
                 "epoch": int(self.best.get("epoch", len(self.history))) - 1,
                 "pytorch-lightning_version": pytorch_lightning.__version__,
                 "state_dict": self.best_weights,
                 "hyper_parameters": dict(module.hparams),
             }
             module.on_save_checkpoint(checkpoint)
+            if self.pending:
+                checkpoint[SECTION]["pending"] = self.pending
             (self.folder / "metrics.json").unlink(missing_ok=True)  # it described the old one
             write_checkpoint(checkpoint, self.best_model_path)
             self._best_is_written = True
@@ -349,30 +356,6 @@ class EpochProgress(ProgressBar):
         shown = {k: f"{value:.3f}" for k, value in _on_host(trainer.callback_metrics).items()}
         self._bar.set_postfix(shown, refresh=False)
         self._bar.update(epochs - self._bar.n)
-
-
-class _Interrupts:
-    """Puts off Ctrl-C and SIGTERM to the end of an epoch, where a run can be saved whole."""
-
-    def __init__(self) -> None:
-        self.received: int | None = None
-        self._previous: dict[int, Any] = {}
-
-    def defer(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._note)
-
-    def restore(self) -> None:
-        while self._previous:
-            number, handler = self._previous.popitem()
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-    def _note(self, number: int, _: Any) -> None:
-        if self.received == number == signal.SIGINT:
-            raise KeyboardInterrupt
-        self.received = number
-        print("\nSaving at the end of this epoch. Ctrl-C again stops at once.", file=sys.stderr)
 
 
 def _on_host(metrics: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -25,12 +25,18 @@ from dfnets.training._comparison import (
     WithoutEdges,
     compare,
 )
+from dfnets.training._finishing import steps_of
+from dfnets.training._interrupts import interruptible
 from dfnets.training._node import NodePredictor
+from dfnets.training._preflight import describe_lacking_classes, is_own_data
 from dfnets.training._recorder import EpochProgress, MemoryRecorder, RunRecorder
 from dfnets.training._task import BaseTask
+from dfnets.training._trees import obstacle_to_trees
 
 _METRICS_VERSION = 1
 _TITLES = {"val_": "Validation", "test_": "Test", "new_": "New nodes"}
+# Where scores of one class stand beside a mean over both, the printed names tell them apart.
+_BESIDE_A_RARE_CLASS = {"f1": "macro_f1", "precision": "rare_precision", "recall": "rare_recall"}
 _VERDICTS = {
     True: "The graph helped.",
     False: "The graph did not help.",
@@ -74,24 +80,12 @@ def fit_and_report(
 ) -> dict[str, Any]:
     """Trains, scores the best weights, prints a summary, and returns what `metrics.json` holds.
 
-    A model for a user's own data is also calibrated and, if `compares`, set beside models that
-    ignore the graph. That comes last, when all else is on disk.
+    A model that awaits calibration gets that. One for a user's own data is then, if `compares`, set
+    beside models that ignore the graph. That comes last, when all else is on disk.
     """
-    is_own_data = isinstance(data, GraphDataModule) and data.dataset.encoding is not None
-    judged = model if is_own_data and isinstance(model, NodePredictor) else None
-    if judged is not None:
-        judged.awaits_calibration = True
-    untrained = _attempt(lambda: copy.deepcopy(judged)) if compares else None
+    is_compared = compares and is_own_data(data) and isinstance(model, NodePredictor)
+    untrained = _attempt(lambda: copy.deepcopy(model)) if is_compared else None
     random_state = torch.get_rng_state()
-    recorder.keep_random_state()
-    trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)
-    model.load_state_dict(recorder.best_weights)
-    metrics, decisions = _run_metrics(recorder, model, trainer, seed), None
-    if judged is not None and recorder.best:
-        decisions = _calibrate(judged, data, metrics)
-        recorder.write_best_again(trainer, model)
-    if tests and _can_test(model, data):
-        metrics |= trainer.test(model, datamodule=data, verbose=False)[0]
 
     def publish(text: str) -> None:
         if trainer.is_global_zero:
@@ -108,9 +102,23 @@ def fit_and_report(
             metrics.update(_comparison_metrics(found))
             publish(_describe_comparison(found, data.dataset.task))
 
-    publish(_summary(metrics, model, recorder))
-    if untrained is not None and decisions is not None:
-        _attempt(lambda: judge(untrained, decisions))
+    recorder.keep_random_state()
+    recorder.pending = steps_of(model)
+    with interruptible(lambda: recorder.advise_resuming(trainer)):
+        try:
+            trainer.fit(model, datamodule=data, ckpt_path=ckpt_path)
+        except FloatingPointError:
+            if recorder.best:  # resuming would fail again, so the best epoch is made whole now
+                _finish(model, data, trainer, recorder)
+            raise
+        final_scores, decisions = _finish(model, data, trainer, recorder)
+        metrics = _run_metrics(recorder, model, trainer, seed) | final_scores
+        if tests and _can_test(model, data):
+            metrics |= trainer.test(model, datamodule=data, verbose=False)[0]
+        publish(_summary(metrics, model, data, recorder))
+    if untrained is not None and decisions is not None and recorder.best:
+        with interruptible():
+            _attempt(lambda: judge(untrained, decisions))
     return metrics
 
 
@@ -125,7 +133,8 @@ def score_and_report(
 
     def scores(served: LightningDataModule) -> dict[str, Any]:
         run = getattr(trainer, command)
-        return dict(run(model, datamodule=served, ckpt_path=ckpt_path, verbose=False)[0])
+        with interruptible():
+            return dict(run(model, datamodule=served, ckpt_path=ckpt_path, verbose=False)[0])
 
     new = data.new_nodes() if isinstance(data, GraphDataModule) else None
     count = 0 if new is None else len(getattr(new.dataset.split, split))
@@ -134,7 +143,9 @@ def score_and_report(
     if new is not None and count:
         metrics |= {f"new_{k.removeprefix(f'{split}_')}": v for k, v in scores(new).items()}
     if trainer.is_global_zero:
-        print(_describe_scores(metrics))
+        print(_describe_scores(metrics, model))
+        if threshold := describe_threshold(model):
+            print(threshold)
     return metrics
 
 
@@ -143,8 +154,9 @@ def describe_threshold(model: Any) -> str:
     calibration = getattr(model, "calibration", None)
     if calibration is None or calibration.threshold is None:
         return ""
-    name, level = model.schema["class_names"][calibration.rare_class], calibration.threshold
-    return _line("Threshold", f"{printable(name)!r} is predicted from a probability of {level:.3g}")
+    name = printable(model.schema["class_names"][calibration.rare_class])
+    rule = f"{name!r} is predicted from a probability of {calibration.threshold:.3g}"
+    return _line("Threshold", f"the rare class {rule}")
 
 
 def _can_test(model: BaseTask, data: LightningDataModule) -> bool:
@@ -173,9 +185,25 @@ def _run_metrics(
     }
 
 
-def _calibrate(model: NodePredictor, data: GraphDataModule, metrics: dict[str, Any]) -> Decisions:
-    """Calibrates the model, and brings the validation scores in `metrics` up to date with that."""
-    outputs = model.calibrate(data)
+def _finish(
+    model: BaseTask, data: Any, trainer: Trainer, recorder: RunRecorder
+) -> tuple[dict[str, float], Decisions | None]:
+    """Takes the best weights, calibrates them if that is due, and writes the whole model.
+
+    It returns the metrics that calibration changed or added, and the validation decisions.
+    """
+    model.load_state_dict(recorder.best_weights)
+    finished: tuple[dict[str, float], Decisions | None] = {}, None
+    is_due = "trees" in recorder.pending or ("calibration" in recorder.pending and recorder.best)
+    if is_due and isinstance(model, NodePredictor):
+        finished = _calibrate(model, data)
+    recorder.pending = []
+    recorder.write_best_again(trainer, model)
+    return finished
+
+
+def _calibrate(model: NodePredictor, data: GraphDataModule) -> tuple[dict[str, float], Decisions]:
+    outputs, metrics = model.calibrate(data), dict[str, float]()
     assert model.calibration is not None
     if data.dataset.task != "regression" or model.trees is not None:
         labels = data.prepared_graph().labels(np.sort(data.dataset.split.val), outputs.device)
@@ -185,7 +213,7 @@ def _calibrate(model: NodePredictor, data: GraphDataModule, metrics: dict[str, A
         metrics["trees_share"] = model.trees.share if model.trees else 0.0
     if model.calibration.threshold is not None:
         metrics["threshold"] = model.calibration.threshold
-    return model.decide(outputs)
+    return metrics, model.decide(outputs)
 
 
 def _attempt(step: Callable[[], Any]) -> Any:
@@ -258,31 +286,41 @@ def _describe_comparison(found: Comparison, task: str) -> str:
     return "\n".join(lines)
 
 
-def _describe_scores(metrics: dict[str, Any]) -> str:
-    lines = []
+def _describe_scores(metrics: dict[str, Any], model: BaseTask) -> str:
+    lines, names = [], _BESIDE_A_RARE_CLASS if describe_threshold(model) else {}
     for prefix, title in _TITLES.items():
         scores = {k.removeprefix(prefix): v for k, v in metrics.items() if k.startswith(prefix)}
+        scores = {names.get(name, name): value for name, value in scores.items()}
         if listed := [f"{name} {_shown(name, value)}" for name, value in sorted(scores.items())]:
             lines.append(_line(title, ", ".join(listed)))
     return "\n".join(lines)
 
 
-def _summary(metrics: dict[str, Any], model: BaseTask, recorder: RunRecorder) -> str:
+def _summary(metrics: dict[str, Any], model: BaseTask, data: Any, recorder: RunRecorder) -> str:
     where = (
         f" on the {metrics['backend']} backend ({metrics['instruction_set'] or metrics['device']})"
     )
     if not any(getattr(module, "takes_operator", False) for module in model.modules()):
         where = ""  # it may never call the kernel
     best = f"; the best was epoch {metrics['best_epoch']}" if metrics["best_epoch"] else ""
-    share = metrics.get("trees_share")
+    is_logarithmic = isinstance(model, NodePredictor) and model.hparams["log_targets"]
     lines = [
         f"Trained {metrics['epochs']} epochs in {metrics['train_seconds']:.1f} s{where}{best}.",
-        _describe_scores(metrics),
-        _line("Blend", f"{share:.0%} boosted trees, {1 - share:.0%} network") if share else "",
+        _describe_scores(metrics, model),
+        *(_line("Classes", sentence) for sentence in describe_lacking_classes(data)),
+        _line("Targets", "learned as logarithms") if is_logarithmic else "",
+        _describe_blend(metrics["trees_share"], data) if "trees_share" in metrics else "",
         describe_threshold(model),
         _line("Saved in", str(recorder.folder)),
     ]
     return "\n".join(filter(None, lines))
+
+
+def _describe_blend(share: float, data: GraphDataModule) -> str:
+    if share:
+        return _line("Blend", f"{share:.0%} boosted trees, {1 - share:.0%} network")
+    cause = obstacle_to_trees(data.dataset) or "trees did not lower the validation loss"
+    return _line("Blend", f"the network alone, since {cause}")
 
 
 def _shown(metric: str, value: float) -> str:

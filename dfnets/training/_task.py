@@ -26,6 +26,8 @@ from dfnets.training._checkpoints import (
     read_checkpoint,
     uncompiled,
 )
+from dfnets.training._finishing import require_finished
+from dfnets.training._interrupts import interruptible
 
 
 class BaseTask(LightningModule):
@@ -93,6 +95,7 @@ class BaseTask(LightningModule):
                 "pass that class as network=."
             )
         cls.check_stored(checkpoint["hyper_parameters"])
+        require_finished(checkpoint, checkpoint_path)
         task = cls(**{**checkpoint["hyper_parameters"], **overrides})
         return task.restore(checkpoint, strict=strict).to(map_location or "cpu")
 
@@ -151,7 +154,8 @@ class BaseTask(LightningModule):
             raise ValueError(f"{type(self).__name__} cannot predict; give it a predict_step.")
         devices: Any = [self.device.index] if self.device.type == "cuda" else 1
         trainer = Trainer(accelerator=self.device.type, devices=devices, barebones=True)
-        batches = trainer.predict(self, datamodule=data) or []
+        with interruptible():
+            batches = trainer.predict(self, datamodule=data) or []
         return pd.concat([pd.DataFrame(_columns(batch)) for batch in batches], ignore_index=True)
 
     def check_trainer(self, trainer: Trainer) -> None:

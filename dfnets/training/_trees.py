@@ -1,5 +1,6 @@
 """Boosted trees on a node's columns and its neighbours', whose outputs join the network's."""
 
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,13 @@ import scipy.stats
 import torch
 from torch import Tensor
 
-from dfnets.data import PreparedGraph, neighbour_features, neighbour_labels, own_columns
+from dfnets.data import (
+    NodeDataset,
+    PreparedGraph,
+    neighbour_features,
+    neighbour_labels,
+    own_columns,
+)
 from dfnets.training._calibration import fit_calibration
 from dfnets.training._objectives import Objective
 
@@ -30,7 +37,7 @@ class Trees(NamedTuple):
     Attributes:
         columns: The places of the features that they read.
         summarised: The places of those whose values at the neighbours they read.
-        labels: The training nodes' labels, if they read those of the neighbours.
+        labels: The training nodes' labels, if they read those of the neighbours, or else None.
         label_names: What each column of those stands for.
         models: LightGBM's text: one for classes, and otherwise one for each label or target.
         share: Their weight in the outputs. The network has the rest.
@@ -38,7 +45,7 @@ class Trees(NamedTuple):
 
     columns: list[int]
     summarised: list[int]
-    labels: bytes
+    labels: bytes | None
     label_names: list[str]
     models: list[str]
     share: float
@@ -73,8 +80,7 @@ class Trees(NamedTuple):
         return parts.sum(0), {name: part for name, part in named if part.any()}
 
     def _predict(self, table: np.ndarray, **options: Any) -> list[Any]:
-        import lightgbm
-
+        lightgbm = import_lightgbm()
         options |= {"raw_score": True, "num_threads": torch.get_num_threads()}
         return [lightgbm.Booster(model_str=text).predict(table, **options) for text in self.models]
 
@@ -93,9 +99,29 @@ class Trees(NamedTuple):
 
 
 def are_trees(stored: Any) -> bool:
-    kinds = list, list, bytes, list, list, float
+    kinds = list, list, bytes | None, list, list, float
     is_whole = isinstance(stored, dict) and tuple(stored) == Trees._fields
     return is_whole and all(map(isinstance, stored.values(), kinds))
+
+
+def import_lightgbm() -> ModuleType:
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:  # the second if its OpenMP library is missing
+        raise RuntimeError(
+            f"trees need LightGBM, which cannot be imported ({error}); run pip install lightgbm, "
+            "or train with --model.trees false."
+        ) from None
+    return lightgbm
+
+
+def obstacle_to_trees(data: NodeDataset) -> str | None:
+    """Says why this data can have no trees, if that is so."""
+    if (count := len(data.split.train)) < _FEWEST_NODES:
+        return f"trees need {_FEWEST_NODES} training nodes, and there are {count}"
+    if (width := data.num_classes) > _MOST_OUTPUTS:
+        return f"trees take {_MOST_OUTPUTS} classes, labels or targets, and there are {width:,}"
+    return None
 
 
 def plan_trees(graph: PreparedGraph) -> tuple[Trees, np.ndarray]:
@@ -107,7 +133,7 @@ def plan_trees(graph: PreparedGraph) -> tuple[Trees, np.ndarray]:
         first = int(len(names) == 2)  # of two classes, one says it all
         targets, names = np.eye(len(names), dtype=np.float32)[targets, first:], names[first:]
     train = known[: _MOST_NODES_BY_OUTPUTS // len(names)]
-    trees = Trees(_chosen_columns(graph, train, targets[: len(train)]), [], b"", [], [], 0.0)
+    trees = Trees(_chosen_columns(graph, train, targets[: len(train)]), [], None, [], [], 0.0)
     if not (_columns_of(graph, "edges") and data.edge_index.size):
         return trees, train
     if data.task == "regression":  # a few large values would decide a mean
@@ -131,7 +157,7 @@ def fit_trees(
     there are too few nodes or too many outputs.
     """
     data, width = graph.dataset, objective.width
-    if len(data.split.train) < _FEWEST_NODES or width > _MOST_OUTPUTS:
+    if obstacle_to_trees(data):
         return None
     (trees, train), val = plan_trees(graph), np.sort(data.split.val)
     tables = trees.table(graph, train), trees.table(later, val)
@@ -152,8 +178,7 @@ def fit_trees(
 
 def _boost(tables: Any, truths: Any, objective: Objective, task: str) -> list[str]:
     """`tables` and `truths` are those of the training nodes, and of the validation nodes."""
-    import lightgbm
-
+    lightgbm = import_lightgbm()
     options: dict[str, Any] = _OPTIONS | {"num_threads": torch.get_num_threads()}
     options |= _FOR_MANY_OUTPUTS if objective.width > 2 else {}
     options["objective"] = "regression" if task == "regression" else "binary"
@@ -162,7 +187,7 @@ def _boost(tables: Any, truths: Any, objective: Objective, task: str) -> list[st
     # A tree that gets a part of a few columns cannot learn how they interact.
     usable = max(1, (np.count_nonzero(tables[0], 0) >= _FEWEST_IN_A_LEAF).sum())
     options["feature_fraction"] = float(np.clip(_FEWEST_IN_A_TREE / usable, 0.4, 1))
-    weights = None if objective.weights is None else objective.weights.cpu().numpy()
+    weights = None if objective.weights is None else objective.weights.float().cpu().numpy()
 
     def rows(table: np.ndarray, truth: np.ndarray, column: int) -> Any:
         y = truth.reshape(len(truth), -1)[:, column].copy()

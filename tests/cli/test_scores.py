@@ -33,6 +33,7 @@ def of_classes(rows, _):
         found["pr_auc"] = metrics.average_precision_score(truths, chances[rare])
         found["precision"] = metrics.precision_score(truths, said)
         found["recall"] = metrics.recall_score(truths, said)
+        found["rare_f1"] = metrics.f1_score(truths, said)
     return found
 
 
@@ -71,7 +72,11 @@ TASKS = {
 def printed(text, title):
     [line] = re.findall(rf"^{title}: +(.*)$", text, re.MULTILINE)
     pairs = (score.split() for score in line.split(", "))
-    return {name: float(value.replace("%", "e-2")) for name, value in pairs}
+    found = {name: float(value.replace("%", "e-2")) for name, value in pairs}
+    if "rare_f1" in found:  # then each name must say which kind it is
+        for key, shown in (("f1", "macro"), ("precision", "rare"), ("recall", "rare")):
+            found[key] = found.pop(f"{shown}_{key}")
+    return found
 
 
 @pytest.mark.parametrize(

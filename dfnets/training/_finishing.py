@@ -1,0 +1,56 @@
+"""What follows the last epoch: the trees and the calibration. Until then a run is unfinished."""
+
+import os
+import shlex
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from dfnets.training._checkpoints import SECTION
+
+
+def steps_of(task: Any) -> list[str]:
+    """Names what `fit` does for a task. `best.ckpt` lists these as pending, until all are done."""
+    if not getattr(task, "awaits_calibration", False):
+        return ["training"]
+    return ["training", *(["trees"] if task.hparams["trees"] else []), "calibration"]
+
+
+def lacking_parts(checkpoint: Mapping[str, Any]) -> list[str]:
+    return [step for step in checkpoint[SECTION].get("pending") or [] if step != "training"]
+
+
+def require_finished(
+    checkpoint: Mapping[str, Any], path: str | os.PathLike[str] | IO[bytes]
+) -> None:
+    """Refuses a checkpoint that lacks a part of its run's model.
+
+    One that lacks only further epochs is a whole model, and so is the network of a snapshot that
+    the user picked. Those get a warning.
+    """
+    section = checkpoint[SECTION]
+    run = Path(path).parent if isinstance(path, str | os.PathLike) else Path("RUN")
+    if lacking := lacking_parts(checkpoint):
+        raise ValueError(
+            f"{path} lacks its {' and '.join(lacking)}, since its run was stopped or is still "
+            f"going. To finish that with no more epochs, set --trainer.max_epochs to the last one "
+            f"in metrics.csv. Resume with: {resume_command(run)}"
+        )
+    if section.get("pending"):
+        warnings.warn(
+            f"{path} holds the best epoch so far, of a run that was stopped or is still going. "
+            f"Resume with: {resume_command(run)}",
+            stacklevel=1,
+        )
+    elif checkpoint["hyper_parameters"].get("trees") and section.get("calibration") is None:
+        warnings.warn(
+            f"{path} holds the network alone, without trees or calibration; the whole model is in "
+            "the best.ckpt of a finished `dfnets fit`.",
+            stacklevel=1,
+        )
+
+
+def resume_command(folder: Path) -> str:
+    options = "--config", str(folder / "config.yaml"), "--ckpt_path", str(folder / "last.ckpt")
+    return f"dfnets fit {shlex.join(options)}"
