@@ -7,7 +7,6 @@ would get a node's own label back from its neighbours' rows.
 
 import dataclasses
 import io
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -73,13 +72,12 @@ class Links:
         a, b = probes[:, (probes >= 0).all(0)]
         recur = np.count_nonzero(self.counts[a, b] + self.counts[b, a]) if len(a) else 0
         if probes.size and 5 * recur <= len(a):  # the same ids may name other nodes
-            warnings.warn(
-                "this graph has few of the edges that the model was trained on, so it is taken for "
-                "another: the positions and labels that the model knows are not used, and "
-                "predictions may be off. Include the earlier edges, or train on this graph.",
-                stacklevel=1,
+            raise ValueError(
+                "this graph has few of the edges that the model was trained on, and the model "
+                "rests on the positions and labels of that graph. If this one grew from it, "
+                "include the earlier edges. If it is unrelated, train on it, or train a model for "
+                "any graph with --data.graph_columns false."
             )
-            nodes[:] = -1
         return nodes, held["values"].astype(np.float32)
 
 

@@ -154,17 +154,22 @@ def test_an_edge_column_can_be_ignored_and_is_then_not_needed(fit, refused):
     assert list(columns(graph_columns=False)) == ["x"]
 
 
-def test_another_graph_with_the_same_ids_gets_no_labels_of_the_first(fit):
-    def write_graph(seed):
+@pytest.mark.parametrize("first_id", [0, COUNT], ids=["same ids", "other ids"])
+def test_another_graph_is_refused_with_a_remedy_that_works(first_id, fit, refused):
+    def write_graph(seed, first_id=0):
         edges, nodes = communities(seed)
-        write(edges, nodes.assign(x=nodes.x + 2 * nodes.y))
+        edges[["source", "target"]] += first_id
+        write(edges, nodes.assign(id=nodes.id + first_id, x=nodes.x + 2 * nodes.y))
         return nodes.y
 
     write_graph(0)
-    assert fit("run", *FILES, *QUICK, config="files", epochs=40)["trees_share"] > 0
-    y = write_graph(1)
-    with pytest.warns(UserWarning, match="taken for another"):
-        assert (predict().prediction == y).mean() > 0.85
+    remedy = "--data.graph_columns", "false"
+    fit("run", *FILES, *QUICK, config="files")
+    fit("general", *FILES, *QUICK, *remedy, config="files", epochs=40)
+    y = write_graph(1, first_id)
+    for command in ("predict", "test"):
+        assert " ".join(remedy) in refused(command, "--ckpt_path=run/best.ckpt")
+    assert (predict(checkpoint="general/best.ckpt").prediction == y).mean() > 0.85
 
 
 def test_a_model_of_an_npz_predicts_a_pyg_graph_alike(fit):
