@@ -5,13 +5,14 @@ A new layer or architecture needs only an entry in `LAYERS` or `ARCHITECTURES`.
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
 
 from dfnets._checks import one_of
+from dfnets._lazy import cached_property
 from dfnets.filters import Filter, LearnableFilter, filter_from_settings
 from dfnets.nn import (
     BlockLinear,
