@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import warnings
 import zipfile
 from collections.abc import Mapping
 from functools import partial
@@ -91,6 +92,16 @@ def uncompiled(name: str) -> str:
     return name.replace("_orig_mod.", "")
 
 
+def _warn_unless_it_opens(path: str | os.PathLike[str]) -> None:
+    found = set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {"builtins.bytes"}
+    if found:
+        warnings.warn(
+            f"{path} will not open, since loading its {', '.join(sorted(found))} could run code; "
+            "keep only tensors and plain data in the state of your own parts.",
+            stacklevel=1,
+        )
+
+
 def _is_source(stored: Any) -> bool:
     return (
         isinstance(stored, dict)
@@ -124,8 +135,13 @@ def _first_spoiled_part(source: str | os.PathLike[str] | IO[bytes]) -> str | Non
 class SafeCheckpointIO(CheckpointIO):
     """Makes a `Trainer` write and read checkpoints as this module does."""
 
+    _has_checked = False
+
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         write_checkpoint(checkpoint, path)
+        if not self._has_checked:  # the first is written early, when little is lost by stopping
+            self._has_checked = True
+            _warn_unless_it_opens(path)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read_checkpoint(path)

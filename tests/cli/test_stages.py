@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from pytorch_lightning import Callback
 
 from dfnets.cli import main
 from dfnets.training import NodePredictor, _node, _report, _trees
@@ -175,6 +176,14 @@ def test_a_stopped_run_has_curves_and_can_be_finished_as_it_stands(monkeypatch, 
     assert len(predict()) == COUNT
 
 
+def test_a_run_whose_trees_do_not_fit_can_be_finished_without_them(monkeypatch, refused):
+    monkeypatch.setattr(_node, "fit_trees", lambda *_: bytearray(2**62))
+    assert "memory ran out" in refused(*command([*FILES, "--compare=false"], "run"))
+    resume = ["fit", "--config=run/config.yaml", "--ckpt_path=run/last.ckpt"]
+    assert main([*resume, "--model.trees=false"]) == 0
+    assert len(predict()) == COUNT
+
+
 def test_a_run_whose_loss_turns_nan_leaves_a_whole_model(refused, monkeypatch):
     assert main([*command([*FILES, "--compare=false"], "whole"), "--trainer.max_epochs=2"]) == 0
     step = NodePredictor.training_step
@@ -206,6 +215,16 @@ def test_what_would_fail_later_is_refused_before_a_folder_is_made(
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     assert said in refused(*command(options, "run"))
     assert not Path("run").exists()
+
+
+class KeepsAnArray(Callback):
+    def state_dict(self):
+        return {"seen": np.zeros(2)}
+
+
+def test_a_state_that_will_not_open_is_named_at_the_first_write(fit):
+    with pytest.warns(UserWarning, match="last.ckpt will not open.*numpy"):
+        fit("run", f"--trainer.callbacks=[{__name__}.KeepsAnArray]", epochs=1)
 
 
 def test_the_summary_says_why_there_are_no_trees(capsys):
