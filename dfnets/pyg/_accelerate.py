@@ -8,7 +8,7 @@ from torch import nn
 from dfnets.graph import forget
 from dfnets.pyg._calls import FUSED, Model, Record
 from dfnets.pyg._inspection import is_layer, lasting_obstacle, passing_obstacle, plan_of
-from dfnets.pyg._layers import install, is_ours, is_patched_by_others, uninstall
+from dfnets.pyg._layers import REPLACED, install, is_ours, is_patched_by_others, uninstall
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -55,7 +55,7 @@ def acceleration_report(model: nn.Module) -> dict[str, str]:
 
 def _state_of(layer: nn.Module) -> str:
     if not is_ours(vars(layer).get("forward")):
-        replaced = "one of its methods was replaced" if is_patched_by_others(layer) else None
+        replaced = REPLACED if is_patched_by_others(layer) else None
         return lasting_obstacle(layer) or replaced or "accelerate has not been called on it"
     outcomes = vars(layer).get("_record", Record(Model(1))).outcomes
     if not outcomes:

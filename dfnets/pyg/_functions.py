@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from dfnets._dispatch import is_ordinary
 from dfnets.ops import densify, matmul_if_quicker, spmm, spmm_max
 from dfnets.pyg import _messages
-from dfnets.pyg._calls import FUSED, Call, active, suits_kernels
+from dfnets.pyg._calls import FUSED, Call, active, current_call, suits_kernels
 from dfnets.pyg._graphs import Graph, needs_gradient, once_for_each_graph
-from dfnets.pyg._inspection import is_pygs
 from dfnets.pyg._lazy import Lazy, form_of, real
+from dfnets.pyg._reading import is_pygs
 
 Swapped = list[tuple[dict[str, Any], str, Any, Any]]
 _FEWEST_ROWS = 2048  # for which the package's dense product beats BLAS
@@ -41,6 +41,11 @@ def restore_functions(swapped: Swapped) -> None:
             names[name] = found
 
 
+def _fusing_call() -> Call | None:
+    call = current_call()
+    return None if call is None or call.obstacle else call
+
+
 class _Functional:
     """Stands for `torch.nn.functional` in PyG's `Linear`, whose products are tall and narrow."""
 
@@ -50,7 +55,7 @@ class _Functional:
     @staticmethod
     def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         is_tall = is_ordinary(x) and x.ndim == 2 and x.shape[0] >= _FEWEST_ROWS
-        if is_tall and active.call is not None and x.layout == weight.layout == torch.strided:
+        if is_tall and _fusing_call() is not None and x.layout == weight.layout == torch.strided:
             found = matmul_if_quicker(x, weight.t(), bias)
             if found is not None:
                 return found
@@ -68,7 +73,7 @@ def scatter(
         call.outcome = call.outcome or f"it aggregates by {call.layer.aggr}"
         return None
     form = form_of(src)
-    return call.settle(_messages.aggregate(src, index, dim, dim_size, reduce, call.narrows), form)
+    return call.settle(_messages.aggregate(src, index, dim, dim_size, reduce, call.puts_off), form)
 
 
 def _softmax(
@@ -83,7 +88,7 @@ def _softmax(
     def by_pyg(scores: Tensor) -> Tensor:
         return pygs(scores, index, ptr, num_nodes, dim)
 
-    return _messages.softmax_of(src, index, by_pyg) if dim == 0 else None
+    return _messages.softmax_of(src, index, ptr, by_pyg) if dim == 0 else None
 
 
 def _spmm(call: Call, _: Any, src: Any, other: Any, reduce: Any = "sum") -> Tensor | None:
@@ -116,7 +121,9 @@ def graph_function(call: Call, pygs: Any, *arguments: Any, **options: Any) -> An
         return None
     call.graph_functions += 1
     call.normalizes |= pygs.__name__ in ("gcn_norm", "__norm__")
-    return once_for_each_graph(call.record, call.graph_functions, pygs, *arguments, **options)
+    return once_for_each_graph(
+        call.record, call.graph_functions, call.is_sealed, pygs, *arguments, **options
+    )
 
 
 # Each returns what PyG's function of this name would, or None to have that called.
@@ -139,13 +146,15 @@ def _stand_in(pygs: Any) -> Callable[..., Any]:
 
     @functools.wraps(pygs)
     def function(*arguments: Any, **options: Any) -> Any:
-        call, active.call = active.call, None  # what PyG's function calls in turn is PyG's too
+        call = _fusing_call()
+        outer, active.call = active.call, None  # what PyG's function calls in turn is PyG's too
         try:
             found = None if call is None else ours(call, pygs, *arguments, **options)
             return pygs(*arguments, **options) if found is None else found
         finally:
-            active.call = call
+            active.call = outer
 
+    vars(function)["stands_for"] = pygs
     return function
 
 

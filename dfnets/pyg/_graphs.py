@@ -59,6 +59,10 @@ class Graph:
         is_alike = is_ordinary(index) and index.shape == self.sources.shape
         return is_alike and torch.equal(index, self.target_nodes())
 
+    def is_offsets(self, ptr: Any) -> bool:
+        is_csr = self.tensor.layout == torch.sparse_csr
+        return is_csr and _is_same_view(ptr, self.tensor.crow_indices())
+
     def obstacle(self, shape: tuple[int, int], is_fixed_sum: bool) -> str | None:
         """Says why no kernel should run on this graph, if there is a reason."""
         if not self.tensor.is_cpu and (self.is_new or not is_fixed_sum):
@@ -152,11 +156,14 @@ def _viewed(weights: Tensor | None) -> Tensor | None:
 
 
 def once_for_each_graph(
-    user: Any, place: int, function: Any, *arguments: Any, **options: Any
+    user: Any, place: int, lends: bool, function: Any, *arguments: Any, **options: Any
 ) -> Any:
     """Calls one of PyG's pure functions of a graph, unless its result is known.
 
-    `place` tells apart the calls that one layer makes, as for each relation.
+    Args:
+        place: Tells apart the calls that one layer makes, as for each relation.
+        lends: Only PyG's own code will see the result, so it gets the remembered tensors
+            themselves. Any other code gets copies.
     """
     given = [*arguments, *options.values()]
     tensors = [value for value in given if isinstance(value, Tensor)]
@@ -169,20 +176,28 @@ def once_for_each_graph(
         return function(*arguments, **options)
 
     def make() -> Any:
-        quick = _QUICK_NORMS.get(function.__name__)
-        found = quick and quick(*arguments, **options)
-        if found:
-            return tuple(map(trust, found))
-        found = function(*arguments, **options)
-        parts = found if type(found) is tuple else (found,)
-        # A result that shared memory with the graph would keep it alive, and change with it.
-        kept = tuple(
-            p if p is None else trust(p.clone() if _may_alias(p, tensors) else p) for p in parts
-        )
-        return kept if type(found) is tuple else kept[0]
+        quick = _QUICK_NORMS.get(function.__name__) if lends else None
+        found = (quick and quick(*arguments, **options)) or function(*arguments, **options)
+        return tuple(map(stored, found)) if type(found) is tuple else stored(found)
 
-    name = function, place, *options, *settings, torch.get_default_dtype()
-    return remember(user, name, make, *tensors)
+    def stored(part: Tensor | None) -> Tensor | int | None:
+        """An argument that the function returned is stored as its position, unless it is lent."""
+        if part is None:
+            return None
+        positions = [at for at, tensor in enumerate(tensors) if tensor is part]
+        if positions and not lends:
+            return positions[0]
+        # A result that shared memory with the graph would keep it alive, and change with it.
+        return trust(part.clone() if _may_alias(part, tensors) else part)
+
+    def copied(part: Tensor | int | None) -> Tensor | None:
+        return tensors[part] if isinstance(part, int) else part if part is None else part.clone()
+
+    name = function, place, lends, *options, *settings, torch.get_default_dtype()
+    found = remember(user, name, make, *tensors)
+    if lends:
+        return found
+    return tuple(map(copied, found)) if type(found) is tuple else copied(found)
 
 
 def _may_alias(part: Tensor, tensors: list[Tensor]) -> bool:

@@ -1,20 +1,43 @@
 """What can be told about a PyG layer without running it."""
 
 import functools
+import operator
 import sys
+from types import MethodType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from dfnets.ops import is_sparsified
+from dfnets.pyg._bytecode import only_multiplies
 from dfnets.pyg._graphs import Graph
-from dfnets.pyg._lazy import Scope, form_of
+from dfnets.pyg._lazy import Lazy, Scope, form_of
 from dfnets.pyg._messages import Gather, gather
+from dfnets.pyg._reading import (
+    NotPlainError,
+    Reading,
+    has_hooks,
+    is_data,
+    is_plain_module,
+    is_pygs,
+    is_pygs_propagation,
+)
 
 # `accelerate` leans on private parts of `MessagePassing`, so it trusts no other release.
 TESTED_VERSIONS = "2.6", "2.7", "2.8"
 _REDUCTIONS = {f"{name.title()}Aggregation": name for name in ("sum", "mean", "max", "min")}
 _RESHAPING = {"view", "reshape", "unsqueeze"}
+_LEFT_ALONE = "message", "update", "message_and_aggregate", "edge_update"  # by `accelerate`
+_GATHERING = "_collect", "_lift", "_index_select", "_index_select_safe"
+_PLANNED = "aggregate", "update", *_GATHERING
+_planned_steps = operator.attrgetter(*_PLANNED)
+_NOT_ROWS = "size_i", "size_j", "edge_index_i", "edge_index_j"
+_GLOBAL_HOOKS = [
+    vars(torch.nn.modules.module)[f"_global_{step}_{kind}"]
+    for step in ("forward", "backward")
+    for kind in ("pre_hooks", "hooks")
+]
 _HOOKS = [
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
@@ -29,22 +52,11 @@ def is_layer(module: Any) -> bool:
     )
 
 
-@functools.lru_cache(4096)
-def is_pygs(function: Any, name: str) -> bool:
-    """Says whether it is PyG's own function of this name, and not one that was patched in."""
-    code, package = getattr(function, "__code__", None), sys.modules["torch_geometric"]
-    return (
-        code is not None
-        and name in (code.co_name, code.co_qualname)
-        and code.co_filename.startswith(package.__path__[0])
-    )
-
-
 def has_pygs(layer: Any, *methods: str) -> bool:
     kind, own = type(layer), layer.__dict__
     for method in methods:
         name = method.removeprefix("MessagePassing.")
-        is_replaced = name in own and name in ("message", "update", "message_and_aggregate")
+        is_replaced = name in own and name in _LEFT_ALONE
         if is_replaced or not is_pygs(getattr(kind, name), method):
             return False
     return True
@@ -75,9 +87,61 @@ def passing_obstacle(layer: Any) -> str | None:
     for name in _HOOKS:
         if own[name]:
             return "it has hooks on its messages"
-    if aggregation is not None and (aggregation._forward_hooks or aggregation._forward_pre_hooks):
+    if aggregation is not None and has_hooks(aggregation):
         return "it has hooks on its aggregation"
-    return None
+    return "there are hooks on all modules" if any(_GLOBAL_HOOKS) else None
+
+
+def is_sealed(layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Says whether only PyG's and torch's code will see what this call of `forward` works on."""
+    kind, own = type(layer), layer.__dict__
+    if own.get("cached") or not has_pygs(layer, "forward", "aggregate", *_LEFT_ALONE):
+        return False
+    if not (is_pygs_propagation(kind.propagate) and is_pygs_propagation(kind.edge_updater)):
+        return False
+    code = kind.forward.__code__
+    given = dict(zip(code.co_varnames[1 : code.co_argcount], arguments, strict=False)) | options
+    if given.get("return_attention_weights") is not None:
+        return False
+    parts = [part for name, part in own["_modules"].items() if name != "aggr_module"]
+    return all(part is None or is_plain_module(part) for part in parts)
+
+
+def read_layer(layer: Any, entry: str, given: dict[str, Any]) -> Reading | str:
+    """Reads all that gathered rows would meet, or says why they cannot be lazy.
+
+    Args:
+        entry: "propagate" or "edge_updater".
+        given: The arguments of that method.
+    """
+    kind, reading = type(layer), Reading(layer)
+    if not has_pygs(layer, *_GATHERING):
+        return "it gathers rows in a way of its own"
+    for name, value in given.items():
+        if not _suits_lazy_rows(value, is_only_gathered=name not in layer._user_args):
+            return f"its argument {name} is neither an ordinary tensor nor a number"
+    if not has_pygs(layer, "MessagePassing.update"):
+        names = layer.inspector.get_param_names("update")
+        if any(name.endswith(("_i", "_j")) and name not in _NOT_ROWS for name in names):
+            return "its update takes rows for each edge"
+    methods = {entry: MethodType(getattr(kind, entry), layer)}
+    if entry == "propagate" and not has_pygs(layer, "MessagePassing.aggregate"):
+        methods["aggregate"] = MethodType(kind.aggregate, layer)
+    last = "message" if entry == "propagate" else "edge_update"
+    for name, method in (methods | {last: getattr(layer, last)}).items():
+        try:
+            reading.read(name, method)
+        except NotPlainError as error:
+            return f"its {name} {error}"
+        if reading.assigned and name != last:
+            return f"its {name} sets `{reading.assigned[0]}`"
+    return reading
+
+
+def _suits_lazy_rows(value: Any, is_only_gathered: bool) -> bool:
+    if type(value) in (tuple, list):
+        return all(_suits_lazy_rows(part, is_only_gathered) for part in value)
+    return is_data(value) or type(value) is Lazy or (is_only_gathered and is_sparsified(value))
 
 
 class Plan(NamedTuple):
@@ -93,19 +157,21 @@ def plan_of(layer: Any) -> Plan | None:
     kind, own = type(layer), layer.__dict__
     if "message" in own or "update" in own or (reduce := reduction_of(layer)) is None:
         return None
-    steps = kind.aggregate, kind.update, kind._index_select, kind._collect
+    steps = _planned_steps(kind)
     return _plan(reduce, kind.propagate, kind.message, steps)
 
 
 @functools.lru_cache(1024)
 def _plan(reduce: str, propagate: Any, message: Any, steps: tuple[Any, ...]) -> Plan | None:
     """Tries the message on lazy rows of a tiny graph, provided that it reads only its arguments."""
-    names = "aggregate", "update", "_index_select", "_collect"
-    if not all(is_pygs(f, f"MessagePassing.{n}") for f, n in zip(steps, names, strict=True)):
+    if not all(is_pygs(f, f"MessagePassing.{n}") for f, n in zip(steps, _PLANNED, strict=True)):
         return None
-    is_generated = propagate.__module__.endswith("_propagate")
     code = getattr(message, "__code__", None)
-    if not (is_generated or is_pygs(propagate, "MessagePassing.propagate")) or code is None:
+    if not (is_pygs_propagation(propagate) and code and code.co_argcount):
+        return None
+    if not only_multiplies(code):
+        return None
+    if code.co_kwonlyargcount or any(value is not None for value in message.__defaults__ or ()):
         return None
     parameters = code.co_varnames[1 : code.co_argcount]
     others = [name for name in parameters if name != "x_j"]
@@ -116,7 +182,7 @@ def _plan(reduce: str, propagate: Any, message: Any, steps: tuple[Any, ...]) -> 
 
     def gives(weights: Tensor | None) -> bool:
         graph, x = Graph(torch.tensor([[2, 0, 1], [0, 0, 1]]), None, False), torch.ones(3, 5)
-        rows = gather(Scope(False), Gather(x, graph, True, 0), lambda x: x[graph.sources])
+        rows = gather(Scope(), Gather(x, graph, True, 0), lambda x: x[graph.sources])
         try:
             form = form_of(message(None, x_j=rows, **dict.fromkeys(others, weights)))
         except (AttributeError, TypeError, RuntimeError):

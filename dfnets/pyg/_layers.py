@@ -5,13 +5,13 @@ Released pickles name `forward` and `propagate`.
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_any_only, tree_map_only
 
 from dfnets._dispatch import can_read_values, is_ordinary
 from dfnets.graph import as_plain, is_trusted
@@ -21,18 +21,21 @@ from dfnets.pyg._calls import (
     Record,
     active,
     call_of,
+    current_call,
+    is_watched,
     suits_kernels,
     warn_if_nothing_is_fused,
 )
 from dfnets.pyg._functions import graph_function, restore_functions, scatter, swap_functions
 from dfnets.pyg._graphs import Graph
-from dfnets.pyg._inspection import has_pygs, is_pygs, passing_obstacle, reduction_of
-from dfnets.pyg._lazy import real
+from dfnets.pyg._inspection import has_pygs, is_sealed, passing_obstacle, read_layer, reduction_of
+from dfnets.pyg._lazy import Lazy, all_real, real
 from dfnets.pyg._messages import Gather, gather
+from dfnets.pyg._reading import Reading, is_pygs, is_pygs_propagation
 from dfnets.pyg._shortcuts import POLYNOMIALS, compiled_propagate, planned_propagate, polynomial
 
-# Sorting a graph costs more than PyG spends on so few values, unless the graph comes back.
-_FEWEST_VALUES, _MOST_SMALL_GRAPHS = 2**18, 8
+_TOO_SMALL = "its graphs are new and too small to gain"
+REPLACED = "one of its methods was replaced"
 
 
 class Method:
@@ -81,11 +84,12 @@ def is_ours(value: Any) -> bool:
     return is_pickled or isinstance(value, (Method, Record))
 
 
-def is_patched_by_others(layer: Any) -> bool:
-    # PyG binds one of these when explaining starts or ends.
-    for name in _NAMES.values():
+def is_patched_by_others(layer: Any, names: Sequence[str] = ()) -> bool:
+    """Says whether someone has put a method on the layer itself, under one of the names or ours."""
+    for name in names or _NAMES.values():
         own = layer.__dict__.get(name)
         if own is not None and type(own) is not Method and not is_ours(own):
+            # PyG binds one of these when explaining starts or ends.
             pygs = [getattr(type(layer), f"_{k}_propagate", None) for k in ("orig", "jinja")]
             if getattr(own, "__func__", own) not in pygs:
                 return True
@@ -96,47 +100,57 @@ def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     own, pygs = layer.__dict__, type(layer).forward
     if torch.compiler.is_compiling():
         return pygs(layer, *arguments, **options)
-    record = own.get("_record") or own.setdefault("_record", Record(Model(1)))
+    record = _record_of(layer)
     graph = arguments[1] if len(arguments) > 1 else options.get("edge_index")
-    is_new = not isinstance(graph, Tensor) or record.last_graph() is not graph
-    if isinstance(graph, Tensor) and is_new:
-        record.last_graph = weakref.ref(graph)
-        is_small = type(graph) is Tensor and 0 < record.width * graph.numel() < 2 * _FEWEST_VALUES
-        record.small_graphs = (record.small_graphs + 1) * is_small
-        if record.small_graphs > _MOST_SMALL_GRAPHS:
-            if "_index_select" in own:  # even passing through these would show
-                for name in ("propagate", "_index_select", "_lift", "aggregate", "edge_updater"):
-                    if is_ours(own.get(name)):
-                        own.pop(name, None)
-            record.outcomes["its graphs are new and too small to gain"] += 1
-            return pygs(layer, *arguments, **options)
+    is_new, is_too_small = record.meet(graph)
+    if is_too_small and is_pygs(pygs, "forward"):
+        if "_index_select" in own:  # even passing through these would show
+            for name in ("propagate", "_index_select", "_lift", "aggregate", "edge_updater"):
+                if is_ours(own.get(name)):
+                    own.pop(name, None)
+        record.outcomes[_TOO_SMALL] += 1
+        return pygs(layer, *arguments, **options)
     # PyG replaces `propagate` around explaining, and a released pickle has only two methods.
     if type(own.get("propagate")) is not Method and not is_patched_by_others(layer):
         install(layer, record)
-    reason = passing_obstacle(layer) if can_read_values() else "it was traced or captured"
-    outer, active.call = active.call, None if reason else Call(layer, record, is_new)
-    try:
-        if reason:
-            record.outcomes[reason] += 1
-            return pygs(layer, *arguments, **options)
-        return _run(active.call, pygs, arguments, options)
-    finally:
-        active.call = outer
+    obstacle, inputs = _TOO_SMALL if is_too_small else _obstacle(layer), None
+    if not obstacle and is_sealed(layer, arguments, options):
+        inputs = _tensors_among([*arguments, *options.values()])
+    return _run(Call(layer, record, is_new, obstacle, inputs), _forward, arguments, options)
 
 
-def _run(call: Any, pygs: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    layer, result, swapped = call.layer, None, swap_functions(type(call.layer))
+def _record_of(layer: Any) -> Record:
+    own = layer.__dict__
+    return own.get("_record") or own.setdefault("_record", Record(Model(1)))
+
+
+def _obstacle(layer: Any) -> str | None:
+    if not can_read_values() or is_watched():
+        return "it was traced or captured"
+    # What wraps `forward` sees only the call's arguments and its result.
+    return passing_obstacle(layer) or (REPLACED if is_patched_by_others(layer, _INNER) else None)
+
+
+def _tensors_among(values: Any) -> list[Tensor]:
+    parts = [p for value in values for p in (value if type(value) in (tuple, list) else [value])]
+    return [part for part in parts if isinstance(part, Tensor)]
+
+
+def _run(
+    call: Call, method: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    """Makes the call this thread's current one, for as long as `method(call, ...)` takes."""
+    outer, active.call = active.call, call
+    swapped = [] if call.obstacle else swap_functions(type(call.layer))
     try:
-        if (
-            pygs.__qualname__ in POLYNOMIALS
-            and call.scope.is_pygs
-            and not is_patched_by_others(layer)
-        ):
-            result = polynomial(call, *arguments, **options)
-        result = pygs(layer, *arguments, **options) if result is None else result
+        result = method(call, *arguments, **options)
     finally:
         restore_functions(swapped)
-    if type(result) is not Tensor:
+        active.call = outer
+    if call.obstacle:
+        call.record.outcomes[call.obstacle] += 1
+        return result
+    if call.is_sealed and type(result) is not Tensor:
         result = tree_map_only(Tensor, lambda t: t.clone() if is_trusted(t) else real(t), result)
     call.scope.realize(roots=True)
     # Where several layers share one normalisation of the graph, smaller graphs gain.
@@ -145,26 +159,51 @@ def _run(call: Any, pygs: Any, arguments: tuple[Any, ...], options: dict[str, An
     return result
 
 
-def propagate(layer: Any, /, edge_index: Any, size: Any = None, **given: Any) -> Any:
+def _forward(call: Call, /, *arguments: Any, **options: Any) -> Any:
+    layer, pygs, result = call.layer, type(call.layer).forward, None
+    is_polynomial = getattr(pygs, "__qualname__", None) in POLYNOMIALS and not call.obstacle
+    if is_polynomial and has_pygs(layer, "forward", "message"):
+        result = polynomial(call, *arguments, **options)
+    return pygs(layer, *arguments, **options) if result is None else result
+
+
+def propagate(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+    graph = arguments[0] if arguments else options.get("edge_index")
     if torch.compiler.is_compiling():
-        found = compiled_propagate(layer, edge_index, size, given)
-        return (
-            type(layer).propagate(layer, edge_index, size=size, **given) if found is None else found
-        )
-    call = active.call
-    if call is None or call.layer is not layer:
-        return _pygs_propagate(layer)(layer, edge_index, size=size, **given)
-    call.outcome = None
+        found = compiled_propagate(layer, graph, options) if len(arguments) < 2 else None
+        return type(layer).propagate(layer, *arguments, **options) if found is None else found
+    call = current_call()
+    if call is not None and call.layer is layer:
+        return _propagate(call, *arguments, **options)
+    record = _record_of(layer)
+    is_new, is_too_small = record.meet(graph)
+    call = Call(layer, record, is_new, _TOO_SMALL if is_too_small else _obstacle(layer))
+    return _run(call, _propagate, arguments, options)
 
-    def run(layer: Any, edge_index: Any, size: Any, **given: Any) -> Any:
-        found = planned_propagate(call, edge_index, size, given)
-        return (
-            type(layer).propagate(layer, edge_index, size=size, **given) if found is None else found
-        )
 
-    result = _on_graph(call, run, edge_index, size, given)
-    call.record.outcomes[call.outcome or "it aggregates in a way of its own"] += 1
+def _propagate(call: Call, /, *arguments: Any, **options: Any) -> Any:
+    layer, method = call.layer, _pygs_propagate(call.layer)
+    # A layer's own `forward` may add a hook, or start a transform, before it gets here.
+    call.outcome = call.obstacle or (None if call.is_sealed else _obstacle(layer))
+    given = None if call.outcome else _by_name(method, arguments, options)
+    if given is None:
+        result = method(layer, *arguments, **options)
+    else:
+        result = _on_graph(call, "propagate", given)
+    if not call.obstacle:
+        call.record.outcomes[call.outcome or "it aggregates in a way of its own"] += 1
     return result
+
+
+def _by_name(method: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Returns all arguments as keywords, or None unless the method takes `edge_index` as PyG's."""
+    code = getattr(method, "__code__", None)
+    names = (
+        () if code is None or code.co_posonlyargcount else code.co_varnames[1 : code.co_argcount]
+    )
+    given = dict(zip(names, arguments, strict=False)) | options
+    is_whole = len(given) == len(arguments) + len(options)
+    return given if is_whole and "edge_index" in given else None
 
 
 def _pygs_propagate(layer: Any) -> Any:
@@ -173,35 +212,68 @@ def _pygs_propagate(layer: Any) -> Any:
     return getattr(kind, "_orig_propagate", kind.propagate) if is_special else kind.propagate
 
 
-def _edge_updater(layer: Any, /, edge_index: Any, size: Any = None, **given: Any) -> Any:
-    call = call_of(layer)
-    if call is None:
-        return type(layer).edge_updater(layer, edge_index, size=size, **given)
-    return _on_graph(call, type(layer).edge_updater, edge_index, size, given)
+def _edge_updater(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+    call, method = call_of(layer), type(layer).edge_updater
+    # Any other `forward` must get real weights, so lazy rows would save nothing.
+    given = _by_name(method, arguments, options) if call and call.takes_attention else None
+    if call is None or given is None:
+        return method(layer, *arguments, **options)
+    return _on_graph(call, "edge_updater", given)
 
 
-def _on_graph(call: Call, method: Any, edge_index: Any, size: Any, given: dict[str, Any]) -> Any:
-    layer, outer = call.layer, call.graph
-    is_wrapped = isinstance(edge_index, Tensor) and hasattr(edge_index, "as_tensor")
-    if is_wrapped and _takes_plain_edges(layer, edge_index):
-        size, edge_index = tuple(edge_index.sparse_size()), as_plain(edge_index)
-    call.graph = None
-    if is_ordinary(edge_index) and Graph.can_read(edge_index):
-        call.graph = Graph(edge_index, layer, layer.flow != "source_to_target", call.is_new)
-    else:
-        call.outcome = "its graph is neither an edge_index nor a CSR or coalesced COO tensor"
+def _on_graph(call: Call, entry: str, given: dict[str, Any]) -> Any:
+    """Runs `propagate` or `edge_updater`, on lazy rows if all the code that they meet is plain."""
+    layer, method = call.layer, getattr(type(call.layer), entry)
+    unwrapped = _with_plain_edges(layer, given) if is_pygs_propagation(method) else given
+    graph = _graph_of(call, entry, unwrapped["edge_index"])
+    if graph is not None and entry == "propagate":
+        found = planned_propagate(call, graph, unwrapped)
+        if found is not None:
+            return found
+    reading = None if graph is None else read_layer(layer, entry, unwrapped)
+    if not isinstance(reading, Reading):
+        call.outcome = reading or call.outcome
+        return method(layer, **(all_real(given) if call.is_sealed else given))
+    call.graph, call.scope.may_edit = graph, reading.may_edit
+    call.assigned = () if call.takes_attention else reading.assigned
     try:
-        return method(layer, edge_index, size=size, **given)
+        return method(layer, **unwrapped)
     finally:
-        call.graph = outer
+        _make_kept_real(call)
+        call.graph, call.scope.may_edit = None, False
 
 
-def _takes_plain_edges(layer: Any, edge_index: Any) -> bool:
-    """Some layers have a product of their own for a sorted `EdgeIndex`, which may differ."""
-    if not (layer.fuse and layer.SUPPORTS_FUSED_EDGE_INDEX and edge_index.is_sorted_by_col):
-        return True
-    is_plain = layer.flow == "source_to_target" and reduction_of(layer) in ("sum", "mean")
-    return is_plain and has_pygs(layer, "message", "message_and_aggregate")
+def _graph_of(call: Call, entry: str, edges: Any) -> Graph | None:
+    """Returns the graph on which rows will be gathered, if a kernel can take it."""
+    layer = call.layer
+    if not (is_ordinary(edges) and Graph.can_read(edges)):
+        call.outcome = "its graph is neither an edge_index nor a CSR or coalesced COO tensor"
+        return None
+    if entry == "propagate" and layer.fuse and edges.layout != torch.strided:
+        return None  # the layer multiplies by it, in `message_and_aggregate`
+    return Graph(edges, layer, layer.flow != "source_to_target", call.is_new)
+
+
+def _make_kept_real(call: Call) -> None:
+    """Puts real values in the place of the lazy tensors that a message has stored in its layer."""
+    own, names, call.assigned = call.layer.__dict__, call.assigned, ()
+    for name in names:
+        holder = own if name in own else own["_buffers"]
+        if tree_any_only(Lazy, lambda _: True, holder.get(name)):
+            holder[name] = tree_map_only(Lazy, call.scope.keep, holder[name])
+
+
+def _with_plain_edges(layer: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Unwraps an `EdgeIndex`, unless the layer's own product for a sorted one may differ."""
+    edges = given["edge_index"]
+    if not (isinstance(edges, Tensor) and hasattr(edges, "as_tensor")):
+        return given
+    wrapped: Any = edges
+    if layer.fuse and layer.SUPPORTS_FUSED_EDGE_INDEX and wrapped.is_sorted_by_col:
+        is_sum = layer.flow == "source_to_target" and reduction_of(layer) in ("sum", "mean")
+        if not (is_sum and has_pygs(layer, "message", "message_and_aggregate")):
+            return given
+    return given | {"edge_index": as_plain(edges), "size": tuple(wrapped.sparse_size())}
 
 
 def _index_select(layer: Any, /, src: Tensor, index: Tensor) -> Tensor:
@@ -243,14 +315,20 @@ def _gather(call: Call, x: Tensor, at_source: bool, select: Callable[[Tensor], T
     return gather(call.scope, Gather(x, graph, at_source, dim % x.ndim), plainly)
 
 
-def _aggregate(layer: Any, /, inputs: Any, *arguments: Any, **options: Any) -> Any:
+def _aggregate(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     call, pygs = call_of(layer), type(layer).aggregate
-    if call is not None and is_pygs(pygs, "MessagePassing.aggregate"):
-        given = dict(zip(("index", "ptr", "dim_size"), arguments, strict=False)) | options
-        where = given.get("index"), layer.node_dim, given.get("dim_size")
-        if (found := scatter(call, inputs, *where, reduction_of(layer))) is not None:
-            return found
-    return pygs(layer, inputs, *arguments, **options)
+    if call is None or call.graph is None:
+        return pygs(layer, *arguments, **options)
+    _make_kept_real(call)
+    try:
+        if not is_pygs(pygs, "MessagePassing.aggregate"):
+            return all_real(pygs(layer, *arguments, **options))
+        [messages] = arguments  # PyG's `propagate` passes all else by name
+        where = options.get("index"), layer.node_dim, options.get("dim_size")
+        found = scatter(call, messages, *where, reduction_of(layer))
+        return pygs(layer, all_real(messages), **options) if found is None else found
+    finally:
+        call.graph = None  # `update` has not been read
 
 
 def _chebyshev_norm(layer: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -300,3 +378,4 @@ _NAMES: dict[Callable[..., Any], str] = {
     _reduce_ex: "__reduce_ex__",
     _replicate: "_replicate_for_data_parallel",
 }
+_INNER = "propagate", "edge_updater", "aggregate", "_index_select", "_lift", "_collect", "__norm__"

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from dfnets.graph import Adjacency
 from dfnets.ops import attention, densify, is_sparsified, spmm, spmm_max
 from dfnets.pyg._graphs import Graph, needs_gradient
-from dfnets.pyg._lazy import RULES, Lazy, Scope, form_of, lazy, real
+from dfnets.pyg._lazy import Lazy, Scope, form_of, lazy, real, rule
 
 
 class Gather(NamedTuple):
@@ -57,6 +57,7 @@ class Hop(NamedTuple):
 
 def gather(scope: Scope, form: Gather, select: Callable[[Tensor], Tensor]) -> Tensor:
     """Stands for `select(x)`, which takes a row for each edge."""
+    form = form._replace(x=scope.for_later(form.x))
     shape = [*form.x.shape]
     shape[form.axis] = form.graph.count
     rows = lazy(scope, form, shape, form.x.dtype, select, form.x)
@@ -75,19 +76,21 @@ def aggregate(
     dim: int,
     rows: int | None,
     reduce: str,
-    narrows: Callable[[int], bool],
+    puts_off: Callable[[Tensor, int], bool],
 ) -> Tensor | str:
     """Returns what scattering the messages to `index` gives, or why no kernel can do that.
 
-    `narrows` says whether the layer may go on to multiply so many channels by a narrow weight.
+    `puts_off` says whether a lazy `Hop` of these rows, with so many results, may be returned.
     """
     form = form_of(messages)
+    if form is None and type(messages) is Lazy and messages.scope.kept:
+        return "it keeps what it has gathered for each edge"
     if not (type(form) is Gather and form.at_source):
         return "its message is not the source's row times a weight"
     is_by_edge = dim in (form.axis, form.axis - form.x.ndim)
     if rows is None or not is_by_edge or not form.graph.is_targets(index):
         return "it does not aggregate at the edges' targets"
-    return reduce_rows(messages.scope, form, rows, messages.dtype, reduce, narrows)
+    return reduce_rows(messages.scope, form, rows, messages.dtype, reduce, puts_off)
 
 
 def reduce_rows(
@@ -96,7 +99,7 @@ def reduce_rows(
     rows: int,
     dtype: torch.dtype,
     reduce: str,
-    narrows: Callable[[int], bool],
+    puts_off: Callable[[Tensor, int], bool],
 ) -> Tensor | str:
     """Does what `aggregate` does, for messages of this form and dtype."""
     x, graph, _, axis, weights, added = form
@@ -105,19 +108,23 @@ def reduce_rows(
     is_sum = reduce in ("sum", "mean")
     if added is not None and not is_sum:
         return f"it takes the {reduce} of a sum"
-    if reason := graph.obstacle(shape, is_sum and not needs_gradient(weights) and not softmax):
+    is_fixed = type(weights) is not Lazy and not needs_gradient(weights)
+    if reason := graph.obstacle(shape, is_sum and is_fixed):
         return reason
-    if softmax is not None and reduce == "sum" and _fits(softmax.score, shape):
-        return _attend(graph.pattern(shape), softmax, densify(real(x)).to(dtype))
-    weights = real(weights)
-    weights = weights.flatten(1).squeeze(1) if softmax and weights.ndim > 1 else weights
+    # The kernel forms no attention weights, so it would bypass any that the layer keeps.
+    if softmax is not None and reduce == "sum" and _fits(softmax.score, shape) and not scope.kept:
+        return _attend(scope, graph.pattern(shape), softmax, densify(real(x)).to(dtype))
+    if type(weights) is Lazy:
+        weights = real(weights)
+        weights = weights.flatten(1).squeeze(1) if weights.ndim > 1 else weights
     matrix = graph.matrix(shape, weights, reduce == "mean", precise)
-    if is_sum and x.ndim == 2 and axis == 0 and added is None and x.dtype == dtype == precise:
-        is_fixed = matrix.values.ndim == 1 and not matrix.values.requires_grad
-        if is_fixed and (_is_sparse(x) or (2 * rows >= shape[1] and narrows(x.shape[1]))):
-            return put_off(scope, partial(spmm, matrix), x, rows)
+    is_hop = is_sum and x.ndim == 2 and axis == 0 and added is None and x.dtype == dtype == precise
+    if is_hop and is_fixed and matrix.values.ndim == 1 and puts_off(x, rows):
+        return put_off(scope, partial(spmm, matrix), x, rows)
     x = densify(real(x))
     x = x if x.dtype == precise else x.to(precise)
+    if matrix.values.requires_grad or (x.requires_grad and not is_sum):
+        x = scope.for_backward(x)
     if is_sum and axis == x.ndim - 2 and matrix.values.ndim == 1:
         result = spmm(matrix, x)
     else:
@@ -133,10 +140,14 @@ def reduce_rows(
     return result if dtype == precise else result.to(dtype)
 
 
-def softmax_of(scores: Any, index: Any, by_pyg: Callable[[Tensor], Tensor]) -> Tensor | None:
+def softmax_of(
+    scores: Any, index: Any, ptr: Any, by_pyg: Callable[[Tensor], Tensor]
+) -> Tensor | None:
     """Stands for the softmax of scores over each target's edges, if a kernel can form them."""
     form = form_of(scores)
     if type(form) is not Score or scores.ndim > 2 or not form.graph.is_targets(index):
+        return None
+    if ptr is not None and not form.graph.is_offsets(ptr):  # PyG would group by these instead
         return None
     if form.stage in ("sum", "activated"):
         form = form._replace(stage="additive")
@@ -150,14 +161,16 @@ def _fits(score: Score, shape: tuple[int, int]) -> bool:
     return has_rows and score.by_column.shape[0] == shape[1]
 
 
-def _attend(matrix: Adjacency, softmax: Softmax, values: Tensor) -> Tensor:
+def _attend(scope: Scope, matrix: Adjacency, softmax: Softmax, values: Tensor) -> Tensor:
     score, (rows, columns), count = softmax.score, matrix.shape, matrix.columns.shape[0]
     heads = values.shape[1] if values.ndim == 3 else 1
     tail = (heads,) if score.stage == "additive" else (heads, score.by_column.shape[-1])
 
     def shaped(tensor: Any, *shape: int) -> Any:
-        tensor = densify(real(tensor))
-        return tensor if tensor is None or tensor.shape == shape else tensor.reshape(shape)
+        if tensor is None:
+            return None
+        tensor = scope.for_backward(densify(real(tensor)))
+        return tensor if tensor.shape == shape else tensor.reshape(shape)
 
     result = attention(
         matrix,
@@ -173,27 +186,19 @@ def _attend(matrix: Adjacency, softmax: Softmax, values: Tensor) -> Tensor:
         edge_scores=shaped(score.edge_scores, count, heads),
         factors=shaped(softmax.factors, count, heads),
     )
-    return shaped(result, rows, *values.shape[1:])
+    return result if values.ndim == 3 else result.view(rows, *values.shape[1:])
 
 
-def _is_sparse(x: Tensor) -> bool:
+def is_sparse(x: Tensor) -> bool:
     form = form_of(x)
-    return _is_sparse(form.x) if type(form) is Hop else is_sparsified(x)
+    return is_sparse(form.x) if type(form) is Hop else is_sparsified(x)
 
 
-# The rules. Each takes the arguments of its torch functions, and returns None if it does not apply.
-
-
-def _rule(*functions: Any) -> Callable[[Any], Any]:
-    def register(rule: Any) -> Any:
-        RULES.update(dict.fromkeys(functions, rule))
-        return rule
-
-    return register
+# The rules. Each names its arguments as torch does, and returns None if it does not apply.
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
+    return type(value) in (int, float) and math.isfinite(value)
 
 
 def _is_dense(value: Any) -> bool:
@@ -201,10 +206,23 @@ def _is_dense(value: Any) -> bool:
     return is_tensor and value.layout == torch.strided and not value.is_complex()
 
 
-def _by_row(rows: Lazy, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+def is_finite(x: Tensor) -> bool:
+    """Says whether a result that was reached in another order than PyG's may stand.
+
+    In that order a node without edges can take part, and its NaN would spread.
+    """
+    return math.isfinite(x.detach().sum(dtype=torch.promote_types(x.dtype, torch.float32)))
+
+
+def _by_row(rows: Lazy, function: Callable[..., Tensor], *arguments: Any) -> Tensor | None:
     """An operation that treats each row alike can be done to the nodes, which are fewer."""
     form = rows.form
-    x = function(densify(real(form.x)), *arguments)
+    x, operands = densify(real(form.x)), [a for a in arguments if isinstance(a, Tensor)]
+    x = function(
+        rows.scope.for_backward(x) if any(map(needs_gradient, operands)) else x, *arguments
+    )
+    if operands and not is_finite(x):
+        return None
     shape = [*x.shape]
     shape[form.axis] = form.graph.count
     dtype = x.dtype if form.weights is None else torch.promote_types(x.dtype, rows.dtype)
@@ -227,11 +245,12 @@ def _scaled(rows: Lazy, other: Any, function: Callable[..., Tensor]) -> Tensor |
     """Multiplies or divides gathered rows by a number, by channel, by edge, or by edge and head."""
     form, scope, shape = rows.form, rows.scope, rows.shape
     if _is_number(other):
-        return _by_row(rows, function, other) if form.added is None else None
+        is_defined = other != 0 or function is operator.mul
+        return _by_row(rows, function, other) if is_defined and form.added is None else None
     if not (type(other) is Lazy or _is_dense(other)) or other.ndim > rows.ndim:
         return None
     sizes = (1,) * (rows.ndim - other.ndim) + tuple(other.shape)
-    is_by_edge = sizes[form.axis] == other.numel() == shape[form.axis] or sizes == (0, 1)
+    is_by_edge = sizes[form.axis] == other.numel() == shape[form.axis]
     is_by_head = form.axis == 0 and rows.ndim == 3 and sizes == (*shape[:2], 1)
     softmax = form_of(other)
     if type(softmax) is Softmax and form.is_plain and function is operator.mul:
@@ -245,14 +264,15 @@ def _scaled(rows: Lazy, other: Any, function: Callable[..., Tensor]) -> Tensor |
             size in (1, own) for size, own in zip(sizes, shape, strict=True)
         )
         if is_by_channel and form.added is None and type(other) is not Lazy:
-            return _by_row(rows, function, scope.keep(other))
+            return _by_row(rows, function, scope.for_later(other))
         return None
-    other = scope.keep(real(other))
+    other = scope.for_later(real(other))
     weights = other.reshape(shape[form.axis]) if is_by_edge else other.reshape(shape[:2])
+    precise = torch.promote_types(torch.result_type(rows, other), torch.float32)
     if function is not operator.mul:
-        weights = 1 / weights.to(torch.result_type(rows, other))
+        weights = 1 / weights.to(precise)
     if form.weights is not None:
-        earlier = real(form.weights)
+        earlier = real(form.weights).to(precise)
         earlier = earlier.flatten(1) if earlier.ndim > 1 else earlier[:, None]
         weights = (earlier * (weights if weights.ndim > 1 else weights[:, None])).squeeze(1)
     added = None if form.added is None else function(form.added, other)
@@ -260,10 +280,9 @@ def _scaled(rows: Lazy, other: Any, function: Callable[..., Tensor]) -> Tensor |
     return lazy(scope, weighted, shape, dtype, function, rows, other)
 
 
-@_rule(torch.mul, Tensor.mul, Tensor.__mul__, Tensor.__rmul__)
-def _multiply(left: Any, right: Any = None, **options: Any) -> Tensor | None:
-    if options:
-        return None
+@rule(torch.mul, Tensor.mul, Tensor.__mul__, Tensor.__rmul__)
+def _multiply(input: Any, other: Any) -> Tensor | None:
+    left, right = input, other
     if (ends := _ends(left, right)) and (left.ndim == 3 or (left.ndim == 2 and left.shape[1] > 1)):
         form = Score("product", *ends)
         return lazy(left.scope, form, left.shape, left.dtype, operator.mul, left, right)
@@ -278,29 +297,28 @@ def _multiply(left: Any, right: Any = None, **options: Any) -> Tensor | None:
         elif type(kind) is Score and kind.stage == "activated" and kind.edge_scores is None:
             is_vector = _is_dense(other) and other.shape in (own.shape[1:], (1, *own.shape[1:]))
             if is_vector and own.ndim > 1 and other.dtype == own.dtype:
-                form = kind._replace(stage="weighed", vector=own.scope.keep(other))
+                form = kind._replace(stage="weighed", vector=own.scope.for_later(other))
                 return lazy(own.scope, form, own.shape, own.dtype, operator.mul, own, form.vector)
     return None
 
 
-@_rule(torch.div, Tensor.div, Tensor.__truediv__)
-def _divide(left: Any, right: Any = None, **options: Any) -> Tensor | None:
-    form = None if options else form_of(left)
-    if type(form) is Score and form.stage == "dot" and _is_number(right) and right:
-        scaled = form._replace(scale=form.scale / right)
-        return lazy(left.scope, scaled, left.shape, left.dtype, operator.truediv, left, right)
-    return _scaled(left, right, operator.truediv) if type(form) is Gather else None
+@rule(torch.div, Tensor.div, Tensor.__truediv__)
+def _divide(input: Any, other: Any) -> Tensor | None:
+    form = form_of(input)
+    if type(form) is Score and form.stage == "dot" and _is_number(other) and other:
+        scaled = form._replace(scale=form.scale / other)
+        return lazy(input.scope, scaled, input.shape, input.dtype, operator.truediv, input, other)
+    return _scaled(input, other, operator.truediv) if type(form) is Gather else None
 
 
-@_rule(torch.neg, Tensor.neg, Tensor.__neg__)
-def _negate(rows: Any, **options: Any) -> Tensor | None:
-    return _multiply(rows, -1, **options)
+@rule(torch.neg, Tensor.neg, Tensor.__neg__)
+def _negate(input: Any) -> Tensor | None:
+    return _multiply(input, -1)
 
 
-@_rule(torch.add, Tensor.add, Tensor.__add__, Tensor.__radd__)
-def _add(left: Any, right: Any = None, *rest: Any, **options: Any) -> Tensor | None:
-    if rest or options:
-        return None
+@rule(torch.add, Tensor.add, Tensor.__add__, Tensor.__radd__)
+def _add(input: Any, other: Any) -> Tensor | None:
+    left, right = input, other
     if ends := _ends(left, right):
         form = Score("sum", *ends)
         return lazy(left.scope, form, left.shape, left.dtype, operator.add, left, right)
@@ -309,15 +327,15 @@ def _add(left: Any, right: Any = None, *rest: Any, **options: Any) -> Tensor | N
     if kind is None or not _is_dense(other) or (other.shape, other.dtype) != (own.shape, own.dtype):
         return None
     if type(kind) is Score and kind.stage == "sum" and kind.edge_scores is None and own.ndim <= 2:
-        kind = kind._replace(edge_scores=(other := own.scope.keep(other)))
-    elif type(kind) is Gather and kind.is_plain and own.scope.is_pygs:  # too large to copy
+        kind = kind._replace(edge_scores=(other := own.scope.for_later(other)))
+    elif type(kind) is Gather and kind.is_plain and not own.scope.may_edit:  # too large to copy
         kind = kind._replace(added=other)
     else:
         return None
     return lazy(own.scope, kind, own.shape, own.dtype, operator.add, own, other)
 
 
-@_rule(nn.functional.leaky_relu)
+@rule(nn.functional.leaky_relu)
 def _activate(input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Tensor | None:
     form = form_of(input)
     if type(form) is Gather and form.at_source and form.axis == 0 and input.ndim <= 2:
@@ -330,10 +348,10 @@ def _activate(input: Any, negative_slope: Any = 0.01, inplace: bool = False) -> 
     return lazy(input.scope, form, input.shape, input.dtype, *recipe)
 
 
-@_rule(torch.sum, Tensor.sum)
-def _sum(input: Any, dim: Any = None, *rest: Any, **options: Any) -> Tensor | None:
+@rule(torch.sum, Tensor.sum)
+def _sum(input: Any, dim: Any = None) -> Tensor | None:
     form = form_of(input)
-    if rest or options or form is None or input.ndim < 2 or dim not in (-1, input.ndim - 1):
+    if form is None or input.ndim < 2 or type(dim) is not int or dim not in (-1, input.ndim - 1):
         return None
     if type(form) is Gather and form.is_plain and form.axis < input.ndim - 1:
         return _by_row(input, torch.sum, -1)
@@ -343,12 +361,12 @@ def _sum(input: Any, dim: Any = None, *rest: Any, **options: Any) -> Tensor | No
     return lazy(input.scope, form, input.shape[:-1], input.dtype, torch.sum, input, -1)
 
 
-@_rule(nn.functional.dropout)
+@rule(nn.functional.dropout)
 def _drop(
     input: Any, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor | None:
     form = form_of(input)
-    if type(form) is not Softmax or inplace or not 0 <= p <= 1:
+    if type(form) is not Softmax or inplace or not (_is_number(p) and 0 <= p <= 1):
         return None
     if not training or p == 0:
         return input
@@ -359,13 +377,12 @@ def _drop(
     return lazy(input.scope, dropped, input.shape, input.dtype, operator.mul, input, mask)
 
 
-@_rule(Tensor.view, Tensor.reshape, torch.reshape)
-def _reshape(input: Any, *sizes: Any, **options: Any) -> Tensor | None:
+@rule(Tensor.view, Tensor.reshape, torch.reshape)
+def _reshape(input: Any, *sizes: Any) -> Tensor | None:
     form = form_of(input)
     sizes = tuple(sizes[0]) if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)) else sizes
     if (
         form is None
-        or options
         or not sizes
         or not all(type(size) is int for size in sizes)
         or not input.numel()
@@ -381,7 +398,7 @@ def _reshape(input: Any, *sizes: Any, **options: Any) -> Tensor | None:
     return None
 
 
-@_rule(torch.unsqueeze, Tensor.unsqueeze)
+@rule(torch.unsqueeze, Tensor.unsqueeze)
 def _unsqueeze(input: Any, dim: int) -> Tensor | None:
     form = form_of(input)
     if type(form) is not Softmax or dim not in (-1, input.ndim):
@@ -389,13 +406,14 @@ def _unsqueeze(input: Any, dim: int) -> Tensor | None:
     return lazy(input.scope, form, (*input.shape, 1), input.dtype, torch.unsqueeze, input, -1)
 
 
-@_rule(nn.functional.linear)
+@rule(nn.functional.linear)
 def _linear(input: Any, weight: Any, bias: Any = None) -> Tensor | None:
     form = form_of(input)
     if not _is_dense(weight) or weight.ndim != 2 or torch.is_autocast_enabled(input.device.type):
         return None
     if type(form) is Gather and form.is_plain and form.axis < input.ndim - 1:
-        return _by_row(input, nn.functional.linear, weight, bias) if input.scope.is_pygs else None
+        is_settled = not input.scope.may_edit and (bias is None or _is_dense(bias))
+        return _by_row(input, nn.functional.linear, weight, bias) if is_settled else None
     hops, x = list[Any](), input
     while type(form := form_of(x)) is Hop:
         hops, x = [form.apply, *hops], form.x
@@ -404,6 +422,8 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> Tensor | None:
         return None
     with torch._C._EnableTorchFunction():
         result = nn.functional.linear(real(x), weight)
+    if not is_finite(result):
+        return None
     for apply in hops:
         result = apply(result)
     return result if bias is None else result + bias

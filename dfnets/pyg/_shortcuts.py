@@ -9,11 +9,11 @@ from torch import Tensor
 
 from dfnets._dispatch import is_recorded, route
 from dfnets.nn import appnp, mean_of_powers, power
-from dfnets.ops import densify, is_sparsified
+from dfnets.ops import densify
 from dfnets.pyg._calls import FUSED, Call, suits_kernels
 from dfnets.pyg._graphs import Graph, edge_sum, needs_gradient
 from dfnets.pyg._inspection import Plan, passing_obstacle, plan_of, reduction_of
-from dfnets.pyg._messages import Gather, put_off, reduce_rows
+from dfnets.pyg._messages import Gather, is_finite, put_off, reduce_rows
 
 # An earlier compiler cannot hand a module to a function that it runs while tracing.
 _PLANS_COMPILE = torch.__version__ >= "2.13"
@@ -46,8 +46,9 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
     stored = [own.get(name) for name in ("_cached_x", "_cached_h", "_cached_edge_index")]
     if stored[0] is not None or stored[1] is not None:
         return None
-    if layer.cached and (lin is not None or (normalizes and stored[2] is None)):
-        return None  # PyG's code fills its cache
+    fills_cache = lin is not None or (normalizes and stored[2] is None)
+    if layer.cached and (fills_cache or call.saving):  # a recomputation would find it filled
+        return None
     if normalizes:
         settings = count, False, layer.add_self_loops, layer.flow
         normalize = pygs.__globals__["gcn_norm"]
@@ -66,43 +67,43 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
     dtype = x.dtype if edge_weight is None else torch.promote_types(x.dtype, edge_weight.dtype)
     precise = torch.promote_types(dtype, torch.float32)
     operator = graph.operator(count, edge_weight, reduction_of(layer) == "mean", precise)
+    filtered = partial(POLYNOMIALS[pygs.__qualname__], layer, operator)
+    if needs_gradient(edge_weight):
+        x = call.scope.for_backward(densify(x))
+    multiplies_first = x.ndim == 2 and x.dtype == precise and call.puts_off(x, count)
+    if multiplies_first:
+        result = layer.lin(put_off(call.scope, filtered, x, count))
+    else:
+        result = filtered(densify(x).to(dtype))
+    # The filter adds 0 times x, which spreads a NaN that no loop would have.
+    if lin is not None and not layer.add_self_loops and not is_finite(result):
+        return None
     call.record.outcomes[FUSED] += 1
     call.width = x.shape[-1] * layer.K
-    filtered = partial(POLYNOMIALS[pygs.__qualname__], layer, operator)
-    if lin is None:
-        return filtered(densify(x).to(dtype))
-    if (
-        x.ndim == 2
-        and x.dtype == precise
-        and (is_sparsified(x) or 2 * layer.out_channels <= x.shape[1])
-    ):
-        return lin(put_off(call.scope, filtered, x, count))
-    return lin(filtered(densify(x).to(dtype)))
+    return result if multiplies_first or lin is None else lin(result)
 
 
-def planned_propagate(
-    call: Call, edge_index: Any, size: Any, given: dict[str, Any]
-) -> Tensor | None:
-    """Skips the lazy messages, which on a small graph cost as much as the kernel."""
-    layer, graph, plan = call.layer, call.graph, plan_of(call.layer)
-    found = plan and graph and _operands(layer, plan, edge_index, size, given)
-    if not (plan and graph and found and suits_kernels(found[0], graph)):
+def planned_propagate(call: Call, graph: Graph, given: dict[str, Any]) -> Tensor | None:
+    """Skips reading the layer and its lazy messages, which on a small graph cost too much."""
+    layer, plan = call.layer, plan_of(call.layer)
+    found = plan and _operands(layer, plan, graph.tensor, given)
+    if not (plan and found and suits_kernels(found[0], graph)):
         return None
     x, weights, rows, dtype = found
     if weights is not None and route(weights, on_gpu=True) != "direct":
         return None
     form = Gather(x, graph, True, x.ndim - 2, weights)
-    return call.settle(reduce_rows(call.scope, form, rows, dtype, plan.reduce, call.narrows), form)
+    return call.settle(reduce_rows(call.scope, form, rows, dtype, plan.reduce, call.puts_off), form)
 
 
-def compiled_propagate(layer: Any, edge_index: Any, size: Any, given: dict[str, Any]) -> Any:
+def compiled_propagate(layer: Any, edge_index: Any, given: dict[str, Any]) -> Any:
     """torch.compile cannot follow lazy tensors, so it gets the kernel for plain sums alone."""
     if not _PLANS_COMPILE or is_recorded() or type(edge_index) is not Tensor:
         return None
     if passing_obstacle(layer):
         return None
     fields = _plan_for_compiling(layer, type(layer).message)
-    found = fields and _operands(layer, Plan(*fields), edge_index, size, given)
+    found = fields and _operands(layer, Plan(*fields), edge_index, given)
     if not (fields and found and found[0].is_cpu) or needs_gradient(found[1]):
         return None
     x, weights, rows, dtype = found
@@ -112,10 +113,11 @@ def compiled_propagate(layer: Any, edge_index: Any, size: Any, given: dict[str, 
 
 
 def _operands(
-    layer: Any, plan: Plan, edge_index: Tensor, size: Any, given: dict[str, Any]
+    layer: Any, plan: Plan, edge_index: Tensor, given: dict[str, Any]
 ) -> tuple[Tensor, Tensor | None, int, torch.dtype] | None:
     """Returns the rows, their weights, and the number of rows and the dtype of the result."""
     x, weights = given.get("x"), None if plan.weight is None else given.get(plan.weight)
+    size = given.get("size")
     source, target = x if isinstance(x, (tuple, list)) else (x, x)
     if layer.flow != "source_to_target" and (source is not target or size is not None):
         return None  # there PyG's two implementations disagree on which side sends

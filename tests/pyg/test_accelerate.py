@@ -293,7 +293,7 @@ def test_pygs_modules_are_as_they_were_after_a_call_even_one_that_fails():
     before = dict(names)
     layer(torch.randn(13, 4), EDGES)
     assert type(layer.lin).forward.__globals__["F"] is torch.nn.functional
-    with pytest.raises(ValueError, match="dim_size"):
+    with pytest.raises(IndexError, match="larger than 4"):
         layer(torch.randn(5, 4), EDGES)
     assert names == before
 

@@ -55,7 +55,9 @@ LAYERS = [
     if inspect.isclass(kind) and issubclass(kind, MessagePassing) and OTHERWISE.get(name, True)
 ]
 FUSED = "AGNNConv APPNP ARMAConv ChebConv ClusterGCNConv FAConv GATConv GATv2Conv GCN2Conv GCNConv "
-FUSED += "GINConv GatedGraphConv GraphConv LGConv MFConv MixHopConv PDNConv RGCNConv SAGEConv "
+FUSED += (
+    "EGConv GINConv GatedGraphConv GraphConv LGConv MFConv MixHopConv PDNConv RGCNConv SAGEConv "
+)
 FUSED += "SGConv SSGConv SignedConv SimpleConv SuperGATConv TAGConv TransformerConv"
 
 
