@@ -34,7 +34,8 @@ def check_run(
     objective = make_objective(settings["task"], data.num_classes, "none", settings["log_targets"])
     objective.fit(graph.labels(graph.nodes("train")))
     validates = trainer.limit_val_batches != 0
-    if data.dataset.task == "multiclass" and not resumes:
+    may_hide_a_class = is_own_data(data) or data.num_classes == 2
+    if data.dataset.task == "multiclass" and may_hide_a_class and not resumes:
         _check_classes(data.dataset, ("train", "val") if validates else ("train",))
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     logs_only_ours = all(isinstance(callback, Checkpoint | ProgressBar) for callback in callbacks)
