@@ -137,11 +137,6 @@ class SparseFeatures:
             values = values * dropout_factors(rows, columns, self._key, self._dropout, values)
         return rows, columns, values
 
-    def equals(self, dense: Tensor) -> bool:
-        rows, columns, values = self.entries()
-        is_alike = dense.shape == self.shape and dense[rows, columns].equal(values)
-        return is_alike and bool(dense.count_nonzero() == values.count_nonzero())
-
     def project(self, weight: Tensor, bias: Tensor | None, dense: Tensor | None) -> Tensor:
         # X and any dense columns after it, times `weight`, plus `bias`.
         nodes, columns = self._nodes, self.shape[1]

@@ -1,9 +1,14 @@
-"""A tensor that stands for sparse features, in code that was written for dense ones."""
+"""A tensor that stands for sparse features, in code that was written for dense ones.
+
+It is read-only, and so are its views. Its memory is never handed out: whatever could write to it
+either raises, or gets a copy that cannot be mistaken for it.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
@@ -20,13 +25,18 @@ FORMAT_VERSION = 1
 MOST_FILLED = 0.5  # above this share of cells, not even dropout pays for the sparse form
 MOST_FILLED_FOR_PRODUCT = 0.25  # above this, BLAS multiplies values that it has at hand sooner
 _DTYPES = torch.float32, torch.float64
+_READ_ONLY = (
+    "a sparsified tensor and its views are read-only, and have no memory to share; use x.clone(), "
+    "which is an ordinary tensor, and pass that to sparsify after any edits."
+)
 aten = torch.ops.aten
 
 
 def sparsify(x: Any) -> Tensor:
-    """Returns a tensor equal to `x`, whose dropout and products with a weight run sparse.
+    """Returns a read-only tensor equal to `x`, whose dropout and products with a weight run sparse.
 
-    Every other operation sees the dense values. Dropout draws other masks than torch's.
+    Every other operation sees the dense values. Dropout draws other masks than torch's. An edit in
+    place raises an error, also through a view; `clone()` gives an ordinary tensor to edit.
 
     Args:
         x: Constant `[N, C]` features: a tensor, or a torch or scipy sparse matrix. They are copied.
@@ -60,8 +70,8 @@ def is_sparsified(tensor: Any) -> bool:
 
 
 def densify(tensor: Any) -> Any:
-    """Returns a plain view of a sparsified tensor's dense values, and anything else as it is."""
-    return tensor.view_as(tensor) if isinstance(tensor, Sparsified) else tensor
+    """Returns an ordinary copy of a sparsified tensor, and anything else as it is."""
+    return tensor.clone() if isinstance(tensor, Sparsified) else tensor
 
 
 def as_block(tensor: Tensor) -> Tensor | SparseFeatures:
@@ -92,8 +102,7 @@ class Sparsified(Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if len(types) > 1 and not {*types} <= {cls, Tensor}:  # another subclass has its own say
-            args, kwargs = tree_map_only(Sparsified, densify, (args, kwargs))
-            return func(*args, **kwargs)
+            return _on_copies(func, args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
             if not is_in_compiler() and func in _CAUGHT:
                 result = _CAUGHT[func](*args, **kwargs)
@@ -111,31 +120,27 @@ class Sparsified(Tensor):
         if op is aten.detach.default:
             with torch.inference_mode(args[0].is_inference()):
                 return _like(args[0], args[0].forms)
-        if op in (aten.clone.default, aten._to_copy.default):
-            copy = _sparse_copy(*args, **kwargs)
-            if copy is not None:
-                return copy
-        if torch.Tag.inplace_view in op.tags and isinstance(args[0], Sparsified):
-            rest = tree_map_only(Sparsified, lambda x: x.forms.lend(), args[1:])
-            return args[0]._become(op(args[0].forms.lend(), *rest, **kwargs))
+        if op is aten._to_copy.default and (moved := _converted(*args, **kwargs)) is not None:
+            return moved
+        if op is aten.copy_.default and _changes_nothing(args[0], args[1]):
+            return args[0]  # as when a model with such a buffer loads its own state_dict
+        if _may_write(op, args, kwargs):
+            raise RuntimeError(_READ_ONLY)
         return _on_dense_values(op, args, kwargs)
-
-    def _become(self, dense: Tensor) -> "Sparsified":
-        """Takes the shape and the values of a plain tensor, and leaves its former aliases."""
-        self.forms = TwinForms(dense=dense)
-        with torch._C.DisableTorchFunctionSubclass():
-            Tensor.data.__set__(self, _like(dense, self.forms))  # type: ignore[attr-defined]
-        return self
 
     def _attributes(self) -> dict[str, Any]:
         """Returns what others have attached, such as the mark of a parameter."""
         return {name: value for name, value in vars(self).items() if name != "forms"}
 
+    def _typed_storage(self) -> Any:
+        """torch's own loader asks for it in the place of `untyped_storage`; see `_NoStorage`."""
+        return self.new_empty(0)._typed_storage()
+
     # torch.compile and torch.export trace the dense values.
 
     @property
     def traced(self) -> Tensor:
-        return self.forms.lend(same=True)
+        return self.forms.dense()
 
     def __tensor_flatten__(self) -> tuple[list[str], None]:
         return ["traced"], None
@@ -147,22 +152,22 @@ class Sparsified(Tensor):
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(densify(self))
 
+    def __copy__(self) -> Tensor:
+        twin = self.detach().requires_grad_(self.requires_grad)
+        vars(twin).update(self._attributes())
+        return twin
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if not self.is_leaf:
             return densify(self).__deepcopy__(memo)  # which explains why it cannot
-        if id(self.forms) not in memo:  # aliases stay aliases
-            copied = self.detach().clone()
-            memo[id(self.forms)] = (
-                copied.forms if isinstance(copied, Sparsified) else TwinForms(dense=copied)
-            )
-        twin = _like(self, memo[id(self.forms)]).requires_grad_(self.requires_grad)
+        twin = _like(self, self.forms).requires_grad_(self.requires_grad)
         twin.grad = deepcopy(self.grad, memo)
         vars(twin).update(deepcopy(self._attributes(), memo))
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.requires_grad or self._attributes() or self.forms.sparse() is None:
-            plain = self.forms.lend().requires_grad_(self.requires_grad)
+            plain = densify(self.detach()).requires_grad_(self.requires_grad)
             if isinstance(self, torch.nn.Parameter):
                 plain = torch.nn.Parameter(plain, self.requires_grad)
             vars(plain).update(self._attributes())
@@ -203,28 +208,71 @@ def _like(tensor: Tensor, forms: TwinForms) -> Sparsified:
     return Sparsified(forms, tensor.shape, tensor.dtype, tensor.device, *strides)
 
 
-def _on_dense_values(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    given = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Sparsified)]
-    args, kwargs = tree_map_only(Sparsified, lambda x: x.forms.dense(), (args, kwargs))
-    result = op(*args, **kwargs)
-    for x in given:
-        x.forms.note_use(may_write=op._schema.is_mutable)
+def _sparsified_among(*values: Any) -> list[Sparsified]:
+    return [value for value in tree_leaves(values) if isinstance(value, Sparsified)]
+
+
+def _may_write(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Says whether the op could edit a sparsified argument, now or through what it shares."""
+    # A collective edits tensors although its schema does not say so.
+    if op.namespace == "c10d" or op.overloadpacket is aten.set_:
+        return True
     if not op._schema.is_mutable:
+        return False
+    parameters = op._schema.arguments
+    given = dict(zip([parameter.name for parameter in parameters], args, strict=False)) | kwargs
+    written = [given.get(parameter.name) for parameter in parameters if parameter.is_write]
+    return bool(_sparsified_among(written))
+
+
+def _changes_nothing(target: Tensor, source: Tensor) -> bool:
+    if not isinstance(target, Sparsified) or source.requires_grad or not can_read_values():
+        return False
+    return target.shape == source.shape and target.equal(source.to(target))
+
+
+def _on_dense_values(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Runs the op on the dense forms. Results that share their memory are read-only too."""
+    given = _sparsified_among(args, kwargs)
+    if op.namespace != "aten":  # another library's schema may not say what it edits
+        return _on_copies(op, args, kwargs)
+    args, kwargs = tree_map_only(Sparsified, lambda x: x.forms.dense(), (args, kwargs))
+
+    def guarded(result: Tensor) -> Tensor:
+        if result.layout != torch.strided:  # it may have taken an argument as its values
+            return result if op._schema.is_mutable else result.clone()
+        for x in given:
+            if op.is_view or torch._C._is_alias_of(result, x.forms.dense()):
+                with torch.inference_mode(x.is_inference()):
+                    return _like(result, TwinForms(dense=result))
         return result
-    owners = {id(x.forms.dense()): x for x in given}
-    for x in given:
-        if x.forms.dense().shape != x.shape:  # as `out`, it was resized
-            x._become(x.forms.dense())
-    return tree_map_only(Tensor, lambda found: owners.get(id(found), found), result)
+
+    return tree_map_only(Tensor, guarded, op(*args, **kwargs))
 
 
-def _sparse_copy(x: Sparsified, **options: Any) -> Tensor | None:
+def _on_copies(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Runs code that is not known to leave its arguments alone, and raises if it has not."""
+    has_gradients = torch.is_grad_enabled()
+    # Only tensors from outside of inference mode count their edits.
+    with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+        copies = {id(x): densify(x) for x in _sparsified_among(args, kwargs)}
+    args, kwargs = tree_map_only(Sparsified, lambda x: copies[id(x)], (args, kwargs))
+    result = function(*args, **kwargs)
+    if any(copy._version for copy in copies.values()):
+        raise RuntimeError(_READ_ONLY)
+    return result
+
+
+def _converted(x: Sparsified, **options: Any) -> Tensor | None:
+    """Returns `x` in another dtype or on another device, if it can stay sparse there."""
     dtype, device = options.get("dtype") or x.dtype, options.get("device") or x.device
+    if (dtype, device) == (x.dtype, x.device):  # a copy was asked for, perhaps to edit it
+        return None
     is_usual = options.get("layout") in (None, torch.strided) and not options.get("pin_memory")
     is_usual = is_usual and options.get("memory_format") != torch.channels_last
     if not is_usual or dtype not in _DTYPES or device.type == "meta" or x.forms.sparse() is None:
         return None
-    forms = x.forms.copy(device, dtype)
+    forms = x.forms.to(device, dtype)
     return Sparsified(forms, x.shape, dtype, forms.device)
 
 
@@ -244,17 +292,13 @@ def _dropout(input: Any, p: Any = 0.5, training: Any = True, inplace: Any = Fals
     if not training or p == 0:
         return input
     features = _features(input)
-    if features is None or (inplace and input.forms.is_lent):
+    if features is None or inplace:
         return NotImplemented
     if p == 1:
         features = SparseFeatures(scipy.sparse.csr_array(input.shape)).to(input.device, input.dtype)
     else:
         features = features.dropout(p)
-    if not inplace:
-        return Sparsified(TwinForms(features), features.shape, features.dtype, features.device)
-    input.forms.replace(features)
-    torch.autograd.graph.increment_version(input)
-    return input
+    return Sparsified(TwinForms(features), features.shape, features.dtype, features.device)
 
 
 def _product(x: Any, weight: Any, bias: Any = None) -> Any:
@@ -303,21 +347,17 @@ def _addmm(*operands: Any, beta: Any = 1, alpha: Any = 1, **options: Any) -> Any
     return _product(x, weight * alpha, start * beta)
 
 
-def _set_data(x: Any, values: Tensor) -> Any:
-    if not isinstance(x, Sparsified):
-        return NotImplemented
-    if isinstance(values, Sparsified):
-        Tensor.data.__set__(x, values)  # type: ignore[attr-defined]
-        x.forms = values.forms
-    else:
-        x._become(values.detach())
+def _refuse(*_: Any, **__: Any) -> None:
+    raise RuntimeError(_READ_ONLY)
 
 
 def _before_shallow_copy(target: Tensor, source: Tensor) -> bool:
     """`target.data = source` takes the source's memory, and calls no hook but this check."""
+    if isinstance(target, Sparsified):
+        return False  # `Module.to` then makes a new parameter
+    if isinstance(source, Sparsified):
+        raise RuntimeError(_READ_ONLY)
     with torch._C.DisableTorchFunctionSubclass():
-        if isinstance(source, Sparsified) and not isinstance(target, Sparsified):
-            Tensor.data.__set__(source, source.forms.lend())  # type: ignore[attr-defined]
         return aten._has_compatible_shallow_copy_type.default.decompose(target, source)
 
 
@@ -326,35 +366,58 @@ _library = torch.library.Library("aten", "IMPL")
 _library.impl("_has_compatible_shallow_copy_type", _before_shallow_copy, "PythonTLSSnapshot")
 
 
-def _on_memory(method: Callable[..., Any], *, is_traceless: bool) -> Callable[..., Any]:
-    """Serves a method that reads memory without the dispatcher, and may hand it out."""
+class _NoStorage:
+    """Stands for the tensor's storage, whose null address would crash whoever read it."""
 
-    def call(x: Sparsified, *args: Any, **kwargs: Any) -> Any:
-        if is_traceless:
-            x.forms.watch_for_good()
-        return method(densify(x), *args, **kwargs)
+    # A DataLoader's worker asks a sample's storage for this, to make room for the batch.
+    _new_shared = torch.UntypedStorage._new_shared
 
-    return call
+    def __init__(self, size: int) -> None:
+        self.size = self.nbytes = lambda: size
+
+    def __getattr__(self, name: str) -> None:
+        raise (AttributeError if name.startswith("_") else RuntimeError)(_READ_ONLY)
+
+    __getitem__ = __setitem__ = _refuse
 
 
-def _share_memory(x: Sparsified) -> Sparsified:
-    x.forms.watch_for_good()
-    x.forms.dense().share_memory_()
-    return x
+def _storage(x: Sparsified) -> _NoStorage:
+    """It is the same for as long as the tensor lives, since tracers know a storage by identity."""
+    null = x.untyped_storage()
+    return vars(null).setdefault("stand_in", _NoStorage(null.nbytes()))
+
+
+def _on_copy(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Serves a method that reads memory without the dispatcher."""
+    return lambda x, *args, **kwargs: method(densify(x), *args, **kwargs)
+
+
+def _numpy(x: Sparsified, *, force: bool = False) -> np.ndarray:
+    array = densify(x).numpy(force=force)
+    array.flags.writeable = False  # since an edit would not reach the tensor
+    return array
+
+
+def _array(x: Sparsified, dtype: Any = None) -> np.ndarray:
+    return np.asarray(_numpy(x), dtype)
 
 
 _CAUGHT: dict[Any, Callable[..., Any]] = {
     functional.dropout: _dropout,
     torch.dropout: lambda input, p, train: _dropout(input, p, train),
-    torch.dropout_: lambda input, p, train: _dropout(input, p, train, True),
     functional.linear: _linear,
     **dict.fromkeys([torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.mm, Tensor.mm], _matmul),
     **dict.fromkeys([torch.addmm, Tensor.addmm], _addmm),
-    Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
-    Tensor.share_memory_: _share_memory,
+    Tensor.numpy: _numpy,
+    Tensor.__array__: _array,
+    Tensor.tolist: _on_copy(Tensor.tolist),
+    Tensor.__format__: _on_copy(Tensor.__format__),
+    Tensor.new: lambda x, *args, **kwargs: x.new_empty(0).new(*args, **kwargs),
+    Tensor.untyped_storage: _storage,
+    Tensor.is_shared: lambda _: False,
+    Tensor.share_memory_: lambda x: x,  # no process can change it, so each may have its own
+    Tensor.data.__set__: _refuse,  # type: ignore[attr-defined]
 }
-_READING = "numpy", "tolist", "__array__", "__dlpack__", "__format__", "is_shared", "new", "apply_"
-_TRACELESS = "data_ptr", "const_data_ptr", "storage", "untyped_storage"
-for _name in *_READING, "map_", *_TRACELESS:
-    if _method := getattr(Tensor, _name, None):
-        _CAUGHT[_method] = _on_memory(_method, is_traceless=_name in _TRACELESS)
+for _name in "data_ptr", "const_data_ptr", "storage", "__dlpack__", "apply_", "map_", "map2_":
+    if hasattr(Tensor, _name):
+        _CAUGHT[getattr(Tensor, _name)] = _refuse

@@ -1,34 +1,34 @@
-"""The sparse and the dense form of one matrix, which are never allowed to disagree."""
+"""The sparse and the dense form of one constant matrix."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
+from dfnets._dispatch import outside_transforms
 from dfnets.ops._sparse_features import SparseFeatures
+
+Listed = tuple[Tensor, Tensor, tuple[int, int]]  # the indices, the values and the shape
 
 
 class TwinForms:
-    """Makes the dense form when it is first needed, and from then on takes that as the truth.
-
-    Version counters miss edits through numpy or `.data`. So while anyone else can reach the dense
-    memory, and once more afterwards, the sparse form is compared with it before each use. If they
-    differ, the sparse form is given up.
+    """Makes the dense form when it is first needed. Neither is ever edited, so they always agree.
 
     Args:
-        given: A dense or sparse tensor, or the indices, values and shape of one, to be read later.
+        sparse: The sparse form, if there is one.
+        dense: The dense form, which nobody else may edit.
+        given: In place of those, a dense or sparse tensor or its parts, to be read at first use.
     """
 
-    _is_suspect = False
-    _is_watched = False  # its address is out, so nothing tells when the last user has gone
     _has_signed_zeros = False  # which only the dense form holds
-    _own_users = 0
 
     def __init__(
-        self, sparse: SparseFeatures | None = None, dense: Tensor | None = None, given: Any = None
+        self,
+        sparse: SparseFeatures | None = None,
+        dense: Tensor | None = None,
+        given: Tensor | Listed | None = None,
     ) -> None:
         self._sparse, self._dense, self._given = sparse, dense, given
 
@@ -37,16 +37,11 @@ class TwinForms:
         form = self.sparse()
         return self.dense().device if form is None else form.device
 
-    @property
-    def is_lent(self) -> bool:
-        """Says whether anyone else can reach the dense memory."""
-        return self._dense is not None and (
-            self._is_watched or _users(self._dense) > self._own_users
-        )
-
     def prepare(self, most_filled: float = 1.0) -> SparseFeatures | None:
         """Reads what was given. It has no sparse form if it is fuller than this, or not finite."""
         given = self._given
+        if given is None:
+            return self._sparse
         with _lasting():
             if isinstance(given, tuple):
                 given = torch.sparse_coo_tensor(*given, check_invariants=True)
@@ -61,64 +56,33 @@ class TwinForms:
                     self._has_signed_zeros = is_dense and bool(
                         given.signbit().count_nonzero() > values.signbit().count_nonzero()
                     )
-            if self._has_signed_zeros:
-                self._keep(given.clone(memory_format=torch.contiguous_format))
-            elif self._sparse is None and most_filled == 1:
-                self._keep(given.to_dense().contiguous())
+            if self._has_signed_zeros or (self._sparse is None and most_filled == 1):
+                self._dense = given.to_dense().clone(memory_format=torch.contiguous_format)
         self._given = None
         return self._sparse
 
     def sparse(self, most_filled: float = 1.0) -> SparseFeatures | None:
-        """Returns the sparse form, unless it is out of date, or without dropout and too full."""
-        if self._given is not None:
-            self.prepare()
-        if self._sparse is None or not (
-            self._sparse.has_dropout or self._sparse.filled <= most_filled
-        ):
+        """Returns the sparse form, unless it is fuller than this and has no dropout."""
+        form = self._sparse if self._given is None else self.prepare()
+        if form is None or not (form.has_dropout or form.filled <= most_filled):
             return None
-        if self._is_suspect:
-            is_lent = self.is_lent
-            with _lasting():
-                if not self._sparse.equals(self.dense()):
-                    self._sparse = None
-            self._is_suspect = is_lent
-        return self._sparse
+        return form
 
     def dense(self) -> Tensor:
-        """Returns the dense form, for one op. `note_use` must follow."""
-        if self._given is not None:
-            self.prepare()
+        """Returns the dense form, which must not reach anyone who could edit it."""
+        sparse = self.prepare()
         if self._dense is None:
-            assert self._sparse is not None
+            assert sparse is not None
             with _lasting():
-                self._keep(self._sparse.to_dense())
-        assert self._dense is not None
+                self._dense = sparse.to_dense()
         return self._dense
 
-    def note_use(self, *, may_write: bool) -> None:
-        if self._sparse is not None and (may_write or self.is_lent):
-            self._is_suspect = True
-
-    def lend(self, *, same: bool = False) -> Tensor:
-        """Returns an alias of the dense form, or that very tensor."""
-        self._is_suspect = True
-        return self.dense() if same else self.dense().detach()
-
-    def watch_for_good(self) -> None:
-        self._is_suspect = self._is_watched = True
-
-    def replace(self, sparse: SparseFeatures) -> None:
-        """Takes other values, which only one that is not lent may do."""
-        self._sparse, self._dense = sparse, None
-        self._is_suspect = self._has_signed_zeros = False
-
-    def copy(self, device: torch.device, dtype: torch.dtype) -> "TwinForms":
+    def to(self, device: torch.device, dtype: torch.dtype) -> "TwinForms":
         assert self._sparse is not None
         with _lasting():
             twin = TwinForms(self._sparse.to(device, dtype))
             if self._has_signed_zeros:
-                twin._has_signed_zeros = True
-                twin._keep(self.dense().to(device, dtype, copy=True))
+                twin._has_signed_zeros, twin._dense = True, self.dense().to(device, dtype)
         return twin
 
     def stored(self) -> tuple[Tensor, ...]:
@@ -129,16 +93,9 @@ class TwinForms:
         rows, columns, values = self._sparse.entries()
         return values.clone(), torch.stack([rows, columns])
 
-    def _keep(self, dense: Tensor) -> None:
-        self._dense, self._own_users = dense, _users(dense)
-
 
 @contextmanager
 def _lasting() -> Iterator[None]:
     """Within it, tensors are made real and ordinary, so that they can outlive the caller's mode."""
-    with _disable_current_modes(), torch._C._DisableFuncTorch(), torch.inference_mode(False):
+    with _disable_current_modes(), outside_transforms(), torch.inference_mode(False):
         yield
-
-
-def _users(tensor: Tensor) -> int:
-    return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)

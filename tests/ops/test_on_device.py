@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -39,5 +40,5 @@ def test_it_equals_the_dense_tensor_there(second_device):
             assert_close(x * moved, dense * dense)
             assert_close(pickle.loads(pickle.dumps(x)), dense)
             assert_close(copy.deepcopy(layer).to(device)(x, edges.to(device)), layer(dense, edges))
-            x[0].add_(1)
-            assert_close((x @ torch.eye(COLUMNS).to(device))[0], dense[0] + 1)
+            with pytest.raises(RuntimeError, match="read-only"):
+                x[0].add_(1)

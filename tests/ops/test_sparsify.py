@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import distributed, nn
 from torch.profiler import profile
 
 import dfnets
@@ -69,7 +69,7 @@ def test_a_training_step_allocates_nothing_of_the_dense_size(pyg):
     x = sparsify(features(filled=0.01, shape=(500, 400)))
     for layer in nn.Linear(400, 4), nn.LazyLinear(4), pyg.nn.Linear(-1, 4):
         with profile(profile_memory=True) as seen:
-            nn.Sequential(nn.Dropout(), layer)(x.to("cpu").clone()).sum().backward()
+            nn.Sequential(nn.Dropout(), layer)(x.to("cpu").detach()).sum().backward()
         assert 0 < max(event.cpu_memory_usage for event in seen.events()) < x.nbytes / 8
 
 
@@ -85,9 +85,10 @@ torch.cat([x, x], 1); torch.stack([x, x]); torch.where(x > 0, x, 1); torch.zeros
 x.new_ones(2); x.new([1, 2]); x.new_tensor([1]); torch.as_tensor(x); torch.asarray(x, copy=True)
 x.half(); x.long(); x.bool(); x.double(); x.float(); x.clone(); x.detach(); x.contiguous(); x.cpu()
 x.data; x.type(torch.float64); x.type_as(index); w.to(x); x.to("meta").shape; x.to_dense()
-x.to_sparse(); x.to_sparse().values(); x.numpy(); np.asarray(x); x.tolist(); torch.from_dlpack(x)
-x.shape; x.stride(); x.nbytes; x.is_contiguous(); x.is_sparse; x.is_shared(); x.data_ptr() != 0
-x.untyped_storage().nbytes(); torch.equal(x, x); torch.allclose(x, x); torch.Tensor(x)
+x.to_sparse(); x.to_sparse().values(); x.numpy(); np.asarray(x); x.tolist(); x[3].tolist()
+x.shape; x.stride(); x.nbytes; x.is_contiguous(); x.is_sparse; x.is_shared()
+x.untyped_storage().nbytes(); float(x[0, 0])
+torch.equal(x, x); torch.allclose(x, x); torch.Tensor(x)
 x @ w[:, 0]; x @ w[None]; x.T @ x; x @ x.T; w.T @ x.T; F.linear(x, x); F.linear(w.T, x)
 F.linear(x, w[:, 0]); torch.mm(x, w, out=torch.empty(0)); torch.einsum("nc,cf->nf", x, w)
 torch.eye(30).to_sparse() @ x; torch.addmm(x[:, :5], x, w); torch.addmm(x, x, w @ w.T)
@@ -126,53 +127,92 @@ def test_mistakes_get_torchs_errors(code):
 
 
 EDITS = """
-x += 1; x.mul_(2); x.zero_(); x[3] = 1; x[x > 0] = 0; x[2:5].add_(1); x.T[0].fill_(2)
+x += 1; x.mul_(2); x.zero_(); x[3] = 1; x[x > 0] = 0; x[2:5].add_(1); x.T[0].fill_(2); x[0][1] = 3
 x.detach().add_(1); x.data.add_(1); x.data[0] = 3; x.numpy()[0] = 5; x[1].numpy()[:] = 5
-np.asarray(x)[0] = 1; torch.from_dlpack(x).add_(1); densify(x).add_(1); x.copy_(x.flip(0))
+np.asarray(x)[0] = 1; torch.from_dlpack(x).add_(1); x.copy_(x.flip(0)); x.split(4)[1].add_(1)
 torch.add(x, 1, out=x); F.relu(x, inplace=True); nn.init.ones_(x); torch._foreach_add_([x], 1)
-x.t_(); x.unsqueeze_(0).squeeze_(0).add_(1); x.resize_(10, 20); x.set_(torch.ones(3, 2))
-x.data = torch.ones(4, 2); x.data = x.double() * 2; x.data = x.double(); x.apply_(abs)
-x.untyped_storage().fill_(0); x.share_memory_().add_(1); x.clone().add_(1); x.double().add_(1)
-torch.ones(0, 3, out=x.resize_(0)); F.dropout(x, 1.0, inplace=True); x.contiguous().add_(1)
+x.t_(); x.unsqueeze_(0); x.resize_(10, 20); x.set_(torch.ones(3, 2)); torch.empty(0).set_(x).add_(1)
+x.data = torch.ones(4, 2); x.data = x.double(); x.apply_(abs); x.map_(x + 1, max)
+x.share_memory_().add_(1); copy.copy(x).add_(1); x.contiguous().add_(1); x.view(-1)[:3].zero_()
+F.dropout(x, inplace=True); torch.dropout_(x, 0.5, True); x.unsafe_split(4)[0].add_(1)
+x.add_(torch.ones(1).as_subclass(Foreign)); x.view(torch.int32).add_(1); x.to_dense().add_(1)
+to_dlpack(x); to_dlpack(x[1]); x.data_ptr(); torch.zeros(1).data = x; torch.zeros(1).data = x[0]
+x.untyped_storage().fill_(0); x.untyped_storage()[0] = 1; x.untyped_storage().share_memory_()
+(x + 1).map_(x, max); x.untyped_storage().tolist(); x.untyped_storage().clone()
+x.storage().fill_(0); x.as_subclass(torch.Tensor).add_(1); torch.Tensor(x).add_(1)
 """
+
+
+class Foreign(torch.Tensor):
+    pass
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 @pytest.mark.parametrize("code", EDITS.strip().replace("\n", "; ").split("; "))
-def test_edits_reach_products_and_aliases(code, mode):
+def test_edits_and_raw_memory_are_refused(code, mode):
     with mode():
-        dense, x = features(), sparsify(features())
-        aliases, copied = (dense.detach(), x.detach()), x.clone()
-        for given in dense, x:
-            exec(code, globals() | {"x": given})
-        assert_holds(x, dense)
-        assert_holds(aliases[1], aliases[0])
-        assert_holds(copied, features())
+        x = sparsify(features())
+        with pytest.raises((RuntimeError, ValueError), match=r"read-only|data pointer"):
+            exec(code, globals() | {"x": x, "to_dlpack": torch.utils.dlpack.to_dlpack})
+        assert_holds(x, features())
 
 
-@pytest.mark.parametrize("alias", [lambda x: x[:4], torch.Tensor.numpy, lambda x: x.T.data.T])
-def test_an_alias_may_be_edited_at_any_time(alias):
-    dense, x = features(), sparsify(features())
-    held = alias(x)
-    assert runs_sparse(x)
-    dropped = F.dropout(x, 0.5)
-    before = dropped @ torch.eye(COLUMNS)
-    held[0] = dense[0] = 7
-    del held
-    assert_holds(x, dense)
-    assert_holds(dropped, before)
-    assert not runs_sparse(x)
-    assert runs_sparse(sparsify(x.mul_(features() != 0)))
+COPIES = {
+    "clone": torch.Tensor.clone,
+    "to": lambda x: x.to(copy=True),
+    "densify": densify,
+    "rows": lambda x: x[torch.arange(ROWS)],
+    "view": lambda x: x[:].clone(),
+    "numpy": lambda x: torch.from_numpy(x.numpy().copy()),
+}
 
 
-def test_raw_memory_is_shared_or_refused():
-    x, other = sparsify(features()), nn.Parameter(torch.zeros(1))
-    with pytest.raises(RuntimeError, match="data pointer"):
-        torch.utils.dlpack.to_dlpack(x)
-    other.data = x
-    assert_holds(x, other)
-    other.data.add_(1)
-    assert_holds(x, features() + 1)
+@pytest.mark.parametrize("name", COPIES)
+def test_a_copy_is_ordinary_and_may_be_edited(name):
+    x = sparsify(features())
+    copied = COPIES[name](x)
+    assert type(copied) is torch.Tensor
+    assert_holds(copied.add_(1), features() + 1)
+    assert_holds(x, features())
+
+
+def test_nothing_that_is_made_from_it_can_change_it():
+    x = sparsify(features())
+    places = torch.arange(COLUMNS)[None]
+    torch.sparse_coo_tensor(places, x[0], check_invariants=True)._values().add_(1)
+    dfnets.feedback_filter(random_laplacian(ROWS), x, [0.5], [0.5], steps=1, overwrite_x=True)
+    assert_holds(x, features())
+
+
+def test_collectives_refuse_it(tmp_path):
+    x = sparsify(features())
+    distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        for call in distributed.all_reduce, lambda x: distributed.broadcast(x[:2], 0):
+            with pytest.raises(RuntimeError, match="read-only"):
+                call(x)
+    finally:
+        distributed.destroy_process_group()
+
+
+def test_a_model_may_hold_it():
+    model = nn.Embedding.from_pretrained(sparsify(features()))
+    model.register_buffer("x", sparsify(features()))
+    model.load_state_dict(torch.load(saved(model.state_dict())))
+    with pytest.raises(RuntimeError, match="read-only"):
+        model.load_state_dict(model.state_dict() | {"x": features() + 1})
+    assert runs_sparse(model.share_memory().double().x)
+    assert_holds(model.weight, features().double())
+    assert_holds(model.bfloat16().weight, features().bfloat16())
+
+
+def test_loader_workers_batch_it(pyg):
+    rows = torch.utils.data.TensorDataset(sparsify(features()))
+    [[batch]] = torch.utils.data.DataLoader(rows, ROWS, num_workers=1, timeout=120)
+    assert_holds(batch, features())
+    graphs = [pyg.data.Data(x=sparsify(features()))] * 2
+    [batch] = pyg.loader.DataLoader(graphs, 2, num_workers=1, timeout=120)
+    assert_holds(batch.x, features().repeat(2, 1))
 
 
 def test_it_is_a_copy_of_the_original():
@@ -186,8 +226,6 @@ DROPOUTS = {
     "functional": lambda x, p, training: F.dropout(x, p, training),
     "module": lambda x, p, training: nn.Dropout(p).train(training)(x),
     "torch": lambda x, p, training: torch.dropout(x, p, train=training),
-    "in place": lambda x, p, training: nn.Dropout(p, inplace=True).train(training)(x),
-    "torch in place": torch.dropout_,
 }
 
 
@@ -199,42 +237,27 @@ def test_a_dropped_tensor_has_one_mask(name, p, training):
     dropped = DROPOUTS[name](x, p, training)
     p *= training
     assert runs_sparse(dropped)
-    assert (dropped is x) == ("place" in name or p == 0)
+    assert (dropped is x) == (p == 0)
     values = dropped @ torch.eye(100)
     kept = values != 0
     assert kept.sum() / dense.count_nonzero() == pytest.approx(1 - p, abs=0.05)
     torch.testing.assert_close(values[kept] * (1 - p), dense[kept])
     for same in dropped.double().float(), pickle.loads(pickle.dumps(dropped)), dropped:
         assert_holds(same, values)
-    assert_holds(x, values if "place" in name else dense)
+    assert_holds(x, dense)
     again = F.dropout(dropped, 0.5) @ torch.eye(100)
     torch.testing.assert_close(again, 2 * values * (again != 0))
-
-
-def test_dropout_in_place_reaches_views_and_spoils_saved_values():
-    x = sparsify(features())
-    view = x[:]
-    F.dropout(x, inplace=True)
-    assert_holds(x, view)
-    x = sparsify(features())
-    loss = (x * torch.ones(COLUMNS, requires_grad=True)).sum()
-    F.dropout(x, inplace=True)
-    with pytest.raises(RuntimeError, match="inplace"):
-        loss.backward()
 
 
 def test_copies_stay_sparse(pyg):
     x = sparsify(features())
     data = pyg.data.Data(x=x, edge_index=random_edges(ROWS, 50))
-    copies = x.double(), x.clone(), x.detach(), x.contiguous(), copy.deepcopy(x), data.clone().x
+    copies = x.double(), x.detach(), x.contiguous(), copy.copy(x), copy.deepcopy(data).x
     assert all(runs_sparse(twin) for twin in (*copies, data.to("cpu").x, sparsify(x)))
 
 
-def test_copies_keep_aliases_and_parameters():
+def test_copies_keep_parameters():
     x = sparsify(features())
-    first, second = copy.deepcopy([x, x.detach()])
-    first.add_(1)
-    assert_holds(second, features() + 1)
     frozen = nn.Embedding.from_pretrained(x)
     for twin in copy.deepcopy(frozen), pickle.loads(pickle.dumps(frozen)):
         assert isinstance(twin.weight, nn.Parameter)
@@ -256,7 +279,7 @@ def test_it_is_stored_and_opened_without_running_code(pyg, dense, zipped):
     data = torch.load(saved(pyg.data.Data(x=x)), weights_only=False)
     assert runs_sparse(data.x)
     assert torch.load(saved(x), map_location="meta").shape == dense.shape
-    assert_holds(torch.load(saved(x.add_(1))), dense + 1)
+    assert_holds(torch.load(saved(x[:3])), dense[:3])
 
 
 def test_stored_versions():
@@ -328,6 +351,11 @@ def model(x, weight):
     return F.linear(F.dropout(x, 0.5, False), weight.T).relu() + x[:, :5]
 
 
+class Model(nn.Module):
+    def forward(self, x, weight):
+        return model(x, weight)
+
+
 USES = {
     "function": Product.apply,
     "masked": masked,
@@ -341,6 +369,8 @@ USES = {
     "jvp": lambda x, w: torch.func.jvp(lambda w: model(x, w), (w,), (w,))[1],
     "checkpoint": lambda x, w: torch.utils.checkpoint.checkpoint(model, x, w, use_reentrant=False),
     "parameter": lambda x, w: copy.deepcopy(nn.Parameter(x)) @ w,
+    "exported": lambda x, w: torch.export.export(Model(), (x, w)).module()(x, w),
+    "compiled view": lambda x, w: torch.compile(model, backend="aot_eager")(x[:9], w),
     "compiled": lambda x, w: torch.compile(model, backend="aot_eager", fullgraph=True)(x, w),
 }
 
@@ -357,16 +387,17 @@ def test_it_works_with_the_rest_of_torch(name):
     assert runs_sparse(x)
 
 
-def test_compiled_code_sees_each_mask_and_its_edits_are_seen():
-    @torch.compile(backend="aot_eager", fullgraph=True)
-    def doubled(x):
-        return x.mul_(2) @ torch.eye(COLUMNS)
-
+def test_compiled_code_sees_each_mask_and_cannot_edit():
+    doubled = torch.compile(lambda x: x * 2 @ torch.eye(COLUMNS), backend="aot_eager")
     for _ in range(2):
         x = F.dropout(sparsify(features()))
-        expected = 2 * x @ torch.eye(COLUMNS)
-        torch.testing.assert_close(doubled(x), expected)
-        assert_holds(x, expected)
+        torch.testing.assert_close(doubled(x), 2 * (x @ torch.eye(COLUMNS)))
+    x = sparsify(features())
+    for edit in lambda x: x.mul_(2), lambda x: x[1].zero_():
+        with pytest.raises(RuntimeError, match="read-only"):
+            torch.compile(edit, backend="aot_eager")(x)
+    assert is_sparsified(torch.compile(lambda x: x[1:3], backend="aot_eager")(x))
+    assert_holds(x, features())
 
 
 def test_pyg_batches_and_layers(pyg):
