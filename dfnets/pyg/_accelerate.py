@@ -17,8 +17,9 @@ def accelerate(model: Module) -> Module:
     """Makes a PyG model's message passing run on the kernels, in place, and returns the model.
 
     Each layer's own code still runs. Where its message turns out to be the source's row times
-    weights or attention, no message is formed. Anything else takes PyG's path, so the layers keep
-    their classes, parameters, outputs and gradients. `acceleration_report` says what ran.
+    weights or attention, no message is formed. Anything else takes PyG's path, as does a message
+    that does more than compute. So the layers keep their classes, parameters, outputs and
+    gradients. `acceleration_report` says what ran.
     """
     layers = _layers(model).values()
     suited = [each for each in layers if not (lasting_obstacle(each) or is_patched_by_others(each))]

@@ -20,6 +20,7 @@ from dfnets.pyg._messages import is_sparse
 FUSED = "fused"
 # Sorting a graph costs more than PyG spends on so few values, unless the graph comes back.
 _FEWEST_VALUES, _MOST_SMALL_GRAPHS = 2**18, 8
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 # These pass the result of `propagate` only to torch's functions and their own linear maps.
 _MULTIPLYING = "SAGE", "Graph", "TAG", "MixHop", "Cheb", "SG", "SSG", "Signed", "ClusterGCN"
 _TAKE_HOPS = {f"{name}Conv.forward" for name in _MULTIPLYING}
@@ -70,7 +71,7 @@ class Call:
     Args:
         is_new: The layer's last call had another graph.
         obstacle: Why all of the call is left to PyG.
-        inputs: The tensors that it was given if it is *sealed*, and otherwise None. In a sealed
+        inputs: Its arguments if it is *sealed*, and otherwise None. In a sealed
             call, no code but PyG's and torch's sees a tensor before it is returned.
     """
 
@@ -80,7 +81,7 @@ class Call:
         record: Record,
         is_new: bool,
         obstacle: str | None = None,
-        inputs: Sequence[Tensor] | None = None,
+        inputs: Sequence[Any] | None = None,
     ) -> None:
         self.layer, self.record, self.is_new, self.obstacle = layer, record, is_new, obstacle
         self.is_sealed, self.saving = inputs is not None, saving_hooks()
@@ -145,10 +146,11 @@ def call_of(layer: Any) -> Call | None:
 
 def is_watched() -> bool:
     """Says whether a mode such as that of `make_fx` must see each of torch's operations."""
-    if torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch):
+    if torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH):
         return True
-    modes = _get_current_dispatch_mode_stack()
-    return bool(modes) and not all(isinstance(mode, AllocationWatcher) for mode in modes)
+    if not torch._C._len_torch_dispatch_stack():
+        return False
+    return not all(isinstance(m, AllocationWatcher) for m in _get_current_dispatch_mode_stack())
 
 
 def suits_kernels(x: Any, graph: Graph) -> bool:

@@ -1,7 +1,9 @@
 """Stands in for the functions of PyG that a layer's code calls, for the length of that call."""
 
 import functools
+import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,33 +14,54 @@ from dfnets._dispatch import is_ordinary
 from dfnets.ops import densify, matmul_if_quicker, spmm, spmm_max
 from dfnets.pyg import _messages
 from dfnets.pyg._calls import FUSED, Call, active, current_call, suits_kernels
-from dfnets.pyg._graphs import Graph, needs_gradient, once_for_each_graph
+from dfnets.pyg._graphs import ON_A_GPU, Graph, NoSuchNodeError, needs_gradient, once_for_each_graph
 from dfnets.pyg._lazy import Lazy, form_of, real
 from dfnets.pyg._reading import is_pygs
 
-Swapped = list[tuple[dict[str, Any], str, Any, Any]]
 _FEWEST_ROWS = 2048  # for which the package's dense product beats BLAS
 
 
-def swap_functions(kind: type) -> Swapped:
-    """Puts the stand-ins in the modules of a layer's class. Patched functions stay as they are."""
-    swapped: Swapped = [
-        (names, name, found, _stand_in(found))
-        for names, name in _places_of(kind)
-        if callable(found := names.get(name)) and is_pygs(found, name)
-    ]
-    of_linear = vars(sys.modules["torch_geometric.nn.dense.linear"])
-    if of_linear.get("F") is nn.functional:
-        swapped.append((of_linear, "F", nn.functional, _FUNCTIONAL))
-    for names, name, _, ours in swapped:
+class _Swaps:
+    """Keeps the stand-ins in the modules of the layers' classes while any thread has a call.
+
+    If the first call to end took them away, the route of the others would depend on timing.
+    """
+
+    def __init__(self) -> None:
+        self._swapped: list[tuple[dict[str, Any], str, Any, Any]] = []
+        self._calls, self._lock = 0, threading.Lock()
+
+    def begin(self, kind: type) -> None:
+        """Functions that someone has patched stay as they are."""
+        of_linear = vars(sys.modules["torch_geometric.nn.dense.linear"])
+        with self._lock:
+            self._calls += 1
+            for names, name in _places_of(kind):
+                if is_pygs(found := names.get(name), name):
+                    self._swap(names, name, _stand_in(found))
+            if of_linear.get("F") is nn.functional:
+                self._swap(of_linear, "F", _FUNCTIONAL)
+
+    def end(self) -> None:
+        with self._lock:
+            self._calls -= 1
+            while self._swapped and not self._calls:
+                names, name, found, ours = self._swapped.pop()
+                if names.get(name) is ours:
+                    names[name] = found
+
+    def unlock(self) -> None:
+        """A forked child lacks the thread that may have held the lock."""
+        self._lock = threading.Lock()
+
+    def _swap(self, names: dict[str, Any], name: str, ours: Any) -> None:
+        self._swapped.append((names, name, names[name], ours))
         names[name] = ours
-    return swapped
 
 
-def restore_functions(swapped: Swapped) -> None:
-    for names, name, found, ours in swapped:
-        if names.get(name) is ours:
-            names[name] = found
+swaps = _Swaps()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=swaps.unlock)
 
 
 def _fusing_call() -> Call | None:
@@ -104,11 +127,15 @@ def _spmm(call: Call, _: Any, src: Any, other: Any, reduce: Any = "sum") -> Tens
         return None
     if (other.shape[0], other.dtype) != (src.shape[1], src.dtype) or other.itemsize < 4:
         return None
-    shape = src.shape[0], src.shape[1]
-    call.outcome = graph.obstacle(shape, is_sum and not needs_gradient(src)) or FUSED
-    if call.outcome != FUSED:
+    if not graph.gains(is_sum and not needs_gradient(src)):
+        call.outcome = ON_A_GPU
         return None
-    matrix, x = graph.matrix(shape, src.values(), reduce == "mean", src.dtype), densify(real(other))
+    try:
+        matrix = graph.matrix(tuple(src.shape), src.values(), reduce == "mean", src.dtype)
+    except NoSuchNodeError as error:
+        call.outcome = str(error)
+        return None
+    call.outcome, x = FUSED, densify(real(other))
     return (
         spmm(matrix, x)
         if is_sum

@@ -15,6 +15,10 @@ _SETTINGS = bool, int, float, str, torch.dtype, type(None)
 ON_A_GPU = "on a GPU it takes only sums with fixed weights, on a graph that comes back"
 
 
+class NoSuchNodeError(IndexError):
+    """Leaves the call to PyG, which says what is wrong."""
+
+
 class Graph:
     """Holds the edges of one `propagate`, from an `edge_index` or a sparse `adj_t`.
 
@@ -63,19 +67,18 @@ class Graph:
         is_csr = self.tensor.layout == torch.sparse_csr
         return is_csr and _is_same_view(ptr, self.tensor.crow_indices())
 
-    def obstacle(self, shape: tuple[int, int], is_fixed_sum: bool) -> str | None:
-        """Says why no kernel should run on this graph, if there is a reason."""
-        if not self.tensor.is_cpu and (self.is_new or not is_fixed_sum):
-            return ON_A_GPU
-        try:
-            self.pattern(shape)
-        except IndexError:  # for PyG to say what is wrong
-            return "an edge names a node that does not exist"
-        return None
+    def gains(self, is_fixed_sum: bool) -> bool:
+        """Says whether a kernel is known to be quicker than PyG on this graph's device."""
+        return self.tensor.is_cpu or (is_fixed_sum and not self.is_new)
 
     def pattern(self, shape: tuple[int, int]) -> Adjacency:
+        """Returns the sorted edges. Like all that builds on it, it raises `NoSuchNodeError`."""
+
         def sort() -> Adjacency:
-            return Adjacency.from_edges(self.target_nodes(), self.sources, shape)
+            try:
+                return Adjacency.from_edges(self.target_nodes(), self.sources, shape)
+            except IndexError:
+                raise NoSuchNodeError("an edge names a node that does not exist") from None
 
         if shape not in self._patterns:
             self._patterns[shape] = remember(

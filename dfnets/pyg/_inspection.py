@@ -15,10 +15,11 @@ from dfnets.pyg._graphs import Graph
 from dfnets.pyg._lazy import Lazy, Scope, form_of
 from dfnets.pyg._messages import Gather, gather
 from dfnets.pyg._reading import (
+    DATA,
+    ENTRIES,
     NotPlainError,
     Reading,
     has_hooks,
-    is_data,
     is_plain_module,
     is_pygs,
     is_pygs_propagation,
@@ -31,7 +32,9 @@ _RESHAPING = {"view", "reshape", "unsqueeze"}
 _LEFT_ALONE = "message", "update", "message_and_aggregate", "edge_update"  # by `accelerate`
 _GATHERING = "_collect", "_lift", "_index_select", "_index_select_safe"
 _PLANNED = "aggregate", "update", *_GATHERING
-_planned_steps = operator.attrgetter(*_PLANNED)
+_STEPS = "forward", *ENTRIES, "aggregate", *_LEFT_ALONE, *_GATHERING
+_planned_steps, _own_steps = operator.attrgetter(*_PLANNED), operator.attrgetter(*_STEPS)
+_ASKING = "return_attention_weights"
 _NOT_ROWS = "size_i", "size_j", "edge_index_i", "edge_index_j"
 _GLOBAL_HOOKS = [
     vars(torch.nn.modules.module)[f"_global_{step}_{kind}"]
@@ -95,16 +98,25 @@ def passing_obstacle(layer: Any) -> str | None:
 def is_sealed(layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Says whether only PyG's and torch's code will see what this call of `forward` works on."""
     kind, own = type(layer), layer.__dict__
-    if own.get("cached") or not has_pygs(layer, "forward", "aggregate", *_LEFT_ALONE):
+    if own.get("cached") or not own.keys().isdisjoint(_LEFT_ALONE):
         return False
-    if not (is_pygs_propagation(kind.propagate) and is_pygs_propagation(kind.edge_updater)):
+    if not _are_pygs(*_own_steps(kind)):
         return False
-    code = kind.forward.__code__
-    given = dict(zip(code.co_varnames[1 : code.co_argcount], arguments, strict=False)) | options
-    if given.get("return_attention_weights") is not None:
-        return False
-    parts = [part for name, part in own["_modules"].items() if name != "aggr_module"]
-    return all(part is None or is_plain_module(part) for part in parts)
+    names = kind.forward.__code__.co_varnames
+    if _ASKING in names:
+        given = dict(zip(names[1:], arguments, strict=False)) | options
+        if given.get(_ASKING) is not None:
+            return False
+    for name, part in own["_modules"].items():
+        if not (name == "aggr_module" or part is None or is_plain_module(part)):
+            return False
+    return True
+
+
+@functools.lru_cache(1024)
+def _are_pygs(*steps: Any) -> bool:
+    pairs = zip(steps, _STEPS, strict=True)
+    return all(is_pygs(step, name) or is_pygs_propagation(step) for step, name in pairs)
 
 
 def read_layer(layer: Any, entry: str, given: dict[str, Any]) -> Reading | str:
@@ -141,7 +153,7 @@ def read_layer(layer: Any, entry: str, given: dict[str, Any]) -> Reading | str:
 def _suits_lazy_rows(value: Any, is_only_gathered: bool) -> bool:
     if type(value) in (tuple, list):
         return all(_suits_lazy_rows(part, is_only_gathered) for part in value)
-    return is_data(value) or type(value) is Lazy or (is_only_gathered and is_sparsified(value))
+    return type(value) in DATA or type(value) is Lazy or (is_only_gathered and is_sparsified(value))
 
 
 class Plan(NamedTuple):

@@ -1,4 +1,4 @@
-"""The methods of an accelerated layer. Its class's own code runs, but on lazy messages.
+"""The methods of an accelerated layer. Its class's own code runs, on lazy rows where it is plain.
 
 Released pickles name `forward` and `propagate`.
 """
@@ -26,7 +26,7 @@ from dfnets.pyg._calls import (
     suits_kernels,
     warn_if_nothing_is_fused,
 )
-from dfnets.pyg._functions import graph_function, restore_functions, scatter, swap_functions
+from dfnets.pyg._functions import graph_function, scatter, swaps
 from dfnets.pyg._graphs import Graph
 from dfnets.pyg._inspection import has_pygs, is_sealed, passing_obstacle, read_layer, reduction_of
 from dfnets.pyg._lazy import Lazy, all_real, real
@@ -115,7 +115,7 @@ def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
         install(layer, record)
     obstacle, inputs = _TOO_SMALL if is_too_small else _obstacle(layer), None
     if not obstacle and is_sealed(layer, arguments, options):
-        inputs = _tensors_among([*arguments, *options.values()])
+        inputs = (*arguments, *options.values())
     return _run(Call(layer, record, is_new, obstacle, inputs), _forward, arguments, options)
 
 
@@ -131,25 +131,23 @@ def _obstacle(layer: Any) -> str | None:
     return passing_obstacle(layer) or (REPLACED if is_patched_by_others(layer, _INNER) else None)
 
 
-def _tensors_among(values: Any) -> list[Tensor]:
-    parts = [p for value in values for p in (value if type(value) in (tuple, list) else [value])]
-    return [part for part in parts if isinstance(part, Tensor)]
-
-
 def _run(
     call: Call, method: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
     """Makes the call this thread's current one, for as long as `method(call, ...)` takes."""
     outer, active.call = active.call, call
-    swapped = [] if call.obstacle else swap_functions(type(call.layer))
+    if call.obstacle:
+        call.record.outcomes[call.obstacle] += 1
+        try:
+            return method(call, *arguments, **options)
+        finally:
+            active.call = outer
+    swaps.begin(type(call.layer))
     try:
         result = method(call, *arguments, **options)
     finally:
-        restore_functions(swapped)
+        swaps.end()
         active.call = outer
-    if call.obstacle:
-        call.record.outcomes[call.obstacle] += 1
-        return result
     if call.is_sealed and type(result) is not Tensor:
         result = tree_map_only(Tensor, lambda t: t.clone() if is_trusted(t) else real(t), result)
     call.scope.realize(roots=True)

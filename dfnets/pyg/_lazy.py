@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 _PROPERTIES = "shape", "ndim", "dtype", "device", "layout", "is_cpu", "is_cuda"
 _METADATA = {getattr(Tensor, name).__get__ for name in _PROPERTIES}
@@ -54,15 +54,15 @@ class Scope:
     """Holds the lazy tensors of one call of a layer.
 
     Args:
-        shared: The only tensors that anyone may edit between this call and its backward pass, or
-            None if that is not known.
+        shared: Holds the only tensors that anyone may edit between this call and its backward
+            pass. It is None if those are not known.
 
     Attributes:
         may_edit: The code that is running may edit an operand before a recipe has read it.
         kept: The numbers of the lazy tensors whose values the layer holds on to.
     """
 
-    def __init__(self, shared: Sequence[Tensor] | None = None) -> None:
+    def __init__(self, shared: Sequence[Any] | None = None) -> None:
         self.shared, self.may_edit = shared, False
         self.tensors: list[weakref.ref[Lazy]] = []
         self.kept: set[int] = set()
@@ -73,9 +73,13 @@ class Scope:
 
     def for_backward(self, x: Tensor) -> Tensor:
         """Returns rows that a kernel may save. PyG would save only what it gathered from them."""
+        if not torch.is_grad_enabled():
+            return x
+        if self.shared is None:
+            return x.clone()
         whole = x if x._base is None else x._base
-        is_shared = self.shared is None or any(whole is t or whole is t._base for t in self.shared)
-        return x.clone() if is_shared and torch.is_grad_enabled() else x
+        shared = [value for value in tree_leaves(self.shared) if isinstance(value, Tensor)]
+        return x.clone() if any(whole is t or whole is t._base for t in shared) else x
 
     def keep(self, tensor: "Lazy") -> Tensor:
         """Returns the values for the layer to hold. Its output must then be made from them."""

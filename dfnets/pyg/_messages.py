@@ -6,12 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dfnets.graph import Adjacency
 from dfnets.ops import attention, densify, is_sparsified, spmm, spmm_max
-from dfnets.pyg._graphs import Graph, needs_gradient
+from dfnets.pyg._graphs import ON_A_GPU, Graph, NoSuchNodeError, needs_gradient
 from dfnets.pyg._lazy import Lazy, Scope, form_of, lazy, real, rule
 
 
@@ -109,15 +110,19 @@ def reduce_rows(
     if added is not None and not is_sum:
         return f"it takes the {reduce} of a sum"
     is_fixed = type(weights) is not Lazy and not needs_gradient(weights)
-    if reason := graph.obstacle(shape, is_sum and is_fixed):
-        return reason
+    if not graph.gains(is_sum and is_fixed):
+        return ON_A_GPU
     # The kernel forms no attention weights, so it would bypass any that the layer keeps.
-    if softmax is not None and reduce == "sum" and _fits(softmax.score, shape) and not scope.kept:
-        return _attend(scope, graph.pattern(shape), softmax, densify(real(x)).to(dtype))
-    if type(weights) is Lazy:
+    attends = softmax and reduce == "sum" and _fits(softmax.score, shape) and not scope.kept
+    if type(weights) is Lazy and not attends:
         weights = real(weights)
         weights = weights.flatten(1).squeeze(1) if weights.ndim > 1 else weights
-    matrix = graph.matrix(shape, weights, reduce == "mean", precise)
+    try:
+        if attends:
+            return _attend(scope, graph.pattern(shape), softmax, densify(real(x)).to(dtype))
+        matrix = graph.matrix(shape, weights, reduce == "mean", precise)
+    except NoSuchNodeError as error:
+        return str(error)
     is_hop = is_sum and x.ndim == 2 and axis == 0 and added is None and x.dtype == dtype == precise
     if is_hop and is_fixed and matrix.values.ndim == 1 and puts_off(x, rows):
         return put_off(scope, partial(spmm, matrix), x, rows)
@@ -198,7 +203,7 @@ def is_sparse(x: Tensor) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
+    return type(value) in (int, float, np.float64) and math.isfinite(value)
 
 
 def _is_dense(value: Any) -> bool:
@@ -211,7 +216,7 @@ def is_finite(x: Tensor) -> bool:
 
     In that order a node without edges can take part, and its NaN would spread.
     """
-    return math.isfinite(x.detach().sum(dtype=torch.promote_types(x.dtype, torch.float32)))
+    return math.isfinite(x.detach().sum(dtype=None if x.itemsize >= 4 else torch.float32))
 
 
 def _by_row(rows: Lazy, function: Callable[..., Tensor], *arguments: Any) -> Tensor | None:

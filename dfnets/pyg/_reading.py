@@ -15,13 +15,14 @@ import sys
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dfnets.pyg._bytecode import SELF, SUPER, outline_of
 
 # Each is an attribute of tensors or a function of torch that only reads its operands, unless it has
-# an argument `inplace`. All of them let a lazy operand give its values first.
+# an argument `inplace` or `out`. All of them let a lazy operand give its values first.
 _COMPUTING = frozenset(
     """
     shape ndim dtype device layout is_cpu is_cuda size dim numel is_floating_point is_tensor item
@@ -58,21 +59,26 @@ _BUILTINS = (
     zip,
 )
 _ERRORS = AssertionError, NotImplementedError, RuntimeError, TypeError, ValueError
-_FUNCTIONS = {
-    id(function): function
-    for function in (*_TORCH, *vars(math).values(), *_BUILTINS, *_ERRORS)
-    if inspect.isbuiltin(function)
-    or function in (*_BUILTINS, *_ERRORS, torch.finfo)
-    or (inspect.isfunction(function) and function.__globals__["__name__"].startswith("torch"))
-}
+_OTHERS = *_BUILTINS, *_ERRORS, torch.finfo, np.sqrt, np.log, np.exp
+
+
+def _is_unpatched(function: Any) -> bool:
+    is_torchs = inspect.isfunction(function) and function.__globals__["__name__"].startswith(
+        "torch."
+    )
+    return is_torchs or inspect.isbuiltin(function)
+
+
+_FUNCTIONS = {id(f): f for f in (*filter(_is_unpatched, [*_TORCH, *vars(math).values()]), *_OTHERS)}
 _MAY_EDIT = {
     key
     for key, function in _FUNCTIONS.items()
-    if inspect.isfunction(function) and "inplace" in function.__code__.co_varnames
+    if inspect.isfunction(function) and {"inplace", "out"} & {*function.__code__.co_varnames}
 }
 _PYGS_FUNCTIONS = "softmax", "scatter", "degree", "is_compiling"
-_DATA = {Tensor, nn.Parameter, type(None), bool, int, float, str, torch.dtype, torch.device}
-_DATA |= {nn.UninitializedParameter}
+# No code but torch's and Python's runs on behalf of a value of these exact types.
+DATA = {Tensor, nn.Parameter, type(None), bool, int, float, str, torch.dtype, torch.device}
+DATA |= {nn.UninitializedParameter, torch.Size, np.float32, np.float64, np.int32, np.int64}
 _PLAIN_MODULES = {
     *[f"torch.nn.modules.{name}" for name in ("linear", "activation", "dropout", "container")],
     *["torch_geometric.nn.dense.linear", "torch_geometric.nn.models.mlp"],
@@ -80,6 +86,7 @@ _PLAIN_MODULES = {
 _PLAIN_KINDS = nn.LayerNorm, nn.BatchNorm1d, nn.Embedding
 # A module that learns its size from its first input has such a hook until then.
 _SIZING = "Linear.initialize_parameters", "LazyModuleMixin._infer_parameters"
+ENTRIES = "propagate", "edge_updater"  # the methods of a layer that gather rows
 _MISSING: Any = object()
 
 
@@ -102,7 +109,7 @@ class Reading:
 
     def read(self, name: str, method: Any) -> None:
         """Raises `NotPlainError` unless the layer's bound method of this name is plain."""
-        self._may_propagate = name in ("propagate", "edge_updater")
+        self._may_propagate = name in ENTRIES
         self._value(method, name, by_pyg=False)
 
     def _function(self, function: FunctionType, owner: Any) -> None:
@@ -132,7 +139,7 @@ class Reading:
         for at, name in enumerate(path[1:], 1):
             if value is _MISSING:
                 return
-            if type(value) in _DATA:
+            if type(value) in DATA:
                 _require_computing(frozenset(path[at:]))
                 return
             owner, value = value, _attribute(value, name)
@@ -144,7 +151,7 @@ class Reading:
 
     def _value(self, value: Any, name: str, by_pyg: bool) -> None:
         kind = type(value)
-        if kind in _DATA or value is _MISSING:  # a missing name raises, as it does in PyG
+        if kind in DATA or value is _MISSING:  # a missing name raises, as it does in PyG
             return
         if id(value) in _FUNCTIONS:
             self.may_edit |= id(value) in _MAY_EDIT and not by_pyg
@@ -157,7 +164,7 @@ class Reading:
             self._unbound(value, name, by_pyg)
         elif isinstance(value, nn.Module) and is_plain_module(value):
             self.may_edit |= any(map(_edits, value.modules()))
-        elif not is_data(value):
+        else:
             raise NotPlainError(f"uses `{name}`")
 
     def _unbound(self, function: FunctionType, name: str, by_pyg: bool) -> None:
@@ -172,14 +179,6 @@ class Reading:
             raise NotPlainError(f"calls `{name}`, which {error}") from None
 
 
-def is_data(value: Any) -> bool:
-    """Says whether no code but torch's and Python's can run on behalf of this value."""
-    if type(value) in (tuple, list, torch.Size):
-        return all(map(is_data, value))
-    is_numpys = type(value).__module__ == "numpy" and isinstance(value, float)
-    return type(value) in _DATA or is_numpys
-
-
 def is_plain_module(module: nn.Module) -> bool:
     """Says whether it is made of torch's and PyG's simple modules, with no hook or replacement."""
     kind, own = type(module), vars(module)
@@ -187,7 +186,8 @@ def is_plain_module(module: nn.Module) -> bool:
     forward = getattr(kind.forward, "__globals__", {}).get("__name__", "")
     if not is_listed or not forward.startswith(("torch.nn.modules.", "torch_geometric.nn.")):
         return False
-    if has_hooks(module) or any(map(callable, own.values())):
+    # An `MLP` keeps an activation that is no module under `act`.
+    if has_hooks(module) or "forward" in own or own.get("act") is not None:
         return False
     return all(part is None or is_plain_module(part) for part in own["_modules"].values())
 
@@ -197,7 +197,7 @@ def has_hooks(module: nn.Module) -> bool:
     if own["_forward_hooks"] or own["_backward_hooks"] or own["_backward_pre_hooks"]:
         return True
     before = own["_forward_pre_hooks"].values()
-    return any(getattr(hook, "__qualname__", None) not in _SIZING for hook in before)
+    return bool(before) and any(getattr(h, "__qualname__", None) not in _SIZING for h in before)
 
 
 def is_pygs(function: Any, name: str) -> bool:
@@ -213,10 +213,9 @@ def _names_in_pyg(function: FunctionType) -> tuple[str, ...]:
 
 def is_pygs_propagation(function: Any) -> bool:
     """Says whether it is PyG's `propagate` or `edge_updater`, or one that PyG has generated."""
-    name = getattr(function, "__name__", "")
-    if type(function) is not FunctionType or name not in ("propagate", "edge_updater"):
+    if type(function) is not FunctionType or function.__name__ not in ENTRIES:
         return False
-    return "CollectArgs" in function.__globals__ or is_pygs(function, f"MessagePassing.{name}")
+    return "CollectArgs" in function.__globals__ or is_pygs(function, function.__name__)
 
 
 def _require_computing(attributes: frozenset[str]) -> None:

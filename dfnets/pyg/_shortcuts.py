@@ -11,7 +11,7 @@ from dfnets._dispatch import is_recorded, route
 from dfnets.nn import appnp, mean_of_powers, power
 from dfnets.ops import densify
 from dfnets.pyg._calls import FUSED, Call, suits_kernels
-from dfnets.pyg._graphs import Graph, edge_sum, needs_gradient
+from dfnets.pyg._graphs import Graph, NoSuchNodeError, edge_sum, needs_gradient
 from dfnets.pyg._inspection import Plan, passing_obstacle, plan_of, reduction_of
 from dfnets.pyg._messages import Gather, is_finite, put_off, reduce_rows
 
@@ -62,11 +62,14 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
     }
     if has_other_size or (edge_weight is not None and edge_weight.shape != (graph.count,)):
         return None
-    if graph.obstacle((count, count), not needs_gradient(edge_weight)):
+    if not graph.gains(not needs_gradient(edge_weight)):
         return None
     dtype = x.dtype if edge_weight is None else torch.promote_types(x.dtype, edge_weight.dtype)
     precise = torch.promote_types(dtype, torch.float32)
-    operator = graph.operator(count, edge_weight, reduction_of(layer) == "mean", precise)
+    try:
+        operator = graph.operator(count, edge_weight, reduction_of(layer) == "mean", precise)
+    except NoSuchNodeError:
+        return None
     filtered = partial(POLYNOMIALS[pygs.__qualname__], layer, operator)
     if needs_gradient(edge_weight):
         x = call.scope.for_backward(densify(x))

@@ -411,6 +411,18 @@ def test_compiling_keeps_one_graph_with_the_kernel_in_it(kind, options):
     assert ("dfnets.edge_sum" in "".join(graphs)) == (torch.__version__ >= "2.13")
 
 
+def test_a_compiled_transform_keeps_the_neighbours_term():
+    torch.compiler.reset()
+    model, x, tangent = pyg.SAGEConv(4, 3), torch.randn(13, 4), torch.randn(13, 4)
+    fast = dfnets.accelerate(copy.deepcopy(model))
+
+    def derivative(layer):
+        return torch.func.jvp(lambda x: layer(x, EDGES), (x,), (tangent,))
+
+    compiled = torch.compile(derivative, backend="aot_eager")
+    torch.testing.assert_close(compiled(fast), derivative(model))
+
+
 @pytest.mark.parametrize(
     "record", [torch.jit.trace, lambda *given: torch.export.export(*given).module()]
 )

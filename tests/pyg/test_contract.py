@@ -3,7 +3,9 @@
 import copy
 import importlib
 import os
+import threading
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -315,6 +317,28 @@ def test_a_method_that_is_replaced_later_is_used():
         return layer(x, EDGES)
 
     assert "one of its methods was replaced" in assert_alike(pyg.GCNConv(4, 3), observe)
+
+
+def test_a_call_that_ends_in_another_thread_does_not_change_the_route(kernel_calls):
+    first, second = (dfnets.accelerate(CourseGAT(False)) for _ in range(2))
+    has_begun, may_end, x = threading.Event(), threading.Event(), torch.randn(13, 4)
+
+    def pause(*shape):
+        has_begun.set()
+        may_end.wait(60)
+        return x.view(shape)
+
+    def end_the_other(*shape):
+        may_end.set()
+        other.join(60)
+        kernel_calls.clear()
+        return x.view(shape)
+
+    other = threading.Thread(target=first, args=(SimpleNamespace(view=pause), EDGES))
+    other.start()
+    has_begun.wait(60)
+    second(SimpleNamespace(view=end_the_other), EDGES)
+    assert "attention" in kernel_calls
 
 
 class BySegment(pyg.MessagePassing):
