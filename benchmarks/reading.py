@@ -11,14 +11,14 @@ from benchmarks.common import Options, Rows, measure_alone
 
 READERS = {
     "pandas.read_csv": "pandas.read_csv(edges)",
-    "the edge list": "read_graph(ReadContext().open(edges))",
+    "the edge list": "files = Inputs(Plan(), edges); files.graph(plan_edges(files, Plan()))",
     "with the node table and split": "Files(edges, edges.with_name('nodes.csv'), "
     "graph_columns=False).dataset",
 }
 SETUP = """
 import pandas, pathlib, bs4, dfnets.data._from_files
 from dfnets.data import Files
-from dfnets.io import ReadContext, read_graph
+from dfnets.io import Inputs, Plan, plan_edges
 edges = pathlib.Path({!r}, "edges.csv")
 """
 

@@ -51,10 +51,11 @@ result = clocks[0]
 
 def read(name: str) -> list[scipy.sparse.csr_array]:
     """The training and the test pairs, numbered as the command numbers them."""
-    train, test = (
-        io.read_interactions(io.ReadContext().open(data_root() / name / file), io.EdgeOptions())
-        for file in FILES[name]
-    )
+    train_path, test_path = (data_root() / name / file for file in FILES[name])
+    files = io.Inputs(io.Plan(), train_path, command="recommend")
+    plan = io.plan_edges(files, io.Plan())
+    train = io.read_interactions(files, plan)
+    test = io.read_later_interactions(test_path, plan, files.context)
     users = io.places_of(test.users, train.users)[test.pairs[0]]
     items = io.places_of(test.items, train.items)
     items = np.where(items < 0, len(train.items) + np.arange(len(items)), items)[test.pairs[1]]

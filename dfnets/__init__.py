@@ -1,6 +1,6 @@
 """Feedback-looped graph filters and spectral networks for PyTorch, on one fused kernel."""
 
-from dfnets import _moved, filters, nn, ops  # noqa: F401  (_moved serves pickles)
+from dfnets import _migrations, filters, nn, ops  # noqa: F401  (_migrations serves pickles)
 from dfnets.filters import Filter, design_filter, solve_filter
 from dfnets.graph import GraphOperator, gcn_operator, laplacian
 from dfnets.ops import SparseFeatures, feedback_filter, feedback_filter_reference, sparsify

@@ -4,11 +4,28 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
 
 
 def printable(text: str) -> str:
     """Spells control characters out, so that a file cannot steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def as_written(value: Any) -> Any:
+    """Reads an option that is a name, or a list or a mapping of names. Each name stays text.
+
+    Examples:
+        >>> as_written("[00, 2020, no]"), as_written("Q1: topic"), as_written("null")
+        (['00', '2020', 'no'], 'Q1: topic', None)
+    """
+    import yaml
+
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        with suppress(yaml.YAMLError):
+            return yaml.load(value, yaml.BaseLoader)
+    return None if value == "null" else value
 
 
 def shortened(names: Iterable[object], width: int) -> list[str]:

@@ -1,14 +1,13 @@
 """The `filter` command: filters a signal on a graph, or fills its gaps."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from jsonargparse import ArgumentParser
 
 from dfnets import io
-from dfnets._text import printable
-from dfnets.cli._options import add_edge_options, describe_guard, require_other_file
+from dfnets.cli._options import add_edge_options, describe_guard, print_notes, require_other_file
 from dfnets.filters import Filter, UnreachableError, inpaint
 from dfnets.graph import GraphOperator, laplacian
 
@@ -22,11 +21,12 @@ def run(command: str, arguments: list[str]) -> None:
     require_other_file(options.output, [path for path in inputs if path])
 
     context = io.ReadContext(options.data.encoding, options.data.decimal)
-    settings = {**options.data.as_dict(), "fill": options.fill}
+    asked = io.Plan.among(options.data.as_dict())
     filter = options.filter and Filter.load(options.filter)
-    signal, graph = io.read_signal_on_graph(options.signal, options.graph, settings, context)
-    for note in context.notes:
-        print(printable(f"Read: {note}"))
+    signal, graph = io.read_signal_on_graph(
+        options.signal, options.graph, asked, options.fill, context
+    )
+    print_notes(context.notes)
 
     def operator(**kind: Any) -> GraphOperator:
         try:
@@ -78,5 +78,6 @@ def _parser(command: str) -> ArgumentParser:
     add("--no_self_loops", action="store_true")
     for name in ("id_column", "node_sheet"):
         add(f"--data.{name}", type=str, help="as in fit")
+    add("--data.node_side", choices=get_args(io.NodeSide), help="as in fit")
     add_edge_options(parser)
     return parser

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
+
+from dfnets._text import as_written, printable
 
 
 def parse(
@@ -62,11 +65,26 @@ class _Collector:
 
 def add_edge_options(parser: ArgumentParser) -> None:
     """Declares how to read an edge list, for a command that reads one without a DataModule."""
-    for name in ("source_column", "target_column", "weight_column", "edge_sheet", "encoding"):
-        parser.add_argument(f"--data.{name}", type=str, help="as in fit")
-    parser.add_argument("--data.decimal", choices=(".", ","), help="as in fit")
-    for name, default in {"use_weights": True, "edge_header": None, "bipartite": None}.items():
-        parser.add_argument(f"--data.{name}", type=bool | None, default=default, help="as in fit")
+    add = partial(parser.add_argument, help="as in fit")
+    for name in ("source", "target", "weight", "time"):
+        add(f"--data.{name}_column", type=_text_or_null)
+    for name in ("edge_sheet", "edge_separator", "encoding"):
+        add(f"--data.{name}", type=_text_or_null)
+    add("--data.ignore_columns", type=as_written)
+    add("--data.decimal", choices=(".", ","))
+    for name in ("edge_header", "bipartite"):
+        add(f"--data.{name}", type=bool | None, default=None)
+    for name, default in {"use_weights": True, "use_times": True, "skip_bad_rows": False}.items():
+        add(f"--data.{name}", type=bool, default=default)
+
+
+def _text_or_null(value: str) -> str | None:
+    return None if value == "null" else value
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for place, note in enumerate(notes):
+        print(f"{'' if place else 'Read:':6}{printable(note)}")
 
 
 def describe_guard(count: int) -> str:

@@ -9,9 +9,8 @@ from jsonargparse import ArgumentParser
 from scipy.sparse import coo_array
 
 from dfnets import io
-from dfnets._checks import whole_number
-from dfnets._text import printable
-from dfnets.cli._options import add_edge_options, describe_guard, require_other_file
+from dfnets._checks import finite, whole_number
+from dfnets.cli._options import add_edge_options, describe_guard, print_notes, require_other_file
 from dfnets.recommend import ItemFilter, Quality, Recommendations, Recommender
 
 
@@ -29,26 +28,28 @@ def run(command: str, arguments: list[str]) -> None:
             raise ValueError("--save_filter and --output name one file; choose another name.")
         require_other_file(options.save_filter, inputs, "--save_filter")
         options.save_filter.parent.mkdir(parents=True, exist_ok=True)
+    if data.min_rating is not None:
+        finite("--data.min_rating", data.min_rating)
     filter = options.filter and ItemFilter.load(options.filter)
 
     # Every file is read before the long work, so that a fault in one shows at once.
-    context, asked = io.ReadContext(data.encoding, data.decimal), io.EdgeOptions.among(vars(data))
-    given = io.read_interactions(context.open(data.edges), asked, data.time_column)
+    asked = io.Plan.among(vars(data))
+    files = io.Inputs(asked, data.edges, command="recommend")
+    plan, context = io.plan_edges(files, asked), files.context
+    given, bipartite = io.read_interactions(files, plan), bool(plan.bipartite)
     names, users = given.users, None
     if options.users:
-        users = io.read_listed_ids(context.open(options.users), given.users)
+        users = io.read_listed_ids(context.open(options.users), plan, given.users)
     if options.test:
-        asked_of_test = asked._replace(bipartite=given.bipartite, weight_column=None)
-        test = io.read_interactions(context.open(options.test), asked_of_test, timed=False)
-        wanted = _test_pairs(test, given, options.test, context.notes)
+        test = io.read_later_interactions(options.test, plan, context)
+        wanted = _test_pairs(test, given, bipartite, options.test, context.notes)
     if options.new_users:
-        source = context.open(options.new_users)
-        new = io.read_interactions(source, asked._replace(bipartite=True), timed=False)
-        names, rows = new.users, _new_rows(new, given, options.new_users, context.notes)
-    for note in context.notes:
-        print(printable(f"Read: {note}"))
+        new = io.read_later_interactions(options.new_users, plan.but(bipartite=True), context)
+        names = new.users
+        rows = _new_rows(new, given, bipartite, options.new_users, context.notes)
+    print_notes([*io.describe_edges(files, plan), *context.notes])
     shape = len(given.users), len(given.items)
-    sizes = "{:,} users and {:,} items" if given.bipartite else "{:,} nodes"
+    sizes = "{:,} users and {:,} items" if bipartite else "{:,} nodes"
     print(f"{given.pairs.shape[1]:,} interactions of {sizes.format(*shape)}", flush=True)
 
     model = Recommender(
@@ -56,7 +57,7 @@ def run(command: str, arguments: list[str]) -> None:
         given.weights,
         times=given.times,
         shape=shape,
-        bipartite=given.bipartite,
+        bipartite=bipartite,
         filter=filter,
         top=top,
         seed=options.seed,
@@ -82,7 +83,7 @@ def run(command: str, arguments: list[str]) -> None:
 
 
 def _test_pairs(
-    test: io.Interactions, given: io.Interactions, path: Path, notes: list[str]
+    test: io.Interactions, given: io.Interactions, bipartite: bool, path: Path, notes: list[str]
 ) -> coo_array:
     """An unknown item gets a column of its own, and so counts as missed."""
     users = io.places_of(test.users, given.users)[test.pairs[0]]
@@ -95,12 +96,12 @@ def _test_pairs(
     weights = np.ones(len(users)) if test.weights is None else test.weights
     shape = len(given.users), count + len(test.items)
     pairs = coo_array((weights[is_known], (users[is_known], items[is_known])), shape)
-    pairs.resize(shape if given.bipartite else (shape[1], shape[1]))
+    pairs.resize(shape if bipartite else (shape[1], shape[1]))
     return pairs
 
 
 def _new_rows(
-    new: io.Interactions, given: io.Interactions, path: Path, notes: list[str]
+    new: io.Interactions, given: io.Interactions, bipartite: bool, path: Path, notes: list[str]
 ) -> coo_array:
     items = io.places_of(new.items, given.items)[new.pairs[1]]
     if not (is_known := items >= 0).any():
@@ -109,7 +110,7 @@ def _new_rows(
         notes.append(f"{(~is_known).sum():,} pairs in {path.name} have unknown items; left out")
     weights = np.ones(len(items)) if new.weights is None else new.weights
     pairs = new.pairs[0][is_known], items[is_known]
-    if not given.bipartite:  # a node that is known already must not be suggested to itself
+    if not bipartite:  # a node that is known already must not be suggested to itself
         own = io.places_of(new.users, given.items)
         pairs = np.r_[pairs[0], np.flatnonzero(own >= 0)], np.r_[pairs[1], own[own >= 0]]
     weights = np.pad(weights[is_known], (0, len(pairs[0]) - is_known.sum()))
@@ -119,7 +120,9 @@ def _new_rows(
 def _describe_choice(model: Recommender, is_given: bool) -> None:
     chosen, validation = model.filter, model.validation
     if not is_given and not (validation and validation.is_chosen):
-        print("Too few users have two or more items to choose a filter on, so this is the default.")
+        print(
+            "Too few users have items to hold out and choose a filter on, so this is the default."
+        )
     print(
         f"Filter: degree {len(chosen.coefficients)}, weighting {chosen.weighting}, exponents "
         f"{chosen.user_exponent:g} (user), {chosen.item_exponent:g} (item) and "
@@ -161,6 +164,8 @@ def _parser(command: str) -> ArgumentParser:
     add("--seed", type=int, default=0, help="fixes which interactions are held out")
     add("--device", type=str, default="cpu", help="such as cuda")
     add("--verbatim", action="store_true", help="writes text that looks like a formula as it is")
-    add("--data.time_column", type=str, help="default: one that holds dates or Unix times")
+    add(
+        "--data.min_rating", type=float, help="the lowest like; default: 70%% of the highest rating"
+    )
     add_edge_options(parser)
     return parser

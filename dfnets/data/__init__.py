@@ -3,16 +3,16 @@
 from typing import TYPE_CHECKING
 
 from dfnets._lazy import load_on_use
-from dfnets.data._dataset import NodeDataset, Split, Task, normalize_rows
+from dfnets.data._dataset import NodeDataset, Split, normalize_rows
 from dfnets.data._download import data_root
 from dfnets.data._planetoid import read_planetoid
+from dfnets.io import Task, TaskChoice
 
 if TYPE_CHECKING:
     from dfnets.data._arrays import Arrays
     from dfnets.data._builtin import Digits, Heterophilous, Planetoid, PowerLaw
     from dfnets.data._files import Files
     from dfnets.data._graph_columns import neighbour_features, neighbour_labels
-    from dfnets.data._labels import TaskChoice
     from dfnets.data._module import (
         GraphBatch,
         GraphDataModule,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     )
     from dfnets.data._prepared import PreparedGraph, cached, content_key, is_worth_caching
     from dfnets.data._record import DataRecord, Fingerprint, are_inputs
-    from dfnets.data._schema import Schema, column_names, is_schema, own_columns
+    from dfnets.data._schema import Schema, encoder_of, is_schema, own_columns
 else:  # these load Lightning, and a Planetoid graph can be read with scipy alone
     __getattr__ = load_on_use(
         __name__,
@@ -32,7 +32,6 @@ else:  # these load Lightning, and a Planetoid graph can be read with scipy alon
         "_builtin",
         "_files",
         "_graph_columns",
-        "_labels",
         "_module",
         "_prepared",
         "_record",

@@ -8,15 +8,16 @@ import scipy.sparse
 import torch
 
 from dfnets._checks import one_of, whole_number
-from dfnets.data import _encoding
 from dfnets.data._dataset import NodeDataset
-from dfnets.data._graph_columns import Links, graph_blocks
-from dfnets.data._labels import TaskChoice, check_learnable, labels_from_array, no_labels
+from dfnets.data._encoder import Encoder
+from dfnets.data._graph_parts import EdgesPart, NeighboursPart, PositionPart
+from dfnets.data._labels import Labels, check_learnable, labels_from_array, no_labels
 from dfnets.data._module import GraphDataModule
-from dfnets.data._record import keys_of
-from dfnets.data._schema import GRAPH_KINDS
+from dfnets.data._parts import Matrix, MatrixPart, RawGraph
+from dfnets.data._scaling import checked_matrix, side_by_side
 from dfnets.data._splits import check_shares, complete_split, has_split, split_from_arrays
 from dfnets.graph import is_sparse, read_edges, sparse_entries, to_scipy
+from dfnets.io import TaskChoice
 
 
 class Arrays(GraphDataModule):
@@ -78,68 +79,61 @@ class Arrays(GraphDataModule):
 
     def read(self) -> NodeDataset:
         sources, targets, weights, count, _ = self._edges
-        edge_index = np.stack([sources, targets])
-        features, encoding = self._encode(edge_index, count)
-        if self._given_labels is not None and self._label_need != "unread":
-            labels = labels_from_array(
-                "labels", self._given_labels, count, self._task, self._trained_schema
+        ids = None if self._ids is None else np.array(self._ids, object)
+        matrix = None
+        if self._features is not None:
+            matrix = Matrix(
+                "features", checked_matrix("features", self._features, count, gaps=False)
             )
-            if self._trained_schema is None:
-                check_learnable("labels", labels)
-        elif self._label_need == "required":
-            raise ValueError(
-                "labels is missing, and training needs it; pass a label for each node."
-            )
-        else:
-            labels = no_labels(count, self._trained_schema)
+        raw = RawGraph(count, ids, np.stack([sources, targets]), _on_host(weights), matrix)
+        encoder, labels = self._encoder(raw), self._labels(count)
         given, notes = None, list[str]()
         if has_split(self._parts):
             given = split_from_arrays("split", self._parts, count, self._seed, whole=False)
         return NodeDataset(
-            edge_index,
-            features,
+            raw.edge_index,
+            side_by_side(encoder.transform(raw).blocks()),
             labels.values,
             len(labels.names),
             complete_split(given, labels.values, self._shares, self._seed, notes),
-            _on_host(weights),
+            raw.weights,
             labels.task,
-            None if self._ids is None else np.array(self._ids, object),
+            ids,
             labels.names,
-            encoding,
+            encoder.to_plain(),
             notes,
             self._directed,
         )
 
-    def _encode(self, edge_index: np.ndarray, count: int) -> tuple[Any, list[dict[str, Any]]]:
-        stored = self._trained_schema and self._trained_schema["encoding"]
-        if stored and stored[-1]["kind"] in GRAPH_KINDS:  # of a model that was trained on `Files`
-            weights = np.ones(edge_index.shape[1]) if self._edges[2] is None else self._edges[2]
-            if set(stored[-2]["values"]) - {"weight"}:
-                raise ValueError("the model needs the edges' columns; use dfnets.data.Files.")
-            links = Links(keys_of(self._ids, count), edge_index, {"weight": _on_host(weights)})
-            own, _ = self._encode_own(edge_index, count, stored[:-2])
-            return _encoding.side_by_side([own, *graph_blocks(links, stored[-2:])]), stored
-        return self._encode_own(edge_index, count, stored)
-
-    def _encode_own(
-        self, edge_index: np.ndarray, count: int, stored: Any
-    ) -> tuple[Any, list[dict[str, Any]]]:
-        kind = "neighbours" if self._features is None else "matrix"
-        if stored and [part["kind"] for part in stored] != [kind]:
+    def _encoder(self, raw: RawGraph) -> Encoder:
+        schema = self._reading.record.schema
+        if schema is None or schema["encoding"] is None:
+            if raw.matrix is None:
+                return Encoder((NeighboursPart.fit(raw, raw.edge_index),))
+            return Encoder((MatrixPart.fit(raw.matrix, rescale=False),))
+        encoder = Encoder.from_plain(schema["encoding"])
+        own = [
+            type(part) for part in encoder.parts if not isinstance(part, EdgesPart | PositionPart)
+        ]
+        if own != [NeighboursPart if raw.matrix is None else MatrixPart]:
             raise ValueError(
                 "the model was trained on other kinds of features; pass the same kinds, and use "
                 "dfnets.data.Files for a model that was trained on a table's columns."
             )
-        if self._features is None:
-            ids = self._ids or [str(node) for node in range(count)]
-            [part] = stored or [_encoding.fit_neighbours(edge_index, ids)]
-            return _encoding.side_by_side([_encoding.encode_neighbours(edge_index, ids, part)]), [
-                part
-            ]
-        matrix = _encoding.checked_matrix("features", self._features, count, gaps=False)
-        [part] = stored or [_encoding.fit_matrix(matrix, rescale=False)]
-        encoded = _encoding.encode_matrix("features", matrix, part)
-        return _encoding.side_by_side([encoded]), [part]
+        return encoder
+
+    def _labels(self, count: int) -> Labels:
+        schema, need = self._reading.record.schema, self._reading.labels
+        if self._given_labels is None and need == "required":
+            raise ValueError(
+                "labels is missing, and training needs it; pass a label for each node."
+            )
+        if self._given_labels is None or need == "unread":
+            return no_labels(count, schema)
+        labels = labels_from_array("labels", self._given_labels, count, self._task, schema)
+        if schema is None:
+            check_learnable("labels", labels)
+        return labels
 
 
 def _on_host(values: Any) -> Any:

@@ -1,5 +1,6 @@
 """DataModules of the datasets that need no files from the user."""
 
+import dataclasses
 from typing import Literal
 
 import numpy as np
@@ -8,9 +9,9 @@ import psutil
 from dfnets._checks import finite, fraction, one_of, whole_number
 from dfnets.data._dataset import NodeDataset, Split
 from dfnets.data._download import data_root, fetch_missing
-from dfnets.data._encoding import side_by_side
 from dfnets.data._module import GraphDataModule
 from dfnets.data._planetoid import NAMES, read_planetoid
+from dfnets.data._scaling import side_by_side
 from dfnets.data._splits import draw_evenly, draw_stratified
 from dfnets.graph import MOST_NODES
 from dfnets.io import read_npz
@@ -79,8 +80,7 @@ class Planetoid(GraphDataModule):
             )
         if self._validates_on_all:
             val = np.setdiff1d(labelled, np.r_[train, test])
-        data.split = Split(train, val, test)
-        return data
+        return dataclasses.replace(data, split=Split(train, val, test))
 
 
 class Digits(GraphDataModule):

@@ -2,13 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-Task = Literal["multiclass", "multilabel", "regression"]
-"""Each node has one class, any of several labels, or numbers."""
+from dfnets.io import Task
 
 
 class Split(NamedTuple):
@@ -23,9 +22,11 @@ class DrawnSplit(Split):
     """Marks a split that was drawn or cut by shares, and so says nothing of any one node."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class NodeDataset:
     """Holds a graph with its features, labels and split, as a `GraphDataModule` reads it.
+
+    It does not change once it is made. `dataclasses.replace` makes another from it.
 
     Attributes:
         edge_index: `[2, E]` integers.
@@ -46,6 +47,7 @@ class NodeDataset:
         edge_values: The edges' own columns that features were made from, each `[E]`.
         until: For a split by time. Given this dataset and some nodes, it returns the data as it was
             when the last of those came.
+        plan: The options of `Files` with every one filled in, if the data came from files.
     """
 
     edge_index: np.ndarray
@@ -63,6 +65,7 @@ class NodeDataset:
     unseen: Split | None = None
     edge_values: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     until: Callable[["NodeDataset", np.ndarray], "NodeDataset"] | None = None
+    plan: dict[str, Any] | None = None
 
     @property
     def num_nodes(self) -> int:

@@ -1,22 +1,21 @@
 """Makes columns from the graph: from a node's edges, its position, and its neighbours' values.
 
-`graph_blocks` gives those that any network may read. Those of `neighbour_features` and
+Any network may read `edge_summaries` and `positions`. Those of `neighbour_features` and
 `neighbour_labels` are for models that see one row at a time, since a network that passes messages
 would get a node's own label back from its neighbours' rows.
 """
 
 import dataclasses
+import hashlib
 import io
-from collections.abc import Iterator, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 import torch
 
-from dfnets.data._encoding import standardisation, standardised
-from dfnets.data._schema import Part
+from dfnets._lazy import cached_property
 from dfnets.graph import Adjacency
 from dfnets.ops import spmm, spmm_max
 
@@ -81,63 +80,49 @@ class Links:
         return nodes, held["values"].astype(np.float32)
 
 
-def fit_graph(links: Links, has_sides: bool) -> list[Part]:
-    """With `has_sides`, a node's edges in and out are summarised apart."""
-    part: Part = {"kind": "edges", "version": 2, "has_sides": has_sides}
-    part |= {"values": list(links.values), "names": [], "unit": [], "shift": [], "scale": []}
-    for name, values in _edge_summaries(links, part):
-        sizes = abs(values[abs(values) > 0])
-        unit = float(np.median(sizes)) if len(sizes) else 1.0
-        shift, scale = standardisation(np.arcsinh(values / unit))
-        if " of edges" not in name:  # where degrees hardly vary, a new one must not swamp the rest
-            scale = max(scale, 0.5)
-        for key, value in {"names": name, "unit": unit, "shift": shift, "scale": scale}.items():
-            part[key].append(value)
-    return [part, _fit_position(links)]
+def keys_of(ids: Any, count: int) -> np.ndarray:
+    """Returns a 64-bit number for each node: its id if that is a number, or else a hash of it."""
+    return np.arange(count) if ids is None else np.fromiter(map(_key, ids), np.int64, count)
 
 
-def graph_blocks(links: Links, parts: list[Part]) -> list[np.ndarray]:
-    """Returns the columns of the two parts that `fit_graph` gave."""
-    edges, position = parts
-    raw = np.stack([values for _, values in _edge_summaries(links, edges)], 1)
-    # Counts and amounts have long tails, which this shortens as a logarithm does.
-    summaries = standardised(np.arcsinh(raw / edges["unit"]), edges["shift"], edges["scale"])
-    nodes, known = links.recall(position["known"])
-    vectors = np.zeros((len(links.keys), position["width"]), np.float32)
-    vectors[nodes[nodes >= 0]] = known[nodes >= 0]
-    return [summaries, _unit_rows(_times(_adjacency(links.joined), vectors))]
+def _key(node_id: Any) -> int:
+    text = str(node_id)
+    if text.isdecimal() and len(text) < 19 and str(number := int(text)) == text:
+        return number
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
 
 
-def describe_graph_columns(parts: list[Part]) -> list[str]:
-    edges, position = parts
-    counts = ", ".join(name for name in edges["names"] if " of edges" not in name)
-    lines = [f"graph columns: the number of {counts}", f"{position['width']} of position"]
-    if edges["columns"]:
-        listed = ", ".join(repr(part["name"][:40]) for part in edges["columns"])
-        lines.insert(1, f"the mean, total, extremes and spread of the edges' {listed}")
-    return [
-        f"{'; '.join(lines)}; --data.graph_columns false omits them",
-        "for trees also: neighbours' known labels, and their features' mean, extremes and spread",
-    ]
+class Summary(NamedTuple):
+    """Holds a value for each node. `column` is the edges' column that it summarises, if any."""
+
+    name: str
+    column: str | None
+    values: np.ndarray
 
 
-def _edge_summaries(links: Links, part: Part) -> Columns:
+def edge_summaries(links: Links, has_sides: bool, shares: Collection[str]) -> Iterator[Summary]:
+    """Yields degrees, and statistics of the edges' columns. Those in `shares` hold only 0 and 1.
+
+    With `has_sides`, a node's edges in and out are summarised apart.
+    """
     count, (sources, targets), counts = len(links.keys), links.ends, links.counts
-    yield "neighbours", np.diff(links.joined.indptr).astype(np.float64)
+    yield Summary("neighbours", None, np.diff(links.joined.indptr).astype(np.float64))
     # An undirected edge counts once, whether it is listed one way or both.
     sides = {"edges": (np.r_[sources, targets], counts.maximum(counts.T))}
-    if part["has_sides"]:
+    if has_sides:
         sides = {"edges in": (targets, counts.T.tocsr()), "edges out": (sources, counts)}
     for side, (nodes, matrix) in sides.items():
-        yield side, (number := matrix.sum(1, np.float64))
-        if part["has_sides"]:
-            yield f"neighbours by {side}", np.diff(matrix.indptr).astype(np.float64)
-        for name in part["values"]:
-            values = np.resize(links.values[name], len(nodes))
+        number = matrix.sum(1, np.float64)
+        yield Summary(side, None, number)
+        if has_sides:
+            yield Summary(f"neighbours by {side}", None, np.diff(matrix.indptr).astype(np.float64))
+        for name, given in links.values.items():
+            values = np.resize(given, len(nodes))
             found = _summaries(nodes[~np.isnan(values)], values[~np.isnan(values)], count)
             found["total"] = np.nan_to_num(found["mean"] * number)
-            for statistic in ("mean", "total") if " = " in name else found:
-                yield f"{statistic} {name} of {side}", found[statistic]
+            for statistic in ("mean", "total") if name in shares else found:
+                yield Summary(f"{statistic} {name} of {side}", name, found[statistic])
 
 
 def _summaries(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, np.ndarray]:
@@ -153,10 +138,11 @@ def _summaries(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, n
     return {"mean": mean, "least": least, "largest": largest, "spread of": spread}
 
 
-def _fit_position(links: Links) -> Part:
-    """Finds the graph's smoothest signals, by subspace iteration.
+def landmark_positions(links: Links) -> tuple[int, bytes]:
+    """Remembers the graph's smoothest signals at its largest nodes, and says how many there are.
 
-    The mean degree is added to each, or tiny components would take them all (Qin and Rohe 2013).
+    They come from subspace iteration. The mean degree is added to each degree, or tiny components
+    would take them all (Qin and Rohe 2013).
     """
     degrees = np.diff(links.joined.indptr)
     scale = scipy.sparse.diags_array((degrees + max(degrees.mean(), 1)) ** -0.5)
@@ -171,7 +157,15 @@ def _fit_position(links: Links) -> Part:
     landmarks = order[np.argsort(-degrees[order], kind="stable")[:_MOST_LANDMARKS]]
     landmarks = landmarks[degrees[landmarks] > 0]
     known = links.remember(landmarks, _unit_rows(vectors[landmarks]).astype(np.float16))
-    return {"kind": "position", "version": 2, "width": width, "known": known}
+    return width, known
+
+
+def positions(links: Links, width: int, known: bytes) -> np.ndarray:
+    """Returns the sum of each node's neighbours among the landmarks, scaled to length 1."""
+    nodes, values = links.recall(known)
+    vectors = np.zeros((len(links.keys), width), np.float32)
+    vectors[nodes[nodes >= 0]] = values[nodes >= 0]
+    return _unit_rows(_times(_adjacency(links.joined), vectors))
 
 
 def neighbour_features(links: Links, features: np.ndarray, names: list[str]) -> Columns:

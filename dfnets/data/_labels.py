@@ -1,15 +1,12 @@
 """Labels as the tasks take them, from an array."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dfnets.data._dataset import Task
 from dfnets.data._schema import Schema
+from dfnets.io import MOST_CLASSES_GUESSED, Task, TaskChoice, task_of_numbers
 
-TaskChoice = Literal["auto", "multiclass", "multilabel", "regression"]
-"""This is a `Task`, or "auto" for the one that the labels suggest."""
-_MOST_CLASSES_GUESSED = 20
 _LARGEST_TARGET = 1e18  # its square is still a float32
 
 
@@ -24,22 +21,6 @@ def no_labels(count: int, schema: Schema | None) -> Labels:
     if task == "multiclass":
         return Labels(np.full(count, -1), task, names)
     return Labels(np.broadcast_to(np.float32("nan"), (count, len(names))), task, names)
-
-
-def guess_task(origin: str, numbers: np.ndarray) -> Task:
-    """For `[N, K]` numbers with NaN in the gaps."""
-    distinct = np.unique(numbers[~np.isnan(numbers)])
-    if numbers.shape[1] > 1:
-        return "multilabel" if np.isin(distinct, (0, 1)).all() else "regression"
-    if (distinct != distinct.round()).any():
-        return "regression"
-    counts_up = len(distinct) and distinct[0] <= 1 and distinct[-1] <= len(distinct)
-    if len(distinct) <= _MOST_CLASSES_GUESSED or counts_up:
-        return "multiclass"
-    raise ValueError(
-        f"{origin} has {len(distinct):,} different whole numbers, which could be classes or "
-        "amounts; set task to multiclass or regression (--data.task)."
-    )
 
 
 def class_places(
@@ -106,7 +87,7 @@ def labels_from_array(
     numbers, stored = given.astype(np.float64), _names_in(class_names)
     if task == "auto":
         is_single_integer = given.dtype.kind != "f" and given.shape[1] == 1
-        task = "multiclass" if is_single_integer else guess_task(origin, numbers)
+        task = "multiclass" if is_single_integer else task_of_numbers(origin, numbers)
     if task != "multiclass":
         names = [str(column) for column in range(given.shape[1])]
         names = stored if len(stored) == len(names) else names
@@ -150,7 +131,7 @@ def check_learnable(origin: str, labels: Labels) -> None:
     counts = np.bincount(labels.values[labels.values >= 0])
     if len(counts) < 2:
         raise ValueError(f"{origin} has fewer than two classes; label nodes of at least two.")
-    if counts.max() == 1 or (len(counts) > _MOST_CLASSES_GUESSED and counts.mean() < 1.5):
+    if counts.max() == 1 or (len(counts) > MOST_CLASSES_GUESSED and counts.mean() < 1.5):
         raise ValueError(
             f"{origin} gives nearly every node a class of its own; choose other labels "
             "(--data.label_column), or label more nodes."

@@ -4,33 +4,41 @@ import copy
 import dataclasses
 import os
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
+from dfnets._lazy import cached_property
 from dfnets._plain import plain_part
-from dfnets.data._dataset import NodeDataset, Task, normalize_rows
+from dfnets.data._dataset import NodeDataset, normalize_rows
 from dfnets.data._prepared import PreparedGraph, spilled
 from dfnets.data._record import DataRecord, inputs_of, kept_split, warn_of_what_is_lacking
-from dfnets.data._schema import Schema
 from dfnets.data._splits import check_split, read_split
 from dfnets.data._summary import describe
 from dfnets.graph import GraphOperator
+from dfnets.io import Task
 from dfnets.ops import SparseFeatures
 
 Purpose = Literal["resume", "score", "predict", "inspect"]
 """This says what a run's data is read again for, and so how much of it may have changed."""
-_LABEL_NEEDS = {
+LabelNeed = Literal["required", "optional", "unread"]
+_LABEL_NEEDS: dict[Purpose, LabelNeed] = {
     "resume": "required",
     "score": "required",
     "predict": "unread",
     "inspect": "optional",
 }
 _PATH_OPTIONS = ("edges", "nodes", "features", "split_file", "root")
+
+
+class Reading(NamedTuple):
+    """Says what a DataModule reads for: a new model, or the one that a `record` describes."""
+
+    record: DataRecord = DataRecord()
+    labels: LabelNeed = "required"
 
 
 @dataclasses.dataclass
@@ -66,6 +74,9 @@ class Once:
 class GraphDataModule(LightningDataModule):
     """Serves one graph. A subclass implements `read`.
 
+    The dataset is read once, and never changes. A method that gives other data, such as
+    `as_trained`, returns another module of the same class.
+
     Args:
         split_file: An `.npz` with `train_idx`, `val_idx` and `test_idx` (or `train_mask` and so
             on) to use instead of the dataset's own split.
@@ -73,6 +84,9 @@ class GraphDataModule(LightningDataModule):
         self_loops: As in `laplacian`.
         lambda_max: As in `laplacian`. The model's filter must have the same.
     """
+
+    _reading = Reading()
+    _adapted_to: tuple[Any, ...] | None = None
 
     def __init__(
         self,
@@ -82,16 +96,11 @@ class GraphDataModule(LightningDataModule):
         lambda_max: float = 2.0,
     ) -> None:
         super().__init__()
-        self._split_file, self._normalize, self._self_loops = (
-            split_file,
-            normalize_features,
-            self_loops,
-        )
+        self._split_file = split_file
+        self._normalize = normalize_features
+        self._self_loops = self_loops
         self._lambda_max = lambda_max
-        self._trained_schema: Schema | None = None  # a trained model's, which `read` is to follow
-        self._label_need = "required"
         self._prepared_parts: dict[Any, Any] = {}
-        self._adapted_to: tuple[Any, ...] | None = None
         self._loader_maker: Callable[[str], Any] | None = None
 
     def read(self) -> NodeDataset:
@@ -101,17 +110,16 @@ class GraphDataModule(LightningDataModule):
     @cached_property
     def dataset(self) -> NodeDataset:
         """This is what `read` gave, with the chosen split. It is read once."""
-        dataset = dataclasses.replace(self.read())
-        dataset.edge_index = spilled(dataset.edge_index)
-        if self._split_file is not None and self._label_need != "unread":
-            which = self.hparams.get("split_seed", 0)
-            dataset.split = read_split(self._split_file, dataset.num_nodes, which)
-        if self._label_need == "required":
-            origin, trains = self._split_file or "the split", self._trained_schema is None
-            check_split(origin, dataset.split, dataset.labelled, trains=trains)
-        if self._normalize:
-            dataset.features = normalize_rows(dataset.features)
-        return dataset
+        read, need = self.read(), self._reading.labels
+        split = read.split
+        if self._split_file is not None and need != "unread":
+            split = read_split(self._split_file, read.num_nodes, self.hparams.get("split_seed", 0))
+        if need == "required":
+            trains = self._reading.record.schema is None
+            check_split(self._split_file or "the split", split, read.labelled, trains=trains)
+        features = normalize_rows(read.features) if self._normalize else read.features
+        edge_index = spilled(read.edge_index)
+        return dataclasses.replace(read, edge_index=edge_index, features=features, split=split)
 
     @property
     def num_features(self) -> int:
@@ -144,10 +152,10 @@ class GraphDataModule(LightningDataModule):
         nodes = np.sort(self.prepared_graph().nodes(split))
         if (key := nodes.tobytes()) not in self._prepared_parts:
             self._prepared_parts[key] = whole.until(whole, nodes), {}
-        twin = copy.copy(self)
-        twin.dataset, twin._prepared_parts = self._prepared_parts[key]
-        twin.dataset = dataclasses.replace(twin.dataset, split=whole.split)
-        return twin
+        then, parts = self._prepared_parts[key]
+        return self._but(
+            dataset=dataclasses.replace(then, split=whole.split), _prepared_parts=parts
+        )
 
     def batch(self, split: str, device: torch.device | str = "cpu") -> GraphBatch:
         """Returns the batch of "train", "val" or "test", prepared once for each device."""
@@ -158,10 +166,9 @@ class GraphDataModule(LightningDataModule):
 
     def data_record(self) -> DataRecord:
         """Returns what a checkpoint keeps: the source, schema, split and fingerprint."""
-        graph = self.prepared_graph()
-        return DataRecord(
-            source_of(self), graph.schema(), inputs_of(self.dataset, graph.fingerprint())
-        )
+        graph, source = self.prepared_graph(), source_of(self)
+        source["arguments"] |= self.dataset.plan or {}
+        return DataRecord(source, graph.schema(), inputs_of(self.dataset, graph.fingerprint()))
 
     def as_trained(self, record: DataRecord, purpose: Purpose) -> Self:
         """Returns a copy as a trained model must see it, with its encoding and its split.
@@ -172,45 +179,28 @@ class GraphDataModule(LightningDataModule):
         asked = purpose, record.schema, record.inputs and record.inputs["digests"]
         if asked == self._adapted_to:  # so that nothing is said twice
             return self
-        twin = self._read_as(record, _LABEL_NEEDS[purpose])
-        twin._adapted_to = asked
-        if record.schema and record.schema["encoding"] and twin.dataset.encoding is None:
+        trained = self._reading_for(Reading(record, _LABEL_NEEDS[purpose]))
+        dataset = trained.dataset
+        if record.schema and record.schema["encoding"] and dataset.encoding is None:
             raise ValueError(
                 f"the model has a feature encoding, which {type(self).__name__} cannot apply; "
                 "use Files or Arrays."
             )
         if purpose == "predict":
-            warn_of_what_is_lacking(twin.dataset, twin.prepared_graph().fingerprint(), record)
+            warn_of_what_is_lacking(dataset, trained.prepared_graph().fingerprint(), record)
         elif purpose != "inspect" and record != DataRecord():
-            source = source_of(self)
-            options = " and ".join(f"--data.{name}" for name in paths_in(source["arguments"]))
-            # A run from before an option existed lacks it.
-            then = record.source or {"name": None, "arguments": {}}
-            then = then | {"arguments": source["arguments"] | then["arguments"]}
-            split, unseen = kept_split(
-                twin.dataset,
-                twin.prepared_graph().fingerprint(),
-                record.inputs,
-                resumes=purpose == "resume",
-                is_same_source=bool(options) and source == then,
-                remedy=f"point {options} at the run's files" if options else "use the run's data",
-            )
-            twin.dataset = dataclasses.replace(twin.dataset, split=split, unseen=unseen)
-        return twin
+            dataset = trained._with_split_of(record, resumes=purpose == "resume")
+        return trained._but(dataset=dataset, _adapted_to=asked)
 
     def new_nodes(self) -> Self | None:
         """Returns a copy whose split is the labelled nodes that `as_trained` found to be new."""
-        if self.dataset.unseen is None:
+        if (unseen := self.dataset.unseen) is None:
             return None
-        twin = copy.copy(self)
-        twin.dataset = dataclasses.replace(self.dataset, split=self.dataset.unseen, unseen=None)
-        return twin
+        return self._but(dataset=dataclasses.replace(self.dataset, split=unseen, unseen=None))
 
     def centred_for(self, lambda_max: float) -> Self:
         """Returns a copy whose operator suits a model's filters, unless `lambda_max` was set."""
-        twin = copy.copy(self)
-        twin._lambda_max = lambda_max if self._lambda_max == 2 else self._lambda_max
-        return twin
+        return self._but(_lambda_max=lambda_max if self._lambda_max == 2 else self._lambda_max)
 
     def serve_with(self, make_loader: Callable[[str], Any] | None) -> None:
         """Lets a task make the loader of each split, or with None goes back to one batch each."""
@@ -239,24 +229,51 @@ class GraphDataModule(LightningDataModule):
         device = "cpu" if self.trainer is None else self.trainer.strategy.root_device
         return whole_graph_loader(self, split, device)
 
-    def _read_as(self, record: DataRecord, label_need: str) -> Self:
-        """Returns a copy with a run's settings. It reads the data anew only if that is needed."""
-        twin, schema, source = copy.copy(self), record.schema, record.source or {"name": "."}
+    def _but(self, **state: Any) -> Self:
+        """Returns a module that differs in this state. A copy keeps all that a subclass added."""
+        other = copy.copy(self)
+        vars(other).update(state)
+        return other
+
+    def _reading_for(self, reading: Reading) -> Self:
+        """Returns a module with a run's settings. It reads the data anew only if that is needed."""
+        schema, source = reading.record.schema, reading.record.source or {"name": "."}
         # A user's own class may mean something else by these names.
         settings = {} if "." in source["name"] else source["arguments"]
         if schema is not None and schema["encoding"] is not None:
             settings = {"self_loops": schema["self_loops"]}
-        twin._self_loops = settings.get("self_loops", self._self_loops)
-        twin._normalize = settings.get("normalize_features", self._normalize)
-        is_read = "dataset" in vars(self) and twin._normalize == self._normalize
-        if is_read and (
-            self.dataset.encoding is None
-            or schema in (None, self._trained_schema, self.prepared_graph().schema())
-        ):
-            return twin
-        vars(twin).pop("dataset", None)
-        twin._prepared_parts, twin._trained_schema, twin._label_need = {}, schema, label_need
-        return twin
+        self_loops = settings.get("self_loops", self._self_loops)
+        normalize = settings.get("normalize_features", self._normalize)
+        if normalize == self._normalize and self._has_read_as(reading.record):
+            return self._but(_self_loops=self_loops)
+        unread = self._but(
+            _reading=reading, _self_loops=self_loops, _normalize=normalize, _prepared_parts={}
+        )
+        vars(unread).pop("dataset", None)
+        return unread
+
+    def _has_read_as(self, record: DataRecord) -> bool:
+        if "dataset" not in vars(self):
+            return False
+        if self.dataset.encoding is None or record.schema in (None, self._reading.record.schema):
+            return True
+        stored = record.source["arguments"] if record.source else {}
+        has_its_plan = (self.dataset.plan or {}).items() <= stored.items()
+        return has_its_plan and record.schema == self.prepared_graph().schema()
+
+    def _with_split_of(self, record: DataRecord, resumes: bool) -> NodeDataset:
+        paths = paths_in(source_of(self)["arguments"])
+        stored_paths = paths_in(record.source["arguments"]) if record.source else {}
+        options = " and ".join(f"--data.{name}" for name in paths)
+        split, unseen = kept_split(
+            self.dataset,
+            self.prepared_graph().fingerprint(),
+            record.inputs,
+            resumes=resumes,
+            is_same_source=bool(paths) and paths == stored_paths,
+            remedy=f"point {options} at the run's files" if options else "use the run's data",
+        )
+        return dataclasses.replace(self.dataset, split=split, unseen=unseen)
 
 
 def whole_graph_loader(data: GraphDataModule, split: str, device: torch.device | str) -> Once:

@@ -23,9 +23,9 @@ from torch import Tensor
 
 from dfnets._files import remove_partial_files, save_tensors
 from dfnets.data._dataset import NodeDataset
-from dfnets.data._graph_columns import Links
-from dfnets.data._record import Fingerprint, fingerprint_of, keys_of
-from dfnets.data._schema import Schema, column_names, schema_of
+from dfnets.data._graph_columns import Links, keys_of
+from dfnets.data._record import Fingerprint, fingerprint_of
+from dfnets.data._schema import Schema, encoder_of, schema_of
 from dfnets.graph import (
     ALONG_AND_AGAINST,
     GraphOperator,
@@ -104,12 +104,12 @@ class PreparedGraph:
 
     def feature_names(self) -> list[str]:
         """Says what each feature column stands for."""
-        whole = [{"kind": "matrix", "width": self.dataset.features.shape[1]}]
-        return [name for part in self.dataset.encoding or whole for name in column_names(part)]
+        return [name for part in encoder_of(self.dataset).parts for name in part.column_names()]
 
     def feature_kinds(self) -> list[str]:
         """Gives the kind of the part that made each feature column, if there is an encoding."""
-        return [part["kind"] for part in self.dataset.encoding or [] for _ in column_names(part)]
+        parts = encoder_of(self.dataset).parts if self.dataset.encoding else ()
+        return [part.kind for part in parts for _ in range(part.width)]
 
     def links(self) -> Links:
         """Returns the edges as they are listed, to make graph columns from."""

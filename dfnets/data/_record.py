@@ -3,7 +3,6 @@
 Checkpoints hold the fingerprint's digests, so a change to those needs a new checkpoint format.
 """
 
-import hashlib
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypedDict
@@ -14,7 +13,10 @@ import torch
 from torch import Tensor
 
 from dfnets.data._dataset import DrawnSplit, NodeDataset, Split
-from dfnets.data._schema import GRAPH_KINDS, Part, Schema, column_names, own_columns
+from dfnets.data._graph_columns import keys_of
+from dfnets.data._graph_parts import EdgesPart, PositionPart
+from dfnets.data._parts import MatrixPart
+from dfnets.data._schema import Schema, encoder_of
 from dfnets.graph import read_edges
 
 _COMPARED = ("nodes", "edges", "features", "labels")
@@ -54,7 +56,7 @@ class DataRecord(NamedTuple):
     """A checkpoint holds this about the data that it was trained on.
 
     Attributes:
-        source: The DataModule's `name` and its plain `arguments`.
+        source: The DataModule's `name` and its plain `arguments`. Those of `Files` are its plan.
         schema: The task, class names and feature encoding. Format 1 has none.
         inputs: The split and the fingerprint. Formats 1 and 2 have none.
     """
@@ -183,31 +185,23 @@ def warn_of_what_is_lacking(data: NodeDataset, now: Fingerprint, record: DataRec
     filled, first = None if then is None else then["filled"].cpu().numpy(), 0
     if filled is not None and len(filled) != len(now.filled):
         return  # the task refuses another width
-    whole: Part = {"kind": "matrix", "width": len(now.filled)}
-    for part in (record.schema and record.schema["encoding"]) or [whole]:
-        if part["kind"] in GRAPH_KINDS:
+    for part in encoder_of(data).parts:
+        if isinstance(part, EdgesPart | PositionPart):
             break
-        name, valued, width = _columns_of(part)
-        columns, first = slice(first, first + valued), first + width
+        name = part.title
+        columns, first = slice(first, first + part.width - part.extra_columns), first + part.width
         has, had = now.filled[columns], None if filled is None else filled[columns]
         if not has.any() and (had is None or had.any()):
             lacking.append(f"values in {name}")
         elif had is not None and has.sum() < had.sum() / 2 >= _FEWEST_EXPECTED / count:
             lacking.append(f"most values in {name}")
-        elif had is not None and part["kind"] == "matrix":
+        elif had is not None and isinstance(part, MatrixPart):
             [emptied] = np.nonzero((has == 0) & (had >= max(0.5, _FEWEST_EXPECTED / count)))
             lacking += [f"values in the columns {emptied[:10].tolist()} of {name}"][: len(emptied)]
     if lacking:
         _warn(
             f"training had what this data lacks, so predictions may be off: {'; '.join(lacking)}."
         )
-
-
-def _columns_of(part: Part) -> tuple[str, int, int]:
-    """Returns a part's name, how many of its columns hold values, and how many it has."""
-    width, has_extra = len(column_names(part)), part.get("marks_gaps", part["kind"] == "neighbours")
-    unnamed = "the feature matrix" if part["kind"] == "matrix" else "the neighbours that it knows"
-    return f"the column {part['name']!r}" if "name" in part else unnamed, width - has_extra, width
 
 
 def _is_numbered(keys: np.ndarray) -> bool:
@@ -230,14 +224,10 @@ def fingerprint_of(data: NodeDataset) -> Fingerprint:
     return Fingerprint(keys, digests, filled / len(keys), linked)
 
 
-def keys_of(ids: Any, count: int) -> np.ndarray:
-    return np.arange(count) if ids is None else np.fromiter(map(_key, ids), np.int64, count)
-
-
 def _given_features(data: NodeDataset) -> Any:
     """Leaves out the graph columns, which follow from the edges but for rounding."""
     features = data.features.tocsr() if scipy.sparse.issparse(data.features) else data.features
-    width = own_columns(data, GRAPH_KINDS)
+    width = features.shape[1] - encoder_of(data).graph_columns_width
     return features if width == features.shape[1] else features[:, :width]
 
 
@@ -251,14 +241,6 @@ def _label_rows(data: NodeDataset) -> np.ndarray:
 
 def _digest(total: int) -> str:
     return f"{total % 2**64:016x}"
-
-
-def _key(node_id: Any) -> int:
-    text = str(node_id)
-    if text.isdecimal() and len(text) < 19 and str(number := int(text)) == text:
-        return number
-    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
-    return int.from_bytes(digest, "little", signed=True)
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:
@@ -299,7 +281,7 @@ def _sum_rows(matrix: Any, marks: np.ndarray) -> tuple[int, int, np.ndarray]:
 def _sum_edges(data: NodeDataset, marks: np.ndarray) -> tuple[int, float]:
     edges = read_edges(data.edge_index, data.edge_weight, data.num_nodes)
     total, linked = 0, np.zeros(len(marks), bool)
-    is_directed = data.directed or any(part.get("has_sides") for part in data.encoding or [])
+    is_directed = data.directed or encoder_of(data).has_sides
     for part in _parts(len(edges.sources), len(edges.sources)):
         sources, targets = edges.sources[part], edges.targets[part]
         weights = _words([1] if edges.weights is None else edges.weights[part].numpy())

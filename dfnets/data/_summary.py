@@ -38,8 +38,6 @@ def describe(data: NodeDataset) -> str:
         lines.insert(2, ("Direction", f"dropped, though {one_way:,} edges go one way; {advice}"))
     if labelled.any():
         lines.append(("Task", f"{data.task}: {_classes(data)}"))
-        if data.task == "regression" and _is_skewed(data.labels[labelled]):
-            lines.append(("", "the targets are skewed; try --model.log_targets true"))
         lines.append(("Split", f"{train:,} train, {val:,} val, {test:,} test"))
         lines.append(("Homophily", _homophily(data, low, high)))
     lines += [("Read" if place == 0 else "", note) for place, note in enumerate(data.notes)]
@@ -57,11 +55,6 @@ def _classes(data: NodeDataset) -> str:
     listed = [" ".join(pair) for pair in zip(shortened(names, 40), details, strict=False)]
     more = f" and {len(listed) - _MOST_LISTED:,} more" if listed[_MOST_LISTED:] else ""
     return ", ".join(listed[:_MOST_LISTED]) + more
-
-
-def _is_skewed(targets: np.ndarray) -> bool:
-    centred = targets.astype(np.float64) - targets.mean(0)
-    return bool(targets.min() >= 0 and ((centred**3).mean(0) > 2 * centred.std(0) ** 3).all())
 
 
 def _homophily(data: NodeDataset, low: np.ndarray, high: np.ndarray) -> str:

@@ -1,44 +1,65 @@
 """Reads users' files into tables, edges and signals, and writes tables. It knows no training.
 
-`ReadContext.open` gives a file's `Source`. From that, `read_table` makes a `Table` and `read_graph`
-a `GraphFile`, and `join_nodes` joins the two by their ids.
+`Inputs` holds a set of files. `make_plan` decides how they are read, and returns a `Plan`. Given
+that, `Inputs` returns the graph and its nodes. `follow_plan` takes a stored plan to later files.
 """
 
 from typing import TYPE_CHECKING
 
 from dfnets._lazy import load_on_use
 from dfnets.io._matrices import LABEL_ARRAYS, first_of, read_npz
-from dfnets.io._source import ReadContext, Source
+from dfnets.io._options import Kind, NodeSide, Plan, TableInMemory, Task, TaskChoice, features_among
+from dfnets.io._source import ReadContext, Source, is_table
+from dfnets.io._tasks import MOST_CLASSES_GUESSED, task_of_numbers
+from dfnets.io._words import words_in
 from dfnets.io._writing import prepare_table_path, write_table
 
 if TYPE_CHECKING:
-    from dfnets.io._edge_columns import EdgeOptions
-    from dfnets.io._edge_list import GraphFile, Sides
-    from dfnets.io._features import FeatureFile, read_features
-    from dfnets.io._graphs import read_graph
-    from dfnets.io._ids import ID_NAMES, Dictionary, comparable, places_of, without_points
-    from dfnets.io._interactions import Interactions, read_interactions, read_listed_ids
-    from dfnets.io._nodes import (
-        by_id,
-        check_links,
-        join_nodes,
-        nodes_of_edges,
-        possible_ids,
-        with_names,
+    from dfnets.io._cells import (
+        MISSING_LABELS,
+        SPLIT_WORDS,
+        emptied,
+        label_numbers,
+        label_places,
+        name_in_plan,
+        places_among,
+        read_times,
+        spell_missing,
+        without_errors,
+    )
+    from dfnets.io._edge_list import GraphFile
+    from dfnets.io._evidence import possible_ids
+    from dfnets.io._features import FeatureFile, read_split_table
+    from dfnets.io._graphs import edge_times
+    from dfnets.io._ids import comparable, numbered, places_of, without_points
+    from dfnets.io._inputs import Inputs
+    from dfnets.io._interactions import (
+        Interactions,
+        read_interactions,
+        read_later_interactions,
+        read_listed_ids,
+    )
+    from dfnets.io._nodes import Nodes, prefixed_names
+    from dfnets.io._notes import describe_edges, describe_plan, list_option
+    from dfnets.io._plan import (
+        declares_two_sets,
+        follow_plan,
+        make_plan,
+        plan_edges,
+        plan_ends,
+        plan_node_roles,
     )
     from dfnets.io._signals import Signal, read_signal_on_graph, write_signal
-    from dfnets.io._table import TEXT, Table, as_list, as_numpy, first_true, matches, name_keys
-    from dfnets.io._tables import Sheet, read_table
+    from dfnets.io._table import TEXT, Table, as_list, as_numpy, name_key
     from dfnets.io._values import (
-        SPREADSHEET_ERRORS,
+        GAPS,
         Values,
         date_format,
         holds_times,
         is_gap,
         parse_dates,
         parse_numbers,
-        read_numbers,
-        share_of_numbers,
+        plain_truths,
         with_odd_as_gaps,
     )
 else:  # these load Arrow and pandas, which training on a built-in dataset does without
@@ -47,10 +68,13 @@ else:  # these load Arrow and pandas, which training on a built-in dataset does 
         "_table",
         "_values",
         "_ids",
-        "_tables",
+        "_cells",
         "_graphs",
         "_nodes",
         "_features",
+        "_evidence",
+        "_notes",
+        "_plan",
         "_signals",
         "_interactions",
     )

@@ -1,4 +1,4 @@
-"""Reads a file of features: a matrix, lists of indices, or a table with ids."""
+"""Reads the further files about the nodes: their features, and their split."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
+from dfnets.io._cells import holds_split_words, name_in_plan
 from dfnets.io._ids import numbered, places_of, require_row_order
 from dfnets.io._matrices import (
     read_matrix_market,
@@ -16,8 +17,11 @@ from dfnets.io._matrices import (
     stored_features,
     stored_sparse,
 )
+from dfnets.io._names import IDS, SPLITS
+from dfnets.io._nodes import by_id
+from dfnets.io._options import Plan
 from dfnets.io._source import Source, check_count
-from dfnets.io._table import NUMBER, TEXT, Table
+from dfnets.io._table import NUMBER, TEXT, Table, name_keys
 from dfnets.io._tables import Sheet, read_table
 from dfnets.io._values import read_numbers
 
@@ -30,6 +34,8 @@ class FeatureFile(NamedTuple):
     Attributes:
         ids: Those of the matrix's rows, if the file has them.
         is_listed: The file gives indices, so it does not state its width.
+        names: Those of the matrix's columns, if it was a table with a header.
+        header: All the names in that header, those of ignored columns too.
     """
 
     path: Path
@@ -37,6 +43,8 @@ class FeatureFile(NamedTuple):
     table: Table | None = None
     ids: Any = None
     is_listed: bool = False
+    names: list[str] | None = None
+    header: list[str] | None = None
 
     def in_order_of(self, ids: Any, notes: list[str]) -> Any:
         """Returns the matrix with a row for each of these nodes. One that it lacks gets zeros."""
@@ -60,8 +68,8 @@ class FeatureFile(NamedTuple):
         return scipy.sparse.csr_array((listed.data, (places[listed.row], listed.col)), shape)
 
 
-def read_features(source: Source, id_names: set[str], sheet: str | int | None) -> FeatureFile:
-    """A table that has a column with one of the `name_key`s in `id_names` stays a table."""
+def read_features(source: Source, plan: Plan) -> FeatureFile:
+    """A table that has a column of ids stays a table."""
     path = source.path
     if source.format == ".json":
         return _read_json(source)
@@ -80,15 +88,45 @@ def read_features(source: Source, id_names: set[str], sheet: str | int | None) -
             if matrix is not None and matrix.ndim:
                 return FeatureFile(path, matrix)
         raise ValueError(f"{path} holds no features; save one array, or use scipy.sparse.save_npz.")
-    table = read_table(source, id_names, Sheet(sheet, "feature_sheet", ("feature",))).contiguous()
+    return _read_table(source, plan)
+
+
+def id_columns(table: Table, plan: Plan) -> list[int]:
+    """Finds the ids in a further table about the nodes, by the node table's name or a usual one."""
+    own = table.matching(name_keys(plan.id_column or "id"))
+    return own or table.matching(IDS | {""})
+
+
+def _read_table(source: Source, plan: Plan) -> FeatureFile:
+    sheet = Sheet(plan.feature_sheet, "feature_sheet", ("feature",))
+    table = read_table(source, IDS | name_keys(plan.id_column), sheet).contiguous()
     if table.names or not any(map(NUMBER.fullmatch, table.row(0))) or not table.cell(0, 0):
         table = table.with_header()
-        if table.matching(id_names | {""}):
-            return FeatureFile(path, table=table)
-    plain = [column for column in range(table.width) if not table.lists.get(column)]
-    columns = [read_numbers(table, c, gaps=True, remedy=", or name this column id") for c in plain]
-    require_row_order(table, set(), "add a column of ids, named id")
-    return FeatureFile(path, np.stack(columns, 1))
+        if id_columns(table, plan):
+            return FeatureFile(source.path, table=table)
+    ignored = table.matching(name_keys(plan.ignore_columns))
+    used = [c for c in range(table.width) if not table.lists.get(c) and c not in ignored]
+    if not used:
+        raise ValueError(f"{source.path} has no column left; omit --data.features.")
+    columns = [read_numbers(table, c, gaps=True, remedy=", or name this column id") for c in used]
+    require_row_order(table, set(ignored), "add a column of ids, named id")
+    names = [name_in_plan(table, column) for column in used] if table.names else None
+    return FeatureFile(source.path, np.stack(columns, 1), names=names, header=table.names)
+
+
+def read_split_table(source: Source, plan: Plan, ids: Any) -> Table:
+    """Returns a split file's one column of train, val and test, in the order of these nodes."""
+    sheet = Sheet(plan.split_sheet, "split_sheet", ("split",))
+    table = read_table(source, IDS | SPLITS | name_keys(plan.id_column), sheet).contiguous()
+    words = [column for column, cells in enumerate(table.columns) if holds_split_words(cells)]
+    words = [column for column in table.matching(SPLITS) if column in words] or words
+    others = id_columns(table, plan) or [c for c in range(table.width) if c not in words]
+    if len(words) != 1 or (len(others) != 1 and not id_columns(table, plan)):
+        raise ValueError(f"{table.path} must have the columns id and split; name them so.")
+    if table.names is None and not holds_split_words(table.columns[words[0]][:1]):
+        is_header = places_of(table.columns[others[0]][:1], ids)[0] < 0
+        table = table.with_header() if is_header else table
+    return by_id(table, others[0], ids).select(words)
 
 
 def _read_json(source: Source) -> FeatureFile:

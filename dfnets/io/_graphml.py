@@ -7,12 +7,10 @@ from xml.parsers import expat
 import numpy as np
 import pyarrow as pa
 
-from dfnets.io._edge_columns import EdgeOptions
 from dfnets.io._edge_list import GraphFile
 from dfnets.io._source import Source, check_count
 from dfnets.io._table import TEXT, Table
 from dfnets.io._tables import table_of_values
-from dfnets.io._values import read_numbers
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _TYPES: dict[str, Any] = {"boolean": lambda text: _TRUTHS[text.lower()]}
@@ -22,7 +20,7 @@ _DRAWING = {"Geometry": {"x": "x", "y": "y"}, "Shape": {"type": "shape_type"}}
 _DRAWING |= {"GenericNode": {"configuration": "shape_type"}}
 
 
-def read_graphml(source: Source, asked: EdgeOptions) -> GraphFile:
+def read_graphml(source: Source) -> GraphFile:
     document = _Document(source)
     nodes, edges = document.table("node"), document.table("edge")
     if not len(nodes):
@@ -35,27 +33,16 @@ def read_graphml(source: Source, asked: EdgeOptions) -> GraphFile:
     if is_directed.any() and not is_directed.all():  # the undirected ones go both ways
         pairs = np.hstack([pairs, pairs[::-1, ~is_directed]])
         edges = edges.rows(np.r_[np.arange(len(edges)), np.flatnonzero(~is_directed)])
-    weights, found = None, edges.matching(["weight"])
-    if asked.weight_column is not None:
-        found = [edges.find(asked.weight_column, "weight_column")]
-    if asked.use_weights and found:
-        weights = read_numbers(
-            edges, found[0], gaps=True, remedy=", or set --data.use_weights false"
-        )
-        if lacking := int(np.isnan(weights).sum()):
-            source.context.notes.append(f"{lacking:,} edges have no weight, and get 1")
-        weights = np.nan_to_num(weights, nan=1)
     names = pa.array(list(document.places), TEXT)
     nodes = Table(source.path, ["id"], [names], nodes.records, "line", source.context).beside(nodes)
     return GraphFile(
         source.path,
         pairs,
-        weights,
+        None,
         edges.where,
         names,
         is_undirected=not is_directed.any(),
         edges=edges,
-        weight_column=None if weights is None else found[0],
         nodes=nodes,
     )
 

@@ -1,6 +1,6 @@
-"""Ids are text. This numbers them, compares them, and finds the column that holds them."""
+"""Ids are text. This numbers them, compares them and checks them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 import torch
 
 from dfnets._native import modules
-from dfnets.io._table import TEXT, Table, as_numpy, as_text, chunks, first_true, joined, sample
+from dfnets.io._table import TEXT, Table, as_numpy, as_text, chunks, first_true, joined
 from dfnets.io._values import SPREADSHEET_ERRORS
 
-ID_NAMES = {"id", "nodeid", "node", "vertex", "vertexid"}
+GAP_WORDS = pa.array(["NA", "NaN", "nan", "null", "NULL", "None", "\\N", "<null>", "(null)"], TEXT)
 _FLOAT = r"^-?(0|[1-9]\d*)(\.\d+(e[-+]\d+)?|e\+\d+)$"
 
 
@@ -109,32 +109,37 @@ def numbered(count: int, first: int = 0) -> Any:
     return pa.array(np.arange(first, first + count)).cast(TEXT)
 
 
-def first_lost_id(ids: Any) -> tuple[int, str] | None:
-    """The place of an id that is missing or that a spreadsheet destroyed, and what is wrong."""
+class LostId(NamedTuple):
+    """Describes an id that `is_missing`, or else that a spreadsheet destroyed."""
+
+    place: int
+    problem: str
+    is_missing: bool
+
+
+def first_lost_id(ids: Any) -> LostId | None:
     if (place := first_true(pc.equal(ids, ""))) is not None:
-        return place, "is empty; fill it in, or remove the row"
-    words = pa.array(["NA", "NaN", "nan", "null", "NULL", "None", "\\N"], TEXT)
-    place = first_true(is_word := pc.is_in(ids, words))
-    if (
-        place is not None
-        and len(ids) > 9
-        and pc.all(pc.or_(is_word, pc.ascii_is_decimal(without_points(ids)))).as_py()
-    ):
-        return place, f"is {ids[place].as_py()!r} among numbers; fill it in, or remove the row"
+        return LostId(place, "is empty", True)
+    is_word = pc.is_in(ids, GAP_WORDS)
+    if (place := first_true(is_word)) is not None and len(ids) > 9:
+        is_number = pc.ascii_is_decimal(without_points(ids))
+        if pc.all(pc.or_(is_word, is_number)).as_py():
+            return LostId(place, f"is {ids[place].as_py()!r} among numbers", True)
     marked = ids.filter(pc.or_(pc.starts_with(ids, "#"), pc.match_substring(ids, "+")))
     is_error = pc.is_in(pc.ascii_lower(marked), SPREADSHEET_ERRORS)
     is_rounded = pc.match_substring_regex(marked, r"^\d[.,](\d{1,5}E\+1\d|\d+[eE]\+(1[6-9]|2\d))$")
     if (place := first_true(pc.or_(is_error, is_rounded))) is None:
         return None
     problem = f"is {marked[place].as_py()!r}, which a spreadsheet put in its place"
-    return pc.index(ids, marked[place]).as_py(), f"{problem}; restore it, as text"
+    return LostId(pc.index(ids, marked[place]).as_py(), problem, False)
 
 
 def check_ids(table: Table, column: int) -> None:
     """Refuses a column in which an id is lost or repeated."""
     ids = comparable(table.columns[column])
     if lost := first_lost_id(ids):
-        raise table.error(lost[0], f"the id in {table.name(column)!r} {lost[1]}.")
+        remedy = "fill it in, or remove the row" if lost.is_missing else "restore it, as text"
+        raise table.error(lost.place, f"the id in {table.name(column)!r} {lost.problem}; {remedy}.")
     first = Dictionary().add(ids)  # up to the first duplicate, a code is a row
     if (repeated := first != np.arange(len(ids))).any():
         row = int(repeated.argmax())
@@ -144,39 +149,6 @@ def check_ids(table: Table, column: int) -> None:
             f"{table.records[first[row]]}; list each node once, or choose other ids with "
             "--data.id_column.",
         )
-
-
-def choose_ids(table: Table, names: Any, aside: set[int]) -> int | None:
-    """Returns the column that holds the graph's `names`, or None if the row numbers do.
-
-    A column with a usual name is taken unless it holds hardly any of them and another does.
-    """
-    some = sample(names, 1000)
-
-    def held(columns: list[int]) -> dict[int, float]:
-        return {c: float(np.mean(places_of(some, table.columns[c]) >= 0)) for c in columns}
-
-    free = [column for column in range(table.width) if column not in aside]
-    usual = [column for column in table.matching(ID_NAMES) if column not in aside]
-    shares = held(usual)
-    if max(shares.values(), default=0) < 0.1:
-        shares = held(free)
-    elif len(usual) == 1:
-        return usual[0]
-    best = [column for column in shares if shares[column] == max(shares.values()) >= 0.3]
-    distinct = [column for column in best if len(pc.unique(table.columns[column])) == len(table)]
-    best = distinct or (usual if len(usual) == 1 else best)
-    if best and all(table.columns[column].equals(table.columns[best[0]]) for column in best):
-        return best[-1]
-    if not best and not usual and places_of(names, numbered(len(table))).min() == 0:
-        require_row_order(table, aside)
-        return None
-    problem = f"it could be any of {table.listed(best or usual)}"
-    if not best and not usual:
-        problem = f"none of {table.listed(free)} holds the ids that the edges use"
-    raise ValueError(
-        f"{table.path}: the id column is ambiguous: {problem}; choose it with --data.id_column."
-    )
 
 
 def require_row_order(table: Table, aside: set[int], remedy: str | None = None) -> None:
@@ -189,8 +161,9 @@ def require_row_order(table: Table, aside: set[int], remedy: str | None = None) 
             if np.array_equal(np.sort(numbers), np.arange(first, first + len(numbers))):
                 raise ValueError(
                     f"{table.path}: {table.name(column)!r} numbers the nodes, but not in the order "
-                    "of the rows; if it holds the ids, name it id and spell them as the graph "
-                    f"does, or else {remedy or 'list it in --data.ignore_columns'}."
+                    "of the rows; if it holds the ids, name it id or give it as --data.id_column, "
+                    "and spell them as the graph does, or else "
+                    f"{remedy or 'list it in --data.ignore_columns'}."
                 )
 
 

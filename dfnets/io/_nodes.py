@@ -1,7 +1,5 @@
-"""Joins a graph to the tables that describe its nodes, by their ids."""
+"""Joins a graph to the tables that describe its nodes, by the ids that a plan names."""
 
-import dataclasses
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,20 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dfnets.io._cells import find_planned
 from dfnets.io._edge_list import GraphFile
-from dfnets.io._ids import (
-    ID_NAMES,
-    Dictionary,
-    check_ids,
-    choose_ids,
-    comparable,
-    numbered,
-    places_of,
-    require_row_order,
-    without_points,
-)
+from dfnets.io._graphs import with_one_spelling
+from dfnets.io._ids import check_ids, numbered, places_of, require_row_order, without_points
+from dfnets.io._options import Plan, features_among
 from dfnets.io._source import ReadContext
-from dfnets.io._table import NUMBER, TEXT, Table, chunks, matches, name_key, sample, without_totals
+from dfnets.io._table import TEXT, Table, as_list, matches, without_totals
 from dfnets.io._values import is_gap, share_of_numbers
 
 
@@ -32,53 +23,30 @@ class Nodes(NamedTuple):
     ids: Any
     edge_index: np.ndarray
     table: Table | None = None
-    id_column: int | None = None
 
 
-def possible_ids(table: Table, id_column: str | int | None) -> Any:
-    """Returns the cells that may be ids, in a table whose header may not be known yet."""
-    named = table.matching(ID_NAMES) if id_column is None else table.lookup(id_column)
-    body = table.columns[:40] if table.names else table.rows(slice(1, None)).columns[:40]
-    found = [table.columns[column] for column in named]
-    if id_column is None:  # other numbers would pass for ids too easily
-        distinct = [cells for cells in body if len(pc.unique(cells[:2000])) == len(cells[:2000])]
-        found += [cells for cells in distinct if not named or share_of_numbers(cells) < 0.5]
-    return pa.chunked_array([c for cells in found for c in chunks(cells)], TEXT)
+class Unknown(NamedTuple):
+    """Describes the ends of edges that a table lacks.
 
-
-def with_names(table: Table, ids: Any) -> Table:
-    """Returns a table about the nodes that have these `ids`, with its header if it has one."""
-    if table.names is None:
-        first = table.row(0)
-        is_data = bool(NUMBER.fullmatch(first[0]))
-        is_node = places_of(pa.array(first, TEXT), ids) >= 0
-        for column, cells in enumerate(table.columns[:40] if first[0] else []):
-            is_data |= bool(first[column]) and first[column] in cells[1:200].to_pylist()
-            is_data |= is_node[column] and (places_of(sample(cells, 50), ids) >= 0).mean() > 0.5
-        if first == [*map(str, range(table.width))] and "0" in table.columns[0][1:].to_pylist():
-            is_data = False  # pandas numbers unnamed columns
-        table = table if is_data else table.with_header()
-    if not len(table):
-        raise ValueError(f"{table.path} has a header but no rows; check that it was saved whole.")
-    return table.contiguous()
-
-
-def join_nodes(
-    graph: GraphFile, table: Table, id_column: str | int | None, aside: set[int], adds: bool
-) -> Nodes:
-    """Joins a graph to its node table.
-
-    Args:
-        id_column: As the user gave it.
-        aside: The columns that cannot be the ids.
-        adds: Adds the ends of edges that the table lacks, with empty rows.
+    Attributes:
+        name: The first of them.
+        are_most: Hardly any end is known.
+        are_at_one_end: They are all sources, or all targets, so they may be another kind of node.
     """
-    column = None if id_column is None else table.find(id_column, "id_column")
-    if graph.is_numbered:
-        return _join_matrix(graph, table, column, aside)
-    column = choose_ids(table, graph.names, aside) if column is None else column
+
+    name: str
+    are_most: bool
+    are_at_one_end: bool
+
+
+def join_nodes(graph: GraphFile, table: Table, plan: Plan) -> Nodes:
+    """Joins a graph to its node table. Without an `id_column`, the rows are the nodes in order."""
+    column = None if plan.id_column is None else find_planned(table, plan.id_column, "id_column")
     if column is None:
-        table.context.notes.append(f"{table.path.name} has no ids, so its rows are nodes 0, 1, ...")
+        require_row_order(table, _columns_in_use(table, plan))
+    if graph.is_numbered:
+        return _join_matrix(graph, table, column)
+    if column is None:
         ids, among = numbered(len(table)), "the row numbers"
     else:
         if places_of(table.columns[column][-1:], graph.names)[0] < 0:
@@ -86,71 +54,91 @@ def join_nodes(
         table = _without_units(table, column, graph.names)
         check_ids(table, column)
         ids, among = table.columns[column], f"the column {table.name(column)!r}"
-    graph, is_other = with_sides_apart(graph, ids, "" if column is None else table.name(column))
+    graph, is_other = with_sides_apart(graph, plan)
 
-    def why(name: str, is_unrelated: bool) -> str:
-        remedy = "Nor are most others; spell the ids alike, or set --data.id_column"
-        remedy = remedy if is_unrelated else "Add it there, or set --data.add_unknown_nodes true"
-        return f"the node {name[:60]!r} is unknown: it is not in {among} of {table.path}. {remedy}"
+    def why(unknown: Unknown) -> str:
+        remedy = "Add it there, or set --data.add_unknown_nodes true"
+        if unknown.are_most:
+            remedy = "Nor are most others; spell the ids alike, or set --data.id_column"
+        elif unknown.are_at_one_end and graph.sides is None:
+            remedy = (
+                "If the two ends are two kinds of node, such as users and films, set "
+                "--data.bipartite true. Otherwise add it there, or set --data.bipartite false "
+                "--data.add_unknown_nodes true"
+            )
+        return (
+            f"the node {unknown.name!r} is unknown: it is not in {among} of {table.path}. {remedy}"
+        )
 
-    ids, edge_index = place_edges(graph, ids, is_other | adds, why, table.context)
+    may_add = is_other | plan.add_unknown_nodes
+    ids, edge_index = place_edges(graph, ids, may_add, why, table.context)
     if added := len(ids) - len(table):
         table = table.rows(np.r_[np.arange(len(table)), np.full(added, -1)])
-    return Nodes(ids, edge_index, table, column)
+    return Nodes(ids, edge_index, table)
 
 
-def nodes_of_edges(graph: GraphFile, context: ReadContext, count: int | None = None) -> Nodes:
+def _columns_in_use(table: Table, plan: Plan) -> set[int]:
+    """The columns that are known to be no ids."""
+    roles = plan.label_column, plan.split_column, plan.split_by
+    choices = plan.feature_columns, plan.categorical_columns, plan.ignore_columns
+    names = [name for option in (*roles, *choices) for name in as_list(option)]
+    names += features_among(plan.node_columns)
+    return {column for name in names for column in table.lookup(name)}
+
+
+def nodes_of_edges(graph: GraphFile, plan: Plan, context: ReadContext, count: int | None) -> Nodes:
     """Returns the nodes of a graph without a table. A matrix of features may give their `count`."""
     if graph.is_numbered:
         return Nodes(graph.names, graph.pairs)
-    graph, _ = with_sides_apart(graph, None, "")
-    if count is not None:
+    if count is None:
+        graph, _ = with_sides_apart(with_one_spelling(graph, context.notes), plan)
+        return Nodes(graph.names, graph.pairs)
 
-        def why(name: str, _: bool) -> str:
-            rows = f"the features' rows are the nodes 0 to {count - 1}"
-            return f"the node {name[:60]!r} is unknown; {rows}, unless --data.nodes lists their ids"
+    def why(unknown: Unknown) -> str:
+        rows = f"the features' rows are the nodes 0 to {count - 1}"
+        return f"the node {unknown.name!r} is unknown; {rows}, unless --data.nodes lists their ids"
 
-        return Nodes(*place_edges(graph, numbered(count), False, why, context))
-    if (plain := comparable(without_points(graph.names))) is not graph.names:
-        codes = (merged := Dictionary()).add(plain)
-        if len(merged) < len(plain):
-            context.notes.append("ids such as 5.0 and 5, or two encodings of é, are one node")
-            return Nodes(merged.texts(), codes[graph.pairs])
-    return Nodes(graph.names, graph.pairs)
+    graph, _ = with_sides_apart(graph, plan)
+    return Nodes(*place_edges(graph, numbered(count), False, why, context))
 
 
-def with_sides_apart(graph: GraphFile, ids: Any, id_name: str) -> tuple[GraphFile, np.ndarray]:
-    """Gives the two sets of a bipartite graph distinct names, as in "item_id:7".
-
-    The set that a table's `ids` describe keeps its names. Also tells which names are of the other.
-    """
-    is_other, names = np.zeros(len(graph.names), bool), graph.names
-    if graph.sides is None:
-        return graph, is_other
-    is_target = np.arange(len(names)) >= graph.sides.first
+def prefixed_names(graph: GraphFile) -> Any:
+    """Returns the ids of two sets with the name of their set in front, as in "item_id:7"."""
+    assert graph.sides is not None
+    is_target = np.arange(len(graph.names)) >= graph.sides.first
     kinds = pa.array(graph.sides.kinds, TEXT).take(is_target.astype(np.int8))
-    marked = pc.binary_join_element_wise(kinds, names, pa.scalar(":", TEXT))
-    if ids is not None and (places_of(marked, ids) < 0).all():
-        is_held, sides = places_of(names, ids) >= 0, (~is_target, is_target)
-        if len(pc.unique(names)) == len(names) and all(is_held[side].any() for side in sides):
-            return graph, is_other  # the table lists both sets, and no id is in both
-        likeness = [
-            (name_key(kind) == name_key(id_name), is_held[side].sum() / max(side.sum(), len(ids)))
-            for kind, side in zip(graph.sides.kinds, sides, strict=True)
-        ]
-        is_other = is_target if likeness[0] >= likeness[1] else ~is_target
-        marked = pc.if_else(is_other, marked, names)
-    return dataclasses.replace(graph, names=marked), is_other
+    return pc.binary_join_element_wise(kinds, graph.names, pa.scalar(":", TEXT))
+
+
+def with_sides_apart(graph: GraphFile, plan: Plan) -> tuple[GraphFile, np.ndarray]:
+    """Gives two sets of nodes distinct ids, and tells which are of a set that has no table."""
+    nothing = np.zeros(len(graph.names), bool)
+    if graph.sides is None:
+        return graph, nothing
+    if plan.node_side == "prefixed":
+        return graph.but(names=prefixed_names(graph)), nothing
+    first = graph.sides.first
+    if plan.node_side == "both":
+        if (is_shared := places_of(graph.names[:first], graph.names[first:]) >= 0).any():
+            name = graph.names[int(is_shared.argmax())].as_py()[:60]
+            raise ValueError(
+                f"{graph.path}: the id {name!r} is in both sets of nodes, which have had distinct "
+                "ids; rename one, or set --data.bipartite false if they are one node."
+            )
+        return graph, nothing
+    is_target = np.arange(len(graph.names)) >= first
+    is_other = is_target if plan.node_side == "sources" else ~is_target
+    return graph.but(names=pc.if_else(is_other, prefixed_names(graph), graph.names)), is_other
 
 
 def place_edges(
-    graph: GraphFile, ids: Any, may_add: Any, why: Callable[[str, bool], str], context: ReadContext
+    graph: GraphFile, ids: Any, may_add: Any, why: Callable[[Unknown], str], context: ReadContext
 ) -> tuple[Any, np.ndarray]:
     """Returns the ids, with any that were added, and the edges as places among them.
 
     Args:
         may_add: For all of the graph's names or for each, whether it may be added if it is lacking.
-        why: Words the refusal of a name, and is told whether most others are lacking too.
+        why: Words the refusal of those that may not.
     """
     places = places_of(graph.names, ids)
     is_known = places >= 0
@@ -159,16 +147,18 @@ def place_edges(
         if not plain.equals(ids) and len(pc.unique(plain)) == len(ids):
             context.notes.append("ids such as 5.0 were matched with 5")
             ids = plain
-    if not is_known.all():
-        is_unrelated = 10 * is_known.sum() < min(len(ids), len(places))
-        if (refused := (~is_known & (is_unrelated | ~np.asarray(may_add)))[graph.pairs]).any():
-            edge, side = np.argwhere(refused.T)[0]
-            name = graph.names[int(graph.pairs[side, edge])].as_py()
-            raise ValueError(f"{graph.where(edge)}: {why(name, is_unrelated)}.")
-        added = np.unique(graph.pairs[~is_known[graph.pairs]])
-        places[added] = len(ids) + np.arange(len(added))
-        ids = pa.concat_arrays([ids, graph.names.take(added)])
-    return ids, places[graph.pairs]
+    if is_known.all():
+        return ids, places[graph.pairs]
+    are_most = bool(10 * is_known.sum() < min(len(ids), len(places)))
+    is_refused = (~is_known & (are_most | ~np.asarray(may_add)))[graph.pairs]
+    if is_refused.any():
+        edge, side = np.argwhere(is_refused.T)[0]
+        name = graph.names[int(graph.pairs[side, edge])].as_py()[:60]
+        unknown = Unknown(name, are_most, not is_refused[1 - side].any())
+        raise ValueError(f"{graph.where(edge)}: {why(unknown)}.")
+    added = np.unique(graph.pairs[~is_known[graph.pairs]])
+    places[added] = len(ids) + np.arange(len(added))
+    return pa.concat_arrays([ids, graph.names.take(added)]), places[graph.pairs]
 
 
 def _without_units(table: Table, column: int, names: Any) -> Table:
@@ -184,29 +174,16 @@ def _without_units(table: Table, column: int, names: Any) -> Table:
     return table.rows(slice(1, None))
 
 
-def _join_matrix(graph: GraphFile, table: Table, column: int | None, aside: set[int]) -> Nodes:
+def _join_matrix(graph: GraphFile, table: Table, column: int | None) -> Nodes:
     """The nodes keep the matrix's order, which the file's other arrays share."""
-    usual = table.matching(ID_NAMES) if column is None else [column]
-    if len(usual) > 1:
-        raise ValueError(
-            f"{table.path}: the id column is ambiguous: it could be any of {table.listed(usual)}; "
-            "choose it with --data.id_column."
-        )
-    ids, count, column = graph.names, len(graph.names), usual[0] if usual else None
-    if column is None and table.names is None and table.width > 1 and 0 not in aside:
-        column = 0 if len(pc.unique(table.columns[0])) == len(table) else None
-    if column is None:
-        require_row_order(table, aside)
-        if not re.fullmatch(r"[01]", ids[0].as_py()):  # the file has names of its own
-            held = [2 * (places_of(cells, ids) >= 0).sum() > len(table) for cells in table.columns]
-            column = held.index(True) if any(held) else None
+    ids, count = graph.names, len(graph.names)
     if column is not None:
         check_ids(table, column)
         given = table.columns[column]
         counted = [numbered(count, first) for first in (0, 1) if len(table) == count]
         for tried in (ids, *counted):
             if (places_of(given, tried) >= 0).all():
-                return Nodes(tried, graph.pairs, table.rows(places_of(tried, given)), column)
+                return Nodes(tried, graph.pairs, table.rows(places_of(tried, given)))
         if (known := places_of(given, ids) >= 0).mean() > 0.5:
             name = table.cell(row := int(known.argmin()), column)
             raise table.error(row, f"{graph.path} has no node {name[:60]!r}; correct the id.")
@@ -218,20 +195,16 @@ def _join_matrix(graph: GraphFile, table: Table, column: int | None, aside: set[
             f"row for each, or an id column that names them from {graph.names[0].as_py()} on."
         )
     table.context.notes.append(f"the rows of {table.path.name} follow those of {graph.path.name}")
-    return Nodes(ids, graph.pairs, table, column)
+    return Nodes(ids, graph.pairs, table)
 
 
-def by_id(table: Table, ids: Any, id_column: str | int | None) -> tuple[Table, int]:
-    """Returns a further table about the nodes, with its rows in their order, and its id column."""
-    named = table.matching([name_key(str(id_column or "id"))]) or table.matching(ID_NAMES | {""})
-    column = named[0] if named else choose_ids(table, ids, set())
-    if column is None:
-        raise ValueError(f"{table.path} has no id column; add one, named id.")
+def by_id(table: Table, column: int, ids: Any) -> Table:
+    """Returns a further table about the nodes, with its rows in their order."""
     check_ids(table, column)
     if (unknown := places_of(table.columns[column], ids) < 0).any():
         name = table.cell(row := int(unknown.argmax()), column)
         raise table.error(row, f"the node {name[:60]!r} is unknown; correct or remove the row.")
-    return table.rows(places_of(ids, table.columns[column])), column
+    return table.rows(places_of(ids, table.columns[column]))
 
 
 def check_links(graph: GraphFile, nodes: Nodes, context: ReadContext) -> None:

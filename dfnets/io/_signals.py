@@ -1,7 +1,6 @@
 """Reads and writes a signal, which has a row of numbers for each node of a graph."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,19 +9,21 @@ import pandas as pd
 import pyarrow as pa
 
 from dfnets._files import atomic_write
-from dfnets.io._edge_columns import EdgeOptions
 from dfnets.io._edge_list import GraphFile
-from dfnets.io._graphs import read_graph
-from dfnets.io._ids import ID_NAMES, check_ids, numbered, places_of, require_row_order
+from dfnets.io._ids import check_ids, numbered, places_of, require_row_order
+from dfnets.io._inputs import Inputs
 from dfnets.io._matrices import read_npy
-from dfnets.io._nodes import place_edges, possible_ids, with_sides_apart
+from dfnets.io._names import SIGNAL_IDS
+from dfnets.io._nodes import Unknown, place_edges, with_sides_apart
+from dfnets.io._notes import describe_edges
+from dfnets.io._options import Plan
+from dfnets.io._plan import plan_signal
 from dfnets.io._source import ReadContext, Source
-from dfnets.io._table import NUMBER, TEXT, Table, as_numpy, name_keys, sample
+from dfnets.io._table import NUMBER, TEXT, Table, as_numpy, name_keys
 from dfnets.io._tables import Sheet, read_table
-from dfnets.io._values import is_gap, read_numbers, share_of_numbers
+from dfnets.io._values import is_gap, read_numbers
 from dfnets.io._writing import write_table
 
-_NODE_NAMES = ID_NAMES | {"index"}
 _FILL = ", or pass --fill to fill the gaps"
 
 
@@ -39,20 +40,20 @@ class Signal(NamedTuple):
 
 
 def read_signal_on_graph(
-    signal_path: Path, graph_path: Path, settings: Mapping[str, Any], context: ReadContext
+    signal_path: Path, graph_path: Path, options: Plan, gaps: bool, context: ReadContext
 ) -> tuple[Signal, GraphFile]:
     """Returns the signal, and the graph with `pairs` that are rows of the signal.
 
-    `settings` has the `EdgeOptions`, `id_column`, `node_sheet`, and `fill`, which allows gaps and
-    gives a row of them to each node that the signal lacks.
+    `gaps` allows those, and gives a row of them to each node that the signal lacks. The context's
+    notes begin with the plan.
     """
-    source, gaps, id_column = context.open(signal_path), settings["fill"], settings["id_column"]
-    table = None if source.format == ".npy" else _read_table(source, settings)
-    ids = possible_ids(table, id_column) if table and table.matching(_NODE_NAMES) else None
-    graph = read_graph(context.open(graph_path), EdgeOptions.among(settings), ids)
-    signal = (
-        _from_array(source, gaps) if table is None else _from_table(table, graph, id_column, gaps)
-    )
+    source = context.open(signal_path)
+    table = None if source.format == ".npy" else _read_table(source, options)
+    files = Inputs(options, graph_path, command="filter", context=context)
+    plan = plan_signal(files, options, table)
+    graph = files.graph(plan)
+    context.notes[:0] = describe_edges(files, plan)
+    signal = _from_array(source, gaps) if table is None else _from_table(table, plan, gaps)
     count = len(signal.values)
     if graph.is_numbered and (signal.ids is None or signal.ids.equals(numbered(count))):
         is_listed, nodes = bool({"edge_index", "edges"} & graph.arrays.keys()), len(graph.names)
@@ -60,21 +61,21 @@ def read_signal_on_graph(
             raise ValueError(f"{graph_path} has {nodes} nodes, but the signal has {count} rows.")
         return signal, graph
 
-    def why(name: str, _: bool) -> str:
+    def why(unknown: Unknown) -> str:
         if signal.ids is not None:
-            return f"the signal has no node {name[:60]!r}; add a row for it{_FILL * (not gaps)}"
+            return f"the signal has no node {unknown.name!r}; add a row for it{_FILL * (not gaps)}"
         return (
-            f"there is no node {name[:60]!r}; the signal's rows are the nodes 0 to {count - 1}, "
+            f"there is no node {unknown.name!r}; the signal's rows are the nodes 0 to {count - 1}, "
             "unless it has a column named id"
         )
 
     ids = numbered(count) if signal.ids is None else signal.ids
-    graph, _ = with_sides_apart(graph, ids, signal.id_name or "")
-    ids, graph.pairs = place_edges(graph, ids, gaps and signal.ids is not None, why, context)
+    graph, _ = with_sides_apart(graph, plan)
+    ids, pairs = place_edges(graph, ids, gaps and signal.ids is not None, why, context)
     if len(ids) > count:
         values = np.pad(signal.values, ((0, len(ids) - count), (0, 0)), constant_values=np.nan)
         signal = signal._replace(values=values, ids=ids)
-    return signal, graph
+    return signal, graph.but(pairs=pairs)
 
 
 def write_signal(path: Path, signal: Signal, *, verbatim: bool = False) -> int:
@@ -99,10 +100,10 @@ def _from_array(source: Source, gaps: bool) -> Signal:
     return Signal(np.array(values, np.float64))
 
 
-def _read_table(source: Source, settings: Mapping[str, Any]) -> Table:
+def _read_table(source: Source, options: Plan) -> Table:
     """The last row of text above the numbers is the header."""
-    sheet = Sheet(settings["node_sheet"], "node_sheet", ("signal", "node"))
-    table = read_table(source, _NODE_NAMES | name_keys(settings["id_column"]), sheet)
+    sheet = Sheet(options.node_sheet, "node_sheet", ("signal", "node"))
+    table = read_table(source, SIGNAL_IDS | name_keys(options.id_column), sheet)
     if table.names is None and table.has_title and (table.separator, table.width) == (",", 2):
         problem = "has one name over two columns; name both, or use decimal points"
         raise ValueError(f"{table.path} {problem}.")
@@ -123,8 +124,8 @@ def _starts_with_text(table: Table) -> bool:
     )
 
 
-def _from_table(table: Table, graph: GraphFile, id_column: str | None, gaps: bool) -> Signal:
-    at = table.find(id_column, "id_column") if id_column else _id_column(table, graph.names)
+def _from_table(table: Table, plan: Plan, gaps: bool) -> Signal:
+    at = None if plan.id_column is None else table.find(plan.id_column, "id_column")
     columns = [c for c in range(table.width) if c != at and not table.lists.get(c)]
     if not columns or not len(table):
         raise ValueError(f"{table.path} holds no rows of numbers; check that it was saved whole.")
@@ -143,18 +144,3 @@ def _from_table(table: Table, graph: GraphFile, id_column: str | None, gaps: boo
     if (order := places_of(numbered(len(ids)), ids)).min() >= 0:
         return Signal(values[order], names, name, numbered(len(ids)))
     return Signal(values, names, name, ids)
-
-
-def _id_column(table: Table, nodes: Any) -> int | None:
-    """The column with a usual name, or else one that holds nodes which the row numbers do not."""
-    if usual := table.matching(_NODE_NAMES) or table.matching({""}):
-        return usual[0]
-    are_rows = (places_of(nodes, numbered(len(table))) >= 0).all()
-    for column, cells in enumerate(table.columns[:40] if len(table) else []):
-        share, is_text = (
-            np.mean(places_of(sample(cells), nodes) >= 0),
-            share_of_numbers(cells) < 0.5,
-        )
-        if share > 0.5 if is_text else (share > 0.9 and table.width > 1 and not are_rows):
-            return column
-    return None

@@ -50,14 +50,12 @@ class ReadContext:
     Attributes:
         encoding: Of text that is not UTF-8 and has no byte-order mark. Default: Windows-1252.
         decimal: The decimal mark, "." or ",". Default: as the numbers show.
-        checks_guesses: False takes an edge list's columns and a workbook's sheet at face value.
         notes: What was used, ignored and assumed.
         sheets_read: The path and the title of each sheet that has served as a table.
     """
 
     encoding: str | None = None
     decimal: str | None = None
-    checks_guesses: bool = True
     notes: list[str] = dataclasses.field(default_factory=list)
     sheets_read: set[tuple[Path, str]] = dataclasses.field(default_factory=set)
     _pipes: dict[Path, bytes] = dataclasses.field(default_factory=dict)

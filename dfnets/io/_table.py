@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from functools import cached_property, reduce
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dfnets._lazy import cached_property
 from dfnets._text import shortened
 from dfnets.io._source import ReadContext
 
@@ -36,6 +37,7 @@ class Table:
         records: The line or row of the file that each row comes from, counted from 1.
         unit: "line" or "row", which is what `records` counts.
         separator: That of a text file.
+        sheet: The title of the sheet, in a workbook that has several.
         numbers: By column, the values that the file stores as numbers, and NaN in other cells.
             They are never read from their text.
         lists: The columns of lists, whose text is "a|b". One of vectors maps to the columns that
@@ -56,6 +58,7 @@ class Table:
     lists: dict[int, range] = dataclasses.field(default_factory=dict)
     origins: dict[int, "Table"] = dataclasses.field(default_factory=dict)
     has_title: bool = False
+    sheet: str | None = None
     decimal_marks: set[str] | None = None
 
     def __len__(self) -> int:
@@ -109,6 +112,16 @@ class Table:
             numbers={new: self.numbers[c] for new, c in enumerate(columns) if c in self.numbers},
             lists={},
         )
+
+    def without(self, column: int) -> "Table":
+        """Returns the table without a column that is no list."""
+
+        def moved(place: int) -> int:
+            return place - (place > column)
+
+        lists = {moved(c): range(moved(r.start), moved(r.stop)) for c, r in self.lists.items()}
+        kept = self.select([place for place in range(self.width) if place != column])
+        return dataclasses.replace(kept, lists=lists)
 
     def beside(self, other: "Table") -> "Table":
         """Returns the columns of this table, and then those of one with the same rows."""
@@ -178,6 +191,10 @@ class Table:
             raise ValueError(
                 f"{self.path} has {len(found)} columns named {name!r}; rename one, or give "
                 f"{option} its place, such as {found[0] + 1}."
+            )
+        if not found and not self.width:
+            raise ValueError(
+                f"{self.path} has no column {name!r}, which {option} asks for; add it."
             )
         if not found:
             have = "its columns are" if self.names else "it has no header, so its columns are"

@@ -92,11 +92,6 @@ def _read_workbook(source: Source, known: Collection[str], wanted: Sheet) -> Tab
     book = _open_workbook(source)
     sheet, start, is_named = _choose_sheet(source, book.worksheets, known, wanted)
     source.context.sheets_read.add((source.path, sheet.title))
-    if len(book.worksheets) > 1:
-        source.context.notes.append(
-            f"of {source.path.name}, the sheet {sheet.title!r} was read; --data.{wanted.option} "
-            "names another"
-        )
     # One list for each column. An object for each row would keep the garbage collector busy.
     records, columns, values = list[int](), list[list[Any]](), 0
     for number, row in itertools.islice(_filled_rows(source, sheet), start, None):
@@ -108,6 +103,7 @@ def _read_workbook(source: Source, known: Collection[str], wanted: Sheet) -> Tab
         records.append(number)
     table = table_of_values(source, columns, np.array(records), "row")
     table = table.select(table.filled_columns())
+    table.sheet = sheet.title if len(book.worksheets) > 1 else None
     table.columns = [pc.replace_substring_regex(cells, r"\r?\n", " ") for cells in table.columns]
     return table.with_header() if is_named else table
 
@@ -159,7 +155,7 @@ def _choose_sheet(
 ) -> tuple[Any, int, bool]:
     """The sheet, and what `find_start` says of it."""
     titles = ", ".join(repr(sheet.title) for sheet in sheets)
-    if wanted.title is None:
+    if wanted.title is None or len(sheets) == 1:  # a later file may hold only that table
         sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
     elif not (sheets := [s for s in sheets if s.title.lower() == str(wanted.title).lower()]):
         raise ValueError(
@@ -181,7 +177,7 @@ def _choose_sheet(
     if not found:
         raise ValueError(f"{source.path} holds no rows; check that it was saved whole.")
     best = max(found, key=lambda candidate: candidate[0])
-    if source.context.checks_guesses and sum(other[:2] == best[:2] for other in found) > 1:
+    if sum(other[:2] == best[:2] for other in found) > 1:
         raise ValueError(
             f"{source.path} has several sheets with the same columns, among {titles}; put their "
             f"rows in one, or choose one with --data.{wanted.option}."

@@ -17,7 +17,8 @@ _ERRORS = """#n/a #ref! #value! #div/0! #name? #num! #null! #spill! #calc! #erro
 #wert! #zahl! #valeur! #nom? #nombre! #n/d #¡ref! #¡valor! #¡div/0! #¿nombre?"""
 SPREADSHEET_ERRORS = pa.array(_ERRORS.split(), TEXT)
 DATABASE_GAPS = ("null", "<null>", "(null)", "[null]", "{null}", "\\n")  # in lower case
-_GAPS = pa.array(["", *DATABASE_GAPS, *f"na n/a nan none <na> - ? {_ERRORS}".split()], TEXT)
+GAPS = (*DATABASE_GAPS, "na", "n/a", "nan", "none", "<na>", "-", "?")
+_GAPS = pa.array(["", *GAPS, *_ERRORS.split()], TEXT)
 # A spreadsheet's booleans, in the same languages.
 _TRUTHS = {"true": "true wahr vrai verdadero", "false": "false falsch faux falso"}
 _MOST_ODD = 0.1

@@ -49,8 +49,10 @@ def hold_out(
     """Returns the kept interactions, the held ones, and the users of those in a random order.
 
     Only a sample of users lose any, so that a large graph stays nearly whole. `times` has one for
-    each entry.
+    each entry. With those, a user's latest items are held, and items of one time stay together.
     """
+    if times is not None and len(np.unique(times[matrix.data > 0])) < 2:
+        times = None  # they tell no order
     random, entries = np.random.default_rng(seed), matrix.tocoo()
     counts = np.bincount(entries.row[entries.data > 0], minlength=matrix.shape[0])
     users = random.permutation(np.flatnonzero(counts > 1))[: _FIT_USERS + _CHECK_USERS]
@@ -58,7 +60,15 @@ def hold_out(
     own = own[np.lexsort(([] if times is None else [-times[own]]) + [entries.row[own]])]
     rows = entries.row[own]
     quotas = (_HELD_SHARE * counts[rows]).round().clip(1, _MOST_HELD)
-    held = own[np.arange(len(own)) - np.searchsorted(rows, rows) < quotas]
+    firsts = np.searchsorted(rows, rows)
+    is_taken = np.arange(len(own)) - firsts < quotas
+    if times is not None and len(own):
+        # Rows of one time, such as the lines of an order, would give each other away.
+        latest_first = times[own]
+        cutoffs = latest_first[firsts + quotas.astype(int) - 1]
+        earliest = latest_first[np.searchsorted(rows, rows, "right") - 1]
+        is_taken = (latest_first >= cutoffs) & (latest_first > earliest)
+    held = own[is_taken]
     if not bipartite:  # a link goes in both directions, so its one end must not be the other's last
         held = held[counts[entries.col[held]] > 1]
     is_held = np.zeros(matrix.nnz, bool)

@@ -60,7 +60,7 @@ def test_design_names_a_setting_that_does_not_apply(refused):
         ("graph.csv", b"from,to,kind,weight\n0,1,road,0.5\n1,2,,2\n"),
         ("graph.csv", b"source,target,value\n0,1,0.5\n1,2,2\n"),
         ("graph.csv", b"#made today\n0,1,0.5\n%and so on\n1,2,2\n"),
-        ("graph.csv", b"a,b,cost\n0,1,0.5\n1,2,2\n"),
+        ("graph.csv", b"a,b,strength\n0,1,0.5\n1,2,2\n"),
         ("graph.csv", gzip.compress(b"0 1 0.5\n1  2 2")),
         (
             "graph.csv",

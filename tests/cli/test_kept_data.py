@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import shutil
 import warnings
@@ -10,13 +11,14 @@ import torch
 from pytorch_lightning import Trainer
 
 from dfnets.cli import main
-from dfnets.data import Arrays, Files, Planetoid
+from dfnets.data import Arrays, Files, Planetoid, PreparedGraph
 from dfnets.training import NodePredictor, RunRecorder
 from tests.data.people import people
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 FILES = ["--data.edges=edges.csv", "--data.nodes=nodes.csv", "--data.label_column=label"]
 RESUME = ["fit", "--config=run/config.yaml", "--ckpt_path=run/last.ckpt", "--trainer.max_epochs=32"]
+PORTABLE = "--data.graph_columns=false"  # so that the model serves other graphs too
 QUIET = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False}
 
 
@@ -42,9 +44,9 @@ def shuffled(table):
 
 @pytest.fixture
 def trained(fit):
-    def run(**options):
+    def run(*more, **options):
         write_noise(**options)
-        return fit("run", "--data=Files", *FILES, "--model.dropout=0", epochs=30)
+        return fit("run", "--data=Files", *FILES, "--model.dropout=0", *more, epochs=30)
 
     return run
 
@@ -115,7 +117,7 @@ def test_renamed_nodes_are_refused(trained, refused):
 
 
 def test_another_graph_is_scored_on_its_own_split(trained, scored, monkeypatch):
-    trained(ids=False)
+    trained(PORTABLE, ids=False)
     os.mkdir("other")
     with monkeypatch.context() as patch:
         patch.chdir("other")
@@ -125,7 +127,7 @@ def test_another_graph_is_scored_on_its_own_split(trained, scored, monkeypatch):
 
 
 def test_a_run_finds_its_own_files_from_another_folder(trained, refused, monkeypatch):
-    trained()
+    trained(PORTABLE)
     os.mkdir("other")
     monkeypatch.chdir("other")
     write_noise(seed=1)
@@ -143,15 +145,23 @@ def test_a_run_finds_its_own_files_from_another_folder(trained, refused, monkeyp
     [
         (lambda t: t.assign(x3=None), "nodes.csv", "values in the column 'x3'"),
         (lambda t: t.assign(x3=t.x3[:20]), "nodes.csv", "most values in the column 'x3'"),
-        (lambda t: t.drop(columns="weight"), "edges.csv", "edge weights"),
         (lambda t: t[:5], "edges.csv", "edges at most nodes"),
     ],
 )
 def test_predict_warns_of_what_training_had(change, file, lacking, trained):
-    trained()
+    trained(PORTABLE)
     edit(change, file)
     with pytest.warns(UserWarning, match=f"may be off: {lacking}"):
         assert main(["predict", "--ckpt_path=run/best.ckpt"]) == 0
+
+
+def test_weights_that_training_had_are_asked_for(trained, refused):
+    trained()
+    edit(lambda t: t.drop(columns="weight"), "edges.csv")
+    predict = ["predict", "--ckpt_path=run/best.ckpt"]
+    assert "no column 'weight', which the plan needs" in refused(*predict)
+    with pytest.warns(UserWarning, match="may be off: edge weights"):
+        assert main([*predict, "--data.use_weights=false"]) == 0
 
 
 def test_a_damaged_checkpoint_is_refused(trained, refused):
@@ -177,8 +187,8 @@ def test_the_fingerprint_is_the_same_for_sparse_and_dense_features():
     x = torch.randn(50, 30) * (torch.rand(50, 30) < 0.05)
     graph = Arrays([[0], [1]], x.to_sparse(), np.arange(50) % 2).prepared_graph()
     sparse = graph.fingerprint()
-    dense = Arrays([[1], [0]], x.to_sparse(), np.arange(50) % 2).prepared_graph()
-    dense.dataset.features = x.numpy()
+    other = Arrays([[1], [0]], x.to_sparse(), np.arange(50) % 2).dataset
+    dense = PreparedGraph(dataclasses.replace(other, features=x.numpy()), True, 2.0, {})
     assert dense.fingerprint().digests == sparse.digests
     assert dense.fingerprint().filled == pytest.approx((x != 0).float().mean(0).numpy())
 

@@ -28,7 +28,7 @@ def predict(*options, checkpoint="run/best.ckpt"):
 
 def test_two_commands_lead_from_files_to_predictions(fit, capsys, monkeypatch):
     assert fit("run", *write_people(), config="files", epochs=40)["test_accuracy"] > 0.9
-    assert "used as a category: 'city'" in capsys.readouterr().out
+    assert "categories: 'city'" in capsys.readouterr().out
     os.mkdir("elsewhere")
     monkeypatch.chdir("elsewhere")
     found = predict("--embeddings", checkpoint="../run/best.ckpt")

@@ -160,7 +160,7 @@ def test_skewed_targets_are_learned_as_logarithms_and_given_in_their_units(fit, 
     size = random.normal(size=COUNT)
     write(edges, y=np.exp(2 * size + 0.05 * random.normal(size=COUNT)), size=size)
     fit("run", *FILES, "--model.log_targets=true", config="files", epochs=80)
-    assert "skewed" in capsys.readouterr().out
+    assert "logarithms" in capsys.readouterr().out
     assert np.median(abs(np.log(predict().prediction) - 2 * size)) < 0.3
 
 

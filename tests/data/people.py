@@ -19,7 +19,7 @@ def people(count=150, seed=0):
             "age": age,
             "city": np.array(["Bern", "Zürich", "Łódź"])[cities],
             "topic": TOPICS[topic],
-            "income": 50_000 + 1000.5 * age,
+            "income": 50_000 + 1000.5 * age + 900 * np.cos(np.arange(count)),
             "tags": np.array(["red", "red|blue", "green|blue"])[topic],
         }
     )

@@ -58,7 +58,7 @@ def test_free_text_is_tf_idf(read):
     np.testing.assert_allclose(found[:, : expected.shape[1]], expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("cells", [ORDER % 3, [f"c{n % 3}" for n in ORDER], ORDER % 3 + ORDER / 99])
+@pytest.mark.parametrize("cells", [ORDER % 6, [f"c{n % 6}" for n in ORDER], ORDER % 3 + ORDER / 99])
 def test_a_column_that_gives_the_label_away_gets_a_warning(cells, read):
     with pytest.warns(UserWarning, match="'score' gives the label away"):
         features(read, cells)

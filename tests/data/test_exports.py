@@ -1,6 +1,7 @@
 """Files as other tools export them give the right dataset, if need be by a message's advice."""
 
 import io
+import re
 import warnings
 import zipfile
 from decimal import Decimal
@@ -14,7 +15,7 @@ import pytest
 import scipy.io
 
 from dfnets.data import DataRecord, Files
-from dfnets.io import EdgeOptions, ReadContext, read_graph
+from dfnets.io import Inputs, Plan, plan_edges
 from tests.data.test_misreads import EDGES, MATRIX, NODES, ORDER, assert_clean, csv
 
 NAMED = EDGES.map("n{}".format)
@@ -67,23 +68,17 @@ UNWEIGHTED = {
         "payee",
     ),
     "one kind": named(EDGES.assign(y=ORDER[0] + 1990), "user_id", "friend_id", "year"),
-    "numbered edges": named(EDGES.reset_index(), "edge_id", "person", "knows"),
-    "unknown names": named(EDGES.assign(k=KINDS), "who", "whom", "how"),
     "Cytoscape": csv(
         pd.DataFrame(
             {"SUID": range(60), "interaction": "pp", "name": NAMED.source + " (pp) " + NAMED.target}
         )
     ),
-    "SIF": bare(sif(EDGES), sep="\t"),
     "SIF with names": bare(sif(NAMED), sep=" "),
     "SNAP with times": bare(EDGES.assign(t=SECONDS), sep=" "),
     "milliseconds": bare(EDGES.assign(t=SECONDS * 1000 + 1)),
     "days": bare(EDGES.assign(t=pd.date_range("2020-01-01", periods=60))),
-    "days as numbers": bare(EDGES.assign(t=20200101 + np.arange(60) % 28)),
-    "years": bare(EDGES.assign(t=1990 + np.arange(60) % 28)),
     "link types": bare(NAMED.assign(k=KINDS)),
     "a value that is a type": csv(EDGES.assign(value=KINDS)),
-    "contacts": bare(EDGES.assign(t=SECONDS)[["t", "source", "target"]], sep="\t"),
     "R": as_r(EDGES),
     "R with names": as_r(NAMED, "\t", quoting=2),
     "R's write.csv": NAMED.set_axis(["V1", "V2"], axis=1).to_csv(quoting=2),
@@ -120,6 +115,33 @@ def test_edge_lists(edges, weights, has_table, read):
     Path("nodes.csv").write_text(csv(NAMED_NODES if "n29" in edges else NODES))
     with warnings.catch_warnings(action="error"):
         assert_has_the_edges(inspected(edges, "nodes.csv" if has_table else None), weights)
+
+
+ASKED = {
+    "numbered edges": named(EDGES.reset_index(), "edge_id", "person", "knows"),
+    "unknown names": named(EDGES.assign(k=KINDS), "who", "whom", "how"),
+    "SIF": bare(sif(EDGES), sep="\t"),
+    "contacts": bare(EDGES.assign(t=SECONDS)[["t", "source", "target"]], sep="\t"),
+}
+
+
+@pytest.mark.parametrize("edges", ASKED.values(), ids=ASKED)
+def test_other_ends_are_those_with_the_nodes_ids_or_else_asked_for(edges, read):
+    assert_has_the_edges(read(edges, csv(NODES)))
+    with pytest.raises(ValueError, match="name them, as in") as refusal:
+        inspected(edges)
+    advice = dict(re.findall(r"--data\.(\w+) (\w+)", str(refusal.value)))
+    assert_has_the_edges(inspected(edges, **advice, bipartite=False))
+
+
+@pytest.mark.parametrize("first", [1990, 20200101])
+def test_a_third_column_that_could_be_dates_is_asked_about(first, read):
+    edges = bare(EDGES.assign(t=(values := first + np.arange(60) % 28)))
+    with pytest.raises(ValueError, match=r"--data\.weight_column 3 or --data\.time_column 3"):
+        inspected(edges)
+    assert_has_the_edges(inspected(edges, time_column=3))
+    assert_has_the_edges(inspected(edges, weight_column=3), values)
+    assert_has_the_edges(inspected(csv(EDGES.assign(value=values))), values)
 
 
 @pytest.mark.parametrize(
@@ -196,8 +218,7 @@ def test_a_header_above_ids_that_are_numbered_words(header, row, read):
     rows = [row.format(*pair) for pair in [(1, 2), (3, 4), (3, 5), (6, 4)]]
     ids = set(",".join(rows).split(","))
     for lines in ([header, *rows], rows):
-        with warnings.catch_warnings(action="ignore"):  # without a header, the first edge is apart
-            assert set(inspected("\n".join(lines)).node_ids) == ids
+        assert set(inspected("\n".join(lines)).node_ids) == ids
 
 
 def test_short_text_is_not_decoded_by_guessing(read):
@@ -373,8 +394,11 @@ USERS = "user_id,item_id\n1,1\n1,2\n2,2\n2,3\n"
 )
 def test_two_kinds_of_node_are_not_merged_unasked(header, read):
     edges = USERS.replace("user_id,item_id", header)
-    with pytest.raises(ValueError, match=r"two kinds.*'1'; set --data.bipartite true .* or false"):
-        inspected(edges)
+    if header == "gene_id,pathway_id":
+        with pytest.raises(ValueError, match=r"two kinds.*'1'; set --data.bipartite true"):
+            inspected(edges)
+    else:
+        assert inspected(edges).node_ids[2].endswith(":1")
     data = inspected(edges, bipartite=True)
     assert (data.num_nodes, data.edge_index.tolist()) == (5, [[0, 0, 1, 1], [2, 3, 3, 4]])
     assert inspected(edges, bipartite=False).num_nodes == 3
@@ -383,10 +407,19 @@ def test_two_kinds_of_node_are_not_merged_unasked(header, read):
 
 @pytest.mark.parametrize(
     "header",
-    ["user_id,friend_id", "paper_id,cited_paper_id", "buyer,seller", "id1,id2", "home,away"],
+    ["user_id,friend_id", "paper_id,cited_paper_id", "id1,id2", "a,b", "from_city,to_city"],
 )
 def test_two_roles_are_one_kind(header, read):
     assert inspected(USERS.replace("user_id,item_id", header)).num_nodes == 3
+
+
+@pytest.mark.parametrize("header", ["buyer,seller", "student,course"])
+def test_other_names_above_shared_numbers_need_a_table_of_both_ends(header, read):
+    with pytest.raises(ValueError, match=r"--data\.bipartite true"):
+        inspected(edges := USERS.replace("user_id,item_id", header))
+    with pytest.raises(ValueError, match=r"--data\.bipartite true"):
+        read(edges, "id,topic\n1,a\n2,b\n")
+    assert read(edges, "id,topic\n1,a\n2,b\n3,a\n").num_nodes == 3
 
 
 @pytest.mark.parametrize(
@@ -403,9 +436,10 @@ def test_a_node_table_describes_one_of_two_kinds(nodes, ids, read):
 
 def test_the_edges_keep_their_other_columns(tmp_path):
     (path := tmp_path / "likes.csv").write_text("user,item,value,when\n1,1,-2,2020-01-05\n1,1,3,\n")
-    graph = read_graph(ReadContext().open(path), EdgeOptions(bipartite=True), signed=True)
-    assert (graph.sides[:2], graph.pairs.tolist()) == ((1, ("user", "item")), [[0, 0], [1, 1]])
-    assert (graph.weights.tolist(), graph.weight_column) == ([-2, 3], 0)
+    files = Inputs(options := Plan(graph_columns=True), path)
+    graph = files.graph(plan_edges(files, options))
+    assert (graph.sides, graph.pairs.tolist()) == ((1, ("user", "item")), [[0, 0], [1, 1]])
+    assert graph.weights.tolist() == [-2, 3]
     assert (graph.edges.names, graph.edges.row(0)) == (["value", "when"], ["-2", "2020-01-05"])
 
 
@@ -419,12 +453,13 @@ def test_files_that_state_two_sides(read):
 
 
 def test_an_earlier_run_reads_its_edges_as_it_did(read):
+    """The first two releases took any third column for the weight, and kept no plan."""
     Path("edges.csv").write_text(UNWEIGHTED["SNAP with times"])
     Path("nodes.csv").write_text(csv(NODES))
-    files = Files("edges.csv", "nodes.csv", label_column="topic")
-    record = DataRecord(schema=files.data_record().schema)
+    files = Files("edges.csv", "nodes.csv", label_column="topic", graph_columns=False)
     assert files.dataset.edge_weight is None
-    del record.schema["encoding"][0]["version"]
+    part = {"kind": "number", "name": "score", "shift": 0.0, "scale": 1.0, "marks_gaps": False}
+    record = DataRecord(schema=files.data_record().schema | {"encoding": [part]})
     earlier = Files("edges.csv", "nodes.csv").as_trained(record, "predict")
     assert earlier.dataset.edge_weight.tolist() == SECONDS.tolist()
 
@@ -490,27 +525,27 @@ def test_following_the_advice_gives_the_right_graph(files, message, advice, read
 
 
 def test_the_advice_on_lists_without_a_header(read):
-    with pytest.raises(ValueError, match=r"may be SIF.*as 1 and 3"):
+    with pytest.raises(ValueError, match=r"may be SIF.*source_column 1 --data.target_column 3"):
         inspected(STAR)
     assert inspected(STAR, source_column=1, target_column=3).num_nodes == 30
     Path("star.sif").write_text(STAR)
     assert inspected(Path("star.sif")).num_nodes == 30
     with pytest.raises(ValueError, match="SIF with several targets"):
         inspected(bare(sif(EDGES), sep="\t") + "0\tpp\t1\t2\n")
-    with pytest.raises(ValueError, match=r"only numbers the rows.*as 2 and 3"):
+    with pytest.raises(ValueError, match=r"only numbers the rows.*column 2 --data.target_column 3"):
         inspected(EDGES.to_csv(header=False))
     assert_has_the_edges(inspected(EDGES.to_csv(header=False), source_column=2, target_column=3))
     times = UNWEIGHTED["SNAP with times"]
-    assert "--data.weight_column 3" in inspected(times).notes[0]
+    assert "  time: 'column 3'" in inspected(times).notes
     assert_has_the_edges(inspected(times, weight_column=3), SECONDS)
 
 
 def test_the_advice_on_headers(read):
-    with pytest.warns(UserWarning, match="--data.edge_header true"):
+    with pytest.raises(ValueError, match=r"--data\.edge_header true"):
         inspected(text := named(NAMED, "wer", "wen"))
     assert_has_the_edges(inspected(text, edge_header=True))
     with pytest.raises(ValueError, match=r"--data\.edge_header"):
-        inspected(text := "a,b,c\n" + bare(NAMED.assign(w=1)) + "a,n1,1\n")
+        inspected(text := "a,b,w\n" + bare(NAMED.assign(w=1)) + "a,n1,1\n")
     assert inspected(text, edge_header=True).num_nodes == 31
 
 
@@ -539,8 +574,8 @@ def test_the_advice_on_ends_that_join_few_nodes(read):
 
 def test_the_advice_on_unknown_nodes(read):
     with pytest.raises(ValueError, match=r"--data\.add_unknown_nodes true"):
-        read(UNWEIGHTED["SIF"], csv(NODES[:20]))
-    assert_has_the_edges(read(UNWEIGHTED["SIF"], csv(NODES[:20]), add_unknown_nodes=True))
+        read(csv(EDGES), csv(NODES[:20]))
+    assert_has_the_edges(read(csv(EDGES), csv(NODES[:20]), add_unknown_nodes=True))
 
 
 def test_the_advice_on_labels_and_leaks(read):
@@ -549,7 +584,7 @@ def test_the_advice_on_labels_and_leaks(read):
         read(csv(EDGES), nodes)
     assert read(csv(EDGES), nodes, task="multiclass").num_classes == 5
     nodes = csv(NODES.assign(code=ORDER % 3))
-    with pytest.warns(UserWarning, match=r"'code' gives the label away.*--data\.ignore_columns"):
+    with pytest.raises(ValueError, match=r"'code' gives the label away.*--data\.ignore_columns"):
         read(csv(EDGES), nodes)
     with warnings.catch_warnings(action="error"):
         assert read(csv(EDGES), nodes, ignore_columns="code").features.shape == (30, 1)

@@ -15,15 +15,16 @@ import pytest
 
 from dfnets.io import (
     TEXT,
+    Inputs,
+    Plan,
     ReadContext,
-    Sheet,
     date_format,
     is_gap,
     parse_dates,
-    read_graph,
-    read_table,
+    plan_edges,
     write_table,
 )
+from dfnets.io._tables import Sheet, read_table
 from dfnets.io._values import plain_truths
 
 
@@ -37,6 +38,11 @@ def opened(given, **options):
         Path("file").write_bytes(given.encode() if isinstance(given, str) else given)
         given = "file"
     return ReadContext().open(given, "nodes", **options)
+
+
+def read_graph(given):
+    files = Inputs(Plan(), given)
+    return files.graph(plan_edges(files, Plan()))
 
 
 def table(given, **options):
@@ -91,9 +97,9 @@ def test_separators_have_names_and_limits():
 def test_graphml_after_long_comments(start, encoding):
     graph = '<graph><node id="a"/><node id="b"/><edge source="b" target="a"/></graph>'
     text = start + "<!-- a licence -->\n" * 1000 + f"<graphml>{graph}</graphml>"
-    assert read_graph(opened(text.encode(encoding))).pairs.tolist() == [[1], [0]]
+    assert read_graph(opened(text.encode(encoding)).path).pairs.tolist() == [[1], [0]]
     with pytest.raises(ValueError, match="root <gexf>, but not GraphML"):
-        read_graph(opened(text.replace("graphml", "gexf").encode(encoding)))
+        read_graph(opened(text.replace("graphml", "gexf").encode(encoding)).path)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +152,7 @@ def test_the_byte_order_mark_decides(content):
 )
 def test_text_that_would_pass_for_an_edge_list_is_refused(text, name):
     with pytest.raises(ValueError, match=f"file is {name}"):
-        read_graph(opened(text))
+        read_graph(opened(text).path)
 
 
 def test_a_workbooks_escapes_become_characters():
@@ -296,7 +302,7 @@ def test_a_value_is_not_turned_into_the_type_of_another(values):
 def test_messages_name_the_argument_of_a_table_in_memory():
     edges = pd.DataFrame({"source": ["a", "b"], "target": ["b", None]})
     with pytest.raises(ValueError, match=r"^the table given as edges, row 2: 'target' is empty"):
-        read_graph(ReadContext().open(edges, "edges"))
+        read_graph(edges)
     with pytest.raises(ValueError, match="the table given as nodes has no columns"):
         table(pd.DataFrame())
     for other in (np.eye(2), edges.source, {"id": [1]}):

@@ -150,7 +150,7 @@ def test_ids_come_back_unless_their_lines_look_like_rows(read, ids, separator):
         ({"edges": "7 NA 1\n007 7\n7 x 1\n"}, "edges.csv, line 2: the number of values"),
         ({"edges": EDGES + '"7,NA,1\n'}, "edges.csv, line 5: a quote is never closed"),
         ({"edges": 'source,target,weight\n7,NA,"1,200"\n'}, "line 2: '1,200' could be read in two"),
-        ({"edges": "p,q,r,s\n7,NA,x,007\n"}, "with --data.source_column"),
+        ({"edges": "p,q,r,s\n7,NA,x,007\n"}, "as in --data.source_column"),
         ({"edges": ""}, "edges.csv holds no rows"),
         ({"edges": "source,target\n"}, "no edges"),
         ({"edges": b"PK\x03\x04\x14\0\x08"}, "is binary.*save it as CSV"),
@@ -186,7 +186,7 @@ def test_unknown_nodes_can_be_added(read):
 
 
 def test_names_ids_and_constants_are_no_features(read):
-    rows = [f"{i},n{i},{900 + i},x,0{i % 2},{i % 3},{'ab'[i % 2]}" for i in range(30)]
+    rows = [f"{i},n{i},{900 + i},x,0{i % 5},{i % 3},{'ab'[i % 2]}" for i in range(30)]
     nodes = "id,name,user_id,same,zip,level,topic\n" + "\n".join(rows)
 
     def used(**options):

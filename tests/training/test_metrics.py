@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -44,6 +46,6 @@ def test_the_verdict_is_seldom_yes_by_chance(twins_share, least, most):
 
 def test_quick_models_are_left_out_where_they_would_cost_more_than_the_run():
     data = featureless(np.arange(1600) // 2 % 400, 400)
-    data.features = np.random.default_rng(0).random((1600, 50))
+    data = dataclasses.replace(data, features=np.random.default_rng(0).random((1600, 50)))
     said = torch.zeros(800).long(), torch.ones(800, 400)
     assert list(compare(data, said, said, 100).rivals) == [SAME_MODEL]

@@ -1,0 +1,25 @@
+"""Brings the parts of a stored encoder to their present form.
+
+Those of checkpoints 2 and 3 have no version, and those of 4 and 5 have the version 2.
+"""
+
+from typing import Any
+
+PART_VERSION = 3
+
+
+def current_part(part: dict[str, Any]) -> dict[str, Any]:
+    if part.get("version") == PART_VERSION:
+        return part
+    kind, added = part["kind"], dict[str, Any]()
+    if kind == "number" and "shift" not in part:  # the weights of a matrix
+        added = {"kind": "weight"}
+    elif kind == "number":
+        added = {"unit": part.get("unit"), "typical": part.get("typical", 0.0)}
+    elif kind == "text":
+        added = {"tokens": "items" if part.get("separator") else "spaced words"}
+    elif kind == "matrix":
+        added = {"size": part["width"], "names": None}
+    elif kind == "position":
+        added = {"size": part["width"]}
+    return part | added | {"version": PART_VERSION}
