@@ -29,7 +29,7 @@ _PLAIN_TYPES: tuple[type, ...] = Tensor, torch.nn.Parameter
 # ROCm builds of torch call their GPUs "cuda" too.
 _native_devices = frozenset(modules) - ({"cuda"} if torch.version.hip else set())
 _warned: set[str] = set()
-_self_checks: list[Callable[[torch.device], str | None]] = []
+_self_check: Callable[[torch.device], str | None]  # which `ops` sets as it is imported
 _faults: dict[torch.device, str | None] = {}  # of each device that has been checked
 
 
@@ -95,13 +95,15 @@ def route(*tensors: Tensor | None, on_gpu: bool = False) -> Route:
         on_gpu: The op has a CUDA kernel too. Only such ops stay in an exported program, which may
             move to a GPU, and only they warn or raise where their kernel cannot run.
     """
-    backend, first = current_backend(), tensors[0]
+    backend, first = _choice.backend, tensors[0]
     assert first is not None
-    if backend == "reference":
+    if backend == "reference" or _choice.is_plain:
         return "reference"
     if not on_gpu:
-        is_served = first.is_cpu and "cpu" in _native_devices and not is_recorded()
-        return _route_of(tensors) if is_served else "reference"
+        if not (first.is_cpu and "cpu" in _native_devices):
+            return "reference"
+        found = _route_of(tensors)
+        return "reference" if found == "registered" and is_recorded() else found
     kind = "cpu" if first.is_cpu else first.device.type
     if kind in _native_devices:
         found = _route_of(tensors)
@@ -120,7 +122,8 @@ def route(*tensors: Tensor | None, on_gpu: bool = False) -> Route:
 
 def require_self_check(find_fault: Callable[[torch.device], str | None]) -> None:
     """Makes "auto" use a GPU's kernels only where this function finds no fault in them."""
-    _self_checks.append(find_fault)
+    global _self_check
+    _self_check = find_fault
 
 
 def fault_of(device: torch.device) -> str | None:
@@ -128,7 +131,7 @@ def fault_of(device: torch.device) -> str | None:
     if device.type not in _native_devices:
         return why_missing(device.type)
     if device not in _faults:
-        _faults[device] = next(filter(None, (check(device) for check in _self_checks)), None)
+        _faults[device] = _self_check(device)
     return _faults[device]
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._dispatch import is_recorded
-from dfnets.ops._kernel import Gradients, Op, is_key, launch
+from dfnets.ops._kernel import Gradients, Needed, Op, is_key, launch
 from dfnets.ops._matmul import BLOCK_ROWS, beats_blas, bias_gradient, fits_product, matmul
 from dfnets.ops._spmm import draw_key, kept_entries
 
@@ -87,30 +87,30 @@ def _reference(
     return _PLAIN[activation](x) * kept / (1 - dropout)
 
 
-def _run(x: Tensor, upstream: Tensor | None, activation: str, *mask: Any) -> Tensor:
+def _run(
+    x: Tensor,
+    upstream: Tensor | None,
+    activation: str,
+    key: Tensor | None,
+    dropout: float,
+    first: int,
+) -> Tensor:
+    """Returns the result, or with `upstream` the gradient."""
     result, size = torch.empty_like(x), x.shape[-2] * x.shape[-1]
-    sizes = x.numel() // size, size
-    launch("activate", size, 4 * x.numel(), x, upstream, *sizes, _CODES[activation], *mask, result)
+    operands = x, upstream, x.numel() // size, size, _CODES[activation], key, dropout, first, result
+    launch("activate", size, 4 * x.numel(), *operands)
     return result
 
 
-def _forward(x: Tensor, *settings: Any) -> tuple[Tensor]:
-    return (_run(x, None, *settings),)
-
-
-def _backward(_: Any, upstream: Tensor, x: Tensor, *settings: Any) -> Gradients:
-    return [_run(x, upstream, *settings)]
-
-
-def _fits(x: Tensor, _: str, key: Tensor | None, *__: Any) -> bool:
+def _fits(x: Tensor, _activation: str, key: Tensor | None, _dropout: float, _first: int) -> bool:
     return x.ndim > 1 and is_key(key, x)
 
 
 _activate = Op(
     "activate",
     _reference,
-    _forward,
-    _backward,
+    lambda x, *settings: (_run(x, None, *settings),),
+    lambda _, upstream, x, *settings: [_run(x, upstream, *settings)],
     fits=_fits,
     saves_result=lambda _, activation, *__: activation != "gelu",  # only the sign counts
 )
@@ -128,37 +128,50 @@ def _product_reference(
     return matmul(_activate(x, activation, key, dropout, first), weight, bias)
 
 
-def _product_fits(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> bool:
-    return _fits(x, *settings) and fits_product(x.shape[:-1], x.shape[-1], weight, bias)
+def _product_fits(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    _activation: str,
+    key: Tensor | None,
+    _dropout: float,
+    _first: int,
+) -> bool:
+    return x.ndim > 1 and is_key(key, x) and fits_product(x.shape[:-1], x.shape[-1], weight, bias)
 
 
-def _launch_product(kernel: str, x: Tensor, settings: Any, *rest: Any, **options: Any) -> None:
-    (rows, depth), (activation, *mask) = x.shape[-2:], settings
-    operands = x, x.numel() // (rows * depth), rows, depth, _CODES[activation], *mask, *rest
-    launch(kernel, rows, 8 * x.numel(), *operands, spare=BLOCK_ROWS * depth, **options)
+def _launch_product(kernel: str, call: Any, *operands: Any, sums: Tensor | None = None) -> None:
+    x = call.x
+    rows, depth = x.shape[-2:]
+    sizes = x.numel() // (rows * depth), rows, depth
+    activating = _CODES[call.activation], call.key, call.dropout, call.first
+    work, spare = 8 * x.numel(), BLOCK_ROWS * depth
+    launch(kernel, rows, work, x, *sizes, *activating, *operands, sums=sums, spare=spare)
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> tuple[Tensor]:
-    width = weight.shape[1]
-    result, stride = x.new_empty(*x.shape[:-1], width), width * (bias is not None and bias.ndim > 1)
-    _launch_product("activated_matmul", x, settings, weight, width, bias, stride, result)
+def _product(*arguments: Any) -> tuple[Tensor]:
+    call = _activated_matmul.named._make(arguments)
+    width = call.weight.shape[1]
+    result = call.x.new_empty(*call.x.shape[:-1], width)
+    stride = width if call.bias is not None and call.bias.ndim > 1 else 0
+    _launch_product("activated_matmul", call, call.weight, width, call.bias, stride, result)
     return (result,)
 
 
-def _product_gradients(
-    needed: Any, upstream: Tensor, x: Tensor, weight: Tensor, bias: Any, *settings: Any
-) -> Gradients:
-    of_x, of_weight = torch.empty_like(x) if needed[0] else None, torch.empty_like(weight)
-    operands = weight.T.contiguous(), weight.shape[1], upstream, of_x
-    _launch_product("activated_matmul_gradients", x, settings, *operands, sums=of_weight)
-    return of_x, of_weight, bias_gradient(upstream, bias) if needed[2] else None
+def _product_gradients(needed: Needed, upstream: Tensor, *arguments: Any) -> Gradients:
+    call = _activated_matmul.named._make(arguments)
+    of_x = torch.empty_like(call.x) if needed.x else None
+    of_weight = torch.empty_like(call.weight)
+    operands = call.weight.T.contiguous(), call.weight.shape[1], upstream, of_x
+    _launch_product("activated_matmul_gradients", call, *operands, sums=of_weight)
+    return of_x, of_weight, bias_gradient(upstream, call.bias) if needed.bias else None
 
 
-_activated_matmul = Op(
+_activated_matmul: Op = Op(
     "activated_matmul",
     _product_reference,
     _product,
     _product_gradients,
     fits=_product_fits,
-    unread=lambda _: (2,),
+    unread=lambda _: ["bias"],
 )

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dfnets._checks import fraction, one_of
 from dfnets._native import modules
 from dfnets.graph import Adjacency
-from dfnets.ops._kernel import Gradients, Op, address_of, is_key, launch
+from dfnets.ops._kernel import Gradients, Needed, Op, address_of, is_key, launch
 from dfnets.ops._spmm import HEADS_SPARE, dropout_factors, spmm, sum_by_row
 
 SCORES = ("additive", "mixed", "dot")
@@ -80,9 +80,17 @@ def _pad(x: Tensor, width: int) -> Tensor:
     return x if x.shape[-1] == width else nn.functional.pad(x, (0, width - x.shape[-1]))
 
 
-def _misfit(matrix: Adjacency, score: str, values: Tensor, *others: Any) -> str | None:
+def _misfit(
+    matrix: Adjacency,
+    score: str,
+    values: Tensor,
+    by_row: Tensor,
+    by_column: Tensor,
+    vector: Tensor | None,
+    edge_scores: Tensor | None,
+    factors: Tensor | None,
+) -> str | None:
     """Says what is wrong with the arguments of `attention`, if anything is."""
-    by_row, by_column, vector, edge_scores, factors = others
     if (vector is None) == (score == "mixed"):
         return "the score 'mixed' needs a vector, and the other scores take none."
     if matrix.edges is None and (edge_scores is not None or factors is not None):
@@ -150,39 +158,40 @@ def _reference(
     return result.view(count, *values.shape[1:]).to(values.dtype)
 
 
-def _fits(values: Tensor, by_row: Tensor, by_column: Tensor | None, *others: Any) -> bool:
-    *optional, key, matrix, score, _, _, _, dropout = others
-    tensors = values, by_row, values if by_column is None else by_column, *optional
+def _fits(*arguments: Any) -> bool:
+    call = _op.named._make(arguments)
+    values, by_row = call.values, call.by_row
+    by_column = values if call.by_column is None else call.by_column
+    tensors = values, by_row, by_column, call.vector, call.edge_scores, call.factors
     return (
         all(tensor is None or tensor.dtype == torch.float32 for tensor in tensors)
-        and score in SCORES
-        and _misfit(matrix, score, *tensors) is None
-        and (score == "additive" or by_row.shape[2] == values.shape[2])
-        and matrix.columns.is_cpu
-        and is_key(key, values)
-        and 0 <= dropout < 1
+        and call.score in SCORES
+        and _misfit(call.matrix, call.score, *tensors) is None
+        and (call.score == "additive" or by_row.shape[2] == values.shape[2])
+        and call.matrix.columns.is_cpu
+        and is_key(call.key, values)
+        and 0 <= call.dropout < 1
     )
 
 
 def _launch(
-    kernel: str,
-    arguments: Any,
-    *operands: Any,
-    sums: Tensor | None = None,
-    by_columns: bool = False,
+    kernel: str, call: Any, *operands: Any, sums: Tensor | None = None, by_columns: bool = False
 ) -> None:
-    values, by_row, by_column, vector, *by_edge, key, matrix, score = arguments[:9]
-    if any(part is not None for part in by_edge):
+    """Runs a kernel on the op's named arguments, and on further operands of its own."""
+    matrix, by_edge = call.matrix, [call.edge_scores, call.factors]
+    if call.edge_scores is not None or call.factors is not None:
         order = _column_order(matrix) if by_columns else matrix.edges
         by_edge = [None if part is None else part.index_select(0, order) for part in by_edge]
     if by_columns:
         matrix = matrix._replace(column_values=matrix.values).transposed()  # values are not read
-    tensors = values, by_row, values if by_column is None else by_column, vector, *by_edge, key
+    by_column = call.values if call.by_column is None else call.by_column
+    tensors = call.values, call.by_row, by_column, call.vector, *by_edge, call.key
     addresses = tuple([0 if tensor is None else address_of(tensor) for tensor in tensors])
-    heads, channels = values.shape[1:]
-    call = modules["cpu"].Attention(addresses, heads, channels, SCORES.index(score), *arguments[9:])
+    heads, channels = call.values.shape[1:]
+    scoring = SCORES.index(call.score), call.is_elu, call.slope, call.scale, call.dropout
+    described = modules["cpu"].Attention(addresses, heads, channels, *scoring)
     work = (matrix.columns.shape[0] + matrix.shape[0]) * (heads * channels + 32)
-    launch(kernel, matrix, work, call, *operands, sums=sums, spare=HEADS_SPARE)
+    launch(kernel, matrix, work, described, *operands, sums=sums, spare=HEADS_SPARE)
 
 
 def _column_order(matrix: Adjacency) -> Tensor:
@@ -199,27 +208,29 @@ def _allocate(values: Tensor, by_row: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     result, shifts = _allocate(*arguments)
-    _launch("attention", arguments, result, shifts)
+    _launch("attention", _op.named._make(arguments), result, shifts)
     return result, shifts
 
 
-def _backward(needed: Any, upstream: Tensor, *saved: Any) -> Gradients:
+def _backward(needed: Needed, upstream: Tensor, *saved: Any) -> Gradients:
     *arguments, shifts = saved
-    values, by_row, by_column, vector, edge_scores = arguments[:5]
+    call = _op.named._make(arguments)
+    values, by_row = call.values, call.by_row
+    edge_scores = call.edge_scores if needed.edge_scores else None
     if (upstream.shape, shifts.shape) != ((len(by_row), *values.shape[1:]), by_row.shape[:2]):
         raise ValueError("the gradient does not fit this call of the kernel attention.")
     of_values, of_by_row, of_by_column, of_vector, of_scores = (
         None if part is None else part.new_empty(part.shape)
-        for part in (values, by_row, by_column, vector, edge_scores if needed[4] else None)
+        for part in (values, by_row, call.by_column, call.vector, edge_scores)
     )
     records = shifts.new_empty(shifts.shape[0], 4, shifts.shape[1])
-    _launch("attention_row_gradients", arguments, upstream, shifts, records, of_by_row)
+    _launch("attention_row_gradients", call, upstream, shifts, records, of_by_row)
     operands = upstream, records, of_values, of_by_column, of_scores
-    _launch("attention_column_gradients", arguments, *operands, sums=of_vector, by_columns=True)
+    _launch("attention_column_gradients", call, *operands, sums=of_vector, by_columns=True)
     if of_scores is not None:
-        order = _column_order(arguments[7])
+        order = _column_order(call.matrix)
         of_scores = torch.empty_like(of_scores).index_copy_(0, order, of_scores)
     return of_values, of_by_row, of_by_column, of_vector, of_scores
 
 
-_op = Op("attention", _reference, _forward, _backward, fits=_fits, allocate=_allocate, keeps=1)
+_op: Op = Op("attention", _reference, _forward, _backward, fits=_fits, allocate=_allocate, keeps=1)

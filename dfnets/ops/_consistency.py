@@ -1,11 +1,9 @@
 """The consistency loss: how far several passes' probabilities lie from their sharpened average."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from dfnets.ops._kernel import Gradients, Op, launch
+from dfnets.ops._kernel import Gradients, Needed, Op, launch
 
 _MOST_LANES = 16
 
@@ -29,19 +27,25 @@ def _reference(logits: Tensor, temperature: float, confidence: float) -> Tensor:
     return torch.stack([(distances * counted).sum(), counted.sum().to(distances.dtype)])
 
 
-def _forward(logits: Tensor, *settings: float) -> tuple[Tensor, Tensor]:
+def _forward(logits: Tensor, temperature: float, confidence: float) -> tuple[Tensor, Tensor]:
     passes, nodes, classes = logits.shape
     sums, gradient = logits.new_empty(2), torch.empty_like(logits)
-    operands, spare = (
-        (logits, *logits.shape, *settings, gradient),
-        (passes + 1) * classes * _MOST_LANES,
-    )
+    operands = logits, *logits.shape, temperature, confidence, gradient
+    spare = (passes + 1) * classes * _MOST_LANES
     launch("consistency", nodes, 16 * logits.numel(), *operands, sums=sums, spare=spare)
     return sums, gradient
 
 
-def _backward(_: Any, upstream: Tensor, *saved: Any) -> Gradients:
-    return [saved[-1] * upstream[0]]
+def _backward(
+    _: Needed,
+    upstream: Tensor,
+    _logits: Tensor,
+    _temperature: float,
+    _confidence: float,
+    gradient: Tensor,
+) -> Gradients:
+    """Forward has found the gradient of the sum, and the count has none."""
+    return [gradient * upstream[0]]
 
 
 _op = Op(

@@ -1,6 +1,6 @@
 """The fused recursion: the public call, its plain reference, and its kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from dfnets.ops._arguments import (
     coefficient_tables,
 )
 from dfnets.ops._distributed import on_columns
-from dfnets.ops._kernel import DTYPE_CODES, Gradients, Op, address_of, launch_on_device
+from dfnets.ops._kernel import DTYPE_CODES, Gradients, Needed, Op, address_of, launch_on_device
 from dfnets.ops._matmul import column_sums
 from dfnets.ops._sparse_features import select
 from dfnets.ops._sparsify import densify
@@ -83,13 +83,12 @@ def feedback_filter(
     """
     if nodes is not None:
         check_nodes(nodes)
+    run = _filter if partition_of(operator) is None else _filter_on_ranks
+    arguments = operator, x, feedback, feedforward, steps, state, basis, nodes, bias, overwrite_x
+    if backend == "auto":
+        return run(*arguments)
     with use_backend(backend):
-        if partition_of(operator) is None:
-            return _filter(
-                operator, x, feedback, feedforward, steps, state, basis, nodes, bias, overwrite_x
-            )
-        own = _filter_on_ranks(operator, x, feedback, feedforward, steps, state, basis)
-        return _finish(own, nodes, bias)
+        return run(*arguments)
 
 
 def feedback_filter_reference(
@@ -131,7 +130,8 @@ def _filter(
     overwrite_x: bool,
 ) -> Tensor:
     check_signals(x, state, operator)
-    x, state = densify(x), densify(state)
+    if type(x) is not Tensor or state is not None:
+        x, state = densify(x), densify(state)
     if bias is not None and getattr(bias, "shape", None) != (x.shape[-1] if x.ndim > 1 else 1,):
         raise ValueError(f"bias must be a tensor with a value for each channel of {list(x.shape)}.")
     if state is not None and state.dtype != x.dtype:
@@ -167,17 +167,22 @@ def _filter(
         result = op.run(way, *operands, *settings, *shortcuts)
     if x.ndim == 1:
         result = result[:, 0]
-    return _finish(result if x.dtype == result.dtype else result.to(x.dtype), nodes, bias)
+    if result.dtype != x.dtype:
+        result = result.to(x.dtype)
+    return result if nodes is None and bias is None else _finish(result, nodes, bias)
 
 
 def _filter_on_ranks(
     operator: GraphOperator,
     x: Tensor,
-    feedback: Any,
-    feedforward: Any,
+    feedback: Coefficients,
+    feedforward: Coefficients,
     steps: int,
     state: Tensor | None,
     basis: Basis,
+    nodes: Tensor | None,
+    bias: Tensor | None,
+    _overwrite_x: bool,
 ) -> Tensor:
     """Channels never mix, so each rank runs all hops for some of them, with no communication."""
     assert operator.partition is not None
@@ -190,7 +195,7 @@ def _filter_on_ranks(
         psi, phi = (table if table.ndim == 1 else table[:, columns] for table in tables)
         return _filter(operator, signal, psi, phi, steps, start, basis, None, None, True)
 
-    return on_columns(filter_columns, operator.partition, x, state)
+    return _finish(on_columns(filter_columns, operator.partition, x, state), nodes, bias)
 
 
 def _finish(result: Tensor, nodes: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -272,84 +277,132 @@ def _reference(
     return _finish(result, nodes, bias)
 
 
-def _fits(x: Tensor, state: Any, feedback: Tensor, feedforward: Tensor, *rest: Any) -> bool:
-    order, matrix, _, _, bias, nodes, *_ = rest
+def _fits(*arguments: Any) -> bool:
+    call = _op.named(*arguments)
+    x, matrix, nodes = call.x, call.matrix, call.nodes
     count, dtype, width = matrix.shape[0], matrix.values.dtype, x.shape[-1:]
-    is_half = x.is_cuda and x.itemsize == 2 and dtype == torch.float32
-    expected: list[tuple[Any, torch.dtype, list[Any]]] = [
-        (state, x.dtype, [x.shape]),
-        *[
-            (table, dtype, [table.shape[:1], (len(table), *width)])
-            for table in (feedback, feedforward)
-        ],
-        (order, torch.int32, [(count,)]),
-        (bias, dtype, [width]),
-        (nodes, torch.int64, [] if nodes is None else [(nodes.numel(),)]),
-    ]
+
+    def has(tensor: Tensor | None, kind: torch.dtype, *shapes: Sequence[int]) -> bool:
+        if tensor is None:
+            return True
+        return (tensor.dtype, tensor.device) == (kind, x.device) and tensor.shape in shapes
+
+    is_half = x.is_cuda and x.itemsize == 2 and x.is_floating_point() and dtype == torch.float32
+    is_square = matrix.shape == (count, count) and matrix.values.ndim == 1
+    tables = call.feedback, call.feedforward
     return (
-        (x.ndim in (2, 3) and x.shape[-2] == count == matrix.shape[1] and matrix.values.ndim == 1)
-        and (x.dtype == dtype or (is_half and x.is_floating_point()))
-        and (x.is_cpu or (bias is None and nodes is None))
-        and all(t is None or t.is_contiguous() for t in (order, nodes))
-        and all(
-            t is None or ((t.dtype, t.device) == (kind, x.device) and t.shape in shapes)
-            for t, kind, shapes in expected
-        )
+        is_square
+        and x.ndim in (2, 3)
+        and x.shape[-2] == count
+        and (x.dtype == dtype or is_half)
+        and (x.is_cpu or (call.bias is None and nodes is None))
+        and has(call.state, x.dtype, x.shape)
+        and all(has(table, dtype, table.shape[:1], (len(table), *width)) for table in tables)
+        and has(call.bias, dtype, width)
+        and has(call.order, torch.int32, (count,))
+        and call.order.is_contiguous()
+        and (nodes is None or (has(nodes, torch.int64, (nodes.numel(),)) and nodes.is_contiguous()))
     )
 
 
-def _allocate(x: Tensor, *rest: Any) -> tuple[Tensor]:
-    rows = x.shape[-2] if rest[8] is None else rest[8].shape[0]
-    return (x.new_empty(*x.shape[:-2], rows, x.shape[-1]),)
+def _allocate(*arguments: Any) -> tuple[Tensor]:
+    call = _op.named(*arguments)
+    *batch, rows, width = call.x.shape
+    return (call.x.new_empty(*batch, rows if call.nodes is None else call.nodes.shape[0], width),)
 
 
-def _forward(x: Tensor, state: Tensor | None, *rest: Any, in_place: bool = False) -> tuple[Tensor]:
+def _forward(
+    x: Tensor,
+    state: Tensor | None,
+    feedback: Tensor,
+    feedforward: Tensor,
+    order: Tensor,
+    matrix: Adjacency,
+    steps: int,
+    scale: float,
+    bias: Tensor | None,
+    nodes: Tensor | None,
+    pattern_scale: float,
+    bfloat16: bool,
+    in_place: bool = False,
+) -> tuple[Tensor]:
     """The CPU kernel copies channels before it filters them, so it may write over its input."""
     if in_place:
         torch.autograd.graph.increment_version(x)  # any other op that saved it will then raise
-    result = x.detach() if in_place else x.new_empty(x.shape)
-    launch_filter((x, state, None, result, None), None, *rest)
-    return (select(result, rest[7]),)
+    result = x.detach() if in_place else torch.empty_like(x, memory_format=torch.contiguous_format)
+    recursion = feedback, feedforward, order, matrix, steps, scale
+    shortcuts = bias, nodes, pattern_scale, bfloat16
+    launch_filter((x, state, None, result, None), None, *recursion, *shortcuts)
+    return (result if nodes is None else select(result, nodes),)
 
 
 def _backward(
-    needed: Sequence[bool], upstream: Tensor, *arguments: Any, in_place: bool = False
+    needed: Needed, upstream: Tensor, *arguments: Any, in_place: bool = False
 ) -> Gradients:
-    x, state, feedback, feedforward, order, matrix, steps, scale, _, nodes, *shortcuts = arguments
-    of_bias = column_sums(upstream) if needed[8] else None
+    call = _op.named._make(arguments)
+    x, feedback, feedforward, nodes = call.x, call.feedback, call.feedforward, call.nodes
+    of_x = of_state = of_feedback = of_feedforward = None
+    of_bias = column_sums(upstream) if needed.bias else None
     if nodes is not None:  # the kernel reads only these rows, so the others need no zeros
         rows = upstream.new_empty(x.shape).index_fill_(-2, nodes, 0)
         upstream = rows.index_add_(-2, nodes, upstream)
-    of_x = of_state = None
-    if needed[0]:
-        of_x = upstream if in_place else upstream.new_empty(x.shape)
-    if needed[1]:
-        of_state = upstream.new_empty(x.shape)
-    split, table = feedback.shape[0], None  # the gradients of both polynomials, for each channel
-    if needed[2] or needed[3]:
-        table = feedforward.new_empty(split + feedforward.shape[0], x.shape[-1])
-    if any(needed[:4]):
-        settings = order, matrix.transposed(), steps, scale, None, nodes, *shortcuts
-        launch_filter((x, state, upstream, of_x, of_state), table, feedback, feedforward, *settings)
-    of_tables: list[Tensor | None] = [None, None]
+    layout = torch.contiguous_format
+    if needed.x:
+        of_x = upstream if in_place else torch.empty_like(upstream, memory_format=layout)
+    if needed.state:
+        of_state = torch.empty_like(upstream, memory_format=layout)
+    table = None  # the gradients of both polynomials, for each channel
+    if needed.feedback or needed.feedforward:
+        table = feedforward.new_empty(feedback.shape[0] + feedforward.shape[0], x.shape[-1])
+    if needed.x or needed.state or table is not None:
+        signals = x, call.state, upstream, of_x, of_state
+        transposed = call.order, call.matrix.transposed(), call.steps, call.scale
+        shortcuts = None, nodes, call.pattern_scale, call.bfloat16
+        launch_filter(signals, table, feedback, feedforward, *transposed, *shortcuts)
     if table is not None:
-        pairs = zip((feedback, feedforward), (table[:split], table[split:]), strict=True)
-        of_tables = [found if given.ndim == 2 else found.sum(1) for given, found in pairs]
-    return of_x, of_state, *of_tables, None, None, None, None, of_bias
+        of_feedback, of_feedforward = table[: feedback.shape[0]], table[feedback.shape[0] :]
+        of_feedback = of_feedback if feedback.ndim == 2 else of_feedback.sum(1)
+        of_feedforward = of_feedforward if feedforward.ndim == 2 else of_feedforward.sum(1)
+    return _op.named(of_x, of_state, of_feedback, of_feedforward, bias=of_bias)
 
 
-def launch_filter(signals: Sequence[Any], table: Tensor | None, *arguments: Any) -> None:
+def _unread(needed: Needed) -> Collection[str]:
+    """The filter is linear, so only the coefficients' gradients depend on the signals."""
+    return ["bias"] if needed.feedback or needed.feedforward else ["x", "state", "bias"]
+
+
+def launch_filter(
+    signals: Sequence[Any],
+    table: Tensor | None,
+    feedback: Tensor,
+    feedforward: Tensor,
+    order: Tensor,
+    matrix: Adjacency,
+    steps: int,
+    scale: float,
+    bias: Tensor | None,
+    nodes: Tensor | None,
+    pattern_scale: float,
+    bfloat16: bool,
+) -> None:
     """Runs a kernel on x, the state, the upstream gradient and two outputs, as far as they exist.
 
-    The arguments are those of the op from `feedback` on, and `table` receives their gradients.
+    `table` receives the gradients of the coefficients.
     """
-    feedback, feedforward, order, matrix, steps, scale, bias, nodes, pattern, bfloat16 = arguments
-    shape = signals[0].shape
+    x = signals[0]
+    shape = x.shape
     if 0 in shape:
         if table is not None:
             table.zero_()
         return
     feedback, feedforward = feedback.contiguous(), feedforward.contiguous()
+    described: list[tuple[Any, ...] | None] = [None] * len(signals)
+    for at, signal in enumerate(signals):
+        if signal is not None:
+            # Storage can be shrunk under a tensor, as sharded training does, so its end goes along.
+            storage = signal.untyped_storage()
+            end = storage.data_ptr() + storage.nbytes()
+            described[at] = signal.data_ptr(), DTYPE_CODES[signal.dtype], signal.stride(), end
     call = (
         csr_addresses(matrix),
         order.data_ptr(),
@@ -360,31 +413,23 @@ def launch_filter(signals: Sequence[Any], table: Tensor | None, *arguments: Any)
         scale,
         (feedback.data_ptr(), feedback.shape[0], feedback.ndim == 2),
         (feedforward.data_ptr(), feedforward.shape[0], feedforward.ndim == 2),
-        *[None if signal is None else _describe(signal) for signal in signals],
+        *described,
         0 if table is None else table.data_ptr(),
     )
     bias = None if bias is None else bias.contiguous()
     wanted = (0, 0) if nodes is None else (nodes.data_ptr(), nodes.shape[0])
-    shortcuts = pattern, *wanted, 0 if bias is None else address_of(bias), bfloat16
-    launch_on_device("feedback_filter", signals[0], call, shortcuts)
+    shortcuts = pattern_scale, *wanted, 0 if bias is None else address_of(bias), bfloat16
+    launch_on_device("feedback_filter", x, call, shortcuts)
 
 
-def _describe(signal: Tensor) -> tuple[Any, ...]:
-    # Storage can be shrunk under a tensor, as sharded training does, so its end goes along.
-    storage = signal.untyped_storage()
-    end = storage.data_ptr() + storage.nbytes()
-    return signal.data_ptr(), DTYPE_CODES[signal.dtype], signal.stride(), end
-
-
-_op = Op(
+_op: Op = Op(
     "feedback_filter",
     _reference,
     _forward,
     _backward,
     fits=_fits,
     allocate=_allocate,
-    # The filter is linear, so only the coefficients' gradients depend on the signals.
-    unread=lambda needed: (8,) if needed[2] or needed[3] else (0, 1, 8),
+    unread=_unread,
     on_gpu=True,
     strided=True,
 )

@@ -3,9 +3,10 @@
 import copy
 import inspect
 import os
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections import namedtuple
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from dfnets._native import csr_addresses, instruction_set, modules
 from dfnets.graph import Adjacency
 
 Gradients = Sequence[Tensor | None]
+Needed = Any  # an `Op.named` of booleans, which say whose gradient backward must return
 DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
 
 # `custom_op` costs more per call and imports dynamo on first use.
@@ -24,6 +26,15 @@ _TENSORS: dict[Any, str] = {Tensor: "Tensor", Tensor | None: "Tensor?"}
 _SCHEMA_TYPES = _TENSORS | {int: "SymInt", float: "float", bool: "bool", str: "str"}
 _MATRICES = Adjacency, Adjacency | None
 _PARTS = len(Adjacency._fields)
+_LAYER_DTYPES = torch.float32, torch.int64
+
+
+class _Saving(NamedTuple):
+    """Says what becomes of a call's tensors, by their positions among all that backward takes."""
+
+    needed: Needed
+    read: list[int]
+    unread: list[int]
 
 
 class Op:
@@ -36,17 +47,21 @@ class Op:
         reference: Computes the result in plain torch, also for second derivatives. Its annotations
             give the schema, and its first argument is a tensor.
         forward: Takes the same arguments. Returns the result, and then what else backward needs.
-        backward: Takes which gradients are needed, the upstream gradient, the arguments, and what
-            forward kept. Returns the gradients of the leading arguments.
+        backward: Takes `needed`, the upstream gradient, the arguments, and what forward kept.
+            `needed.x` says whether the argument `x` needs a gradient. Returns the gradients of the
+            leading arguments, or any of them as `named`.
         fits: Says whether the kernels can take these arguments. Memory safety rests on it.
         allocate: Returns empty tensors like those of `forward`, if those are more than the result.
         keeps: How many tensors `forward` returns after the result.
-        unread: Takes which gradients are needed. Returns the positions of the arguments whose
-            values backward then does not read, so that they need not be saved.
+        unread: Takes `needed`. Returns the names of the arguments whose values backward then does
+            not read, so that they need not be saved.
         saves_result: Takes the arguments. Says whether the gradients stay the same with the result
             in the place of the first argument. It is then saved instead, as the next op saves it.
         on_gpu: The op has a CUDA kernel too. Others take only float32 tensors on the CPU.
         strided: The kernels follow strides. Others get contiguous tensors.
+
+    Attributes:
+        named: A named tuple with a field for each argument, which is None unless it is given.
     """
 
     def __init__(
@@ -59,7 +74,7 @@ class Op:
         fits: Callable[..., bool],
         allocate: Callable[..., tuple[Tensor, ...]] | None = None,
         keeps: int = 0,
-        unread: Callable[[Sequence[bool]], Sequence[int]] = lambda _: (),
+        unread: Callable[[Needed], Collection[str]] = lambda _: (),
         saves_result: Callable[..., bool] | None = None,
         on_gpu: bool = False,
         strided: bool = False,
@@ -71,6 +86,8 @@ class Op:
         self._kinds = {key: parameter.annotation for key, parameter in parameters.items()}
         self._tensors = [at for at, kind in enumerate(self._kinds.values()) if kind in _TENSORS]
         self._is_matrix = [kind in _MATRICES for kind in self._kinds.values()]
+        self.named: Any = namedtuple(name, parameters, defaults=[None] * len(parameters))  # type: ignore[misc]
+        self._saving = cache(self._plan_saving)
         self._apply = self._as_function()
         self._register()
 
@@ -81,24 +98,30 @@ class Op:
         return self.run(way, *arguments)
 
     def fits(self, *arguments: Any) -> bool:
-        for at in () if self._on_gpu else self._tensors:
+        if self._on_gpu:
+            return self._fits(*arguments)
+        for at in self._tensors:
             tensor = arguments[at]
-            if tensor is not None and not (
-                tensor.dtype in (torch.float32, torch.int64) and tensor.is_cpu and tensor.numel()
-            ):
+            if tensor is None:
+                continue
+            if not (tensor.dtype in _LAYER_DTYPES and tensor.is_cpu and tensor.numel()):
                 return False
-        return (self._on_gpu or arguments[0].dtype == torch.float32) and self._fits(*arguments)
+        return arguments[0].dtype == torch.float32 and self._fits(*arguments)
 
     def run(self, way: Route, *given: Any) -> Tensor:
         """Runs the kernels, on arguments that are known to fit."""
         if way == "registered":
             found = self._registered(*self._flatten(given))
             return found[0] if self._keeps else found
-        arguments = self._contiguous(given)
-        if torch.is_grad_enabled():
-            for at in self._tensors:
-                if arguments[at] is not None and arguments[at].requires_grad:
-                    return self._apply(*arguments)
+        arguments, learns = list(given), False
+        for at in self._tensors:
+            tensor = arguments[at]
+            if tensor is not None:
+                learns = learns or tensor.requires_grad
+                if not self._strided:
+                    arguments[at] = tensor.contiguous()
+        if learns and torch.is_grad_enabled():
+            return self._apply(*arguments)
         return self.forward(*arguments)[0]
 
     def with_kernels(
@@ -121,45 +144,52 @@ class Op:
             self._save(ctx, [*arguments, *kept], ctx.needs_input_grad, result)
             return result
 
-        def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-            return tuple(self._differentiate(ctx, upstream))
-
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(self._differentiate)}
         function: Any = type(self.name, (torch.autograd.Function,), methods)
         # This skips the search for transforms, which `route` has ruled out.
         return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-    def _save(self, ctx: Any, values: list[Any], needed: Sequence[bool], result: Tensor) -> None:
+    def _plan_saving(self, needs: tuple[bool, ...]) -> _Saving:
+        needed = self.named(*needs)
+        names = self._unread(needed)
+        unread = [at for at, name in enumerate(self._kinds) if name in names]
+        kept = range(len(needs), len(needs) + self._keeps)
+        return _Saving(needed, [at for at in (*self._tensors, *kept) if at not in unread], unread)
+
+    def _save(self, ctx: Any, values: list[Any], needs: tuple[bool, ...], result: Tensor) -> None:
+        """Gives autograd the signals, so that its hooks and checks see them, and keeps the rest."""
         if self._saves_result is not None and self._saves_result(*values):
             values[0] = result
-        unread = [at for at in self._unread(needed) if values[at] is not None]
-        ctx.needed, ctx.shapes = needed, [(at, values[at].shape) for at in unread]
+        needed, read, unread = self._saving(needs)
+        saved, shapes = {}, {}
+        for at in read:
+            if values[at] is not None and values[at].is_floating_point():
+                saved[at], values[at] = values[at], None
         for at in unread:
-            values[at] = None
-        ctx.places = [
-            at for at, v in enumerate(values) if isinstance(v, Tensor) and v.is_floating_point()
-        ]
-        ctx.save_for_backward(*[values[at] for at in ctx.places])
-        for at in ctx.places:
-            values[at] = None
-        ctx.others = values
+            if values[at] is not None:
+                shapes[at], values[at] = values[at].shape, None
+        ctx.save_for_backward(*saved.values())
+        ctx.call = needed, values, tuple(saved), shapes
 
-    def _differentiate(self, ctx: Any, upstream: Tensor) -> Gradients:
-        values, needed, saved = ctx.others.copy(), ctx.needed, ctx.saved_tensors
-        for at, tensor in zip(ctx.places, saved, strict=True):
+    def _differentiate(self, ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        needed, others, places, shapes = ctx.call
+        values, saved = others.copy(), ctx.saved_tensors
+        for at, tensor in zip(places, saved, strict=True):
             values[at] = tensor if self._strided else tensor.contiguous()  # a hook may change it
-        for at, shape in ctx.shapes:  # one value stands for each tensor that is not read
-            like: dict[str, Any] = {"dtype": upstream.dtype, "device": upstream.device}
-            values[at] = torch.empty_strided(shape, [0] * len(shape), **like)
+        for at, shape in shapes.items():  # one value stands for each tensor that is not read
+            strides = [0] * len(shape)
+            values[at] = torch.empty_strided(
+                shape, strides, dtype=upstream.dtype, device=upstream.device
+            )
         count, way = len(needed), route(upstream, *saved, on_gpu=self._on_gpu)
         if way == "reference" or self.backward is None or torch.is_grad_enabled():
-            return plain_gradients(self.reference, values[:count], needed, upstream)
+            return tuple(plain_gradients(self.reference, values[:count], needed, upstream))
         if way == "registered":
             flat = self._flatten(values[:count])
-            each = iter(self._registered_backward(upstream, needed, values[count:], *flat))
-            return [next(each) if need else None for need in needed]
+            each = iter(self._registered_backward(upstream, list(needed), values[count:], *flat))
+            return tuple([next(each) if need else None for need in needed])
         found = self.backward(needed, upstream if self._strided else upstream.contiguous(), *values)
-        return [*found, *[None] * (count - len(found))]
+        return *found, *[None] * (count - len(found))
 
     def _register(self) -> None:
         declared = []
@@ -226,7 +256,7 @@ class Op:
     def _checked_backward(self, upstream: Tensor, needed: Any, kept: Any, *flat: Any) -> Any:
         assert self.backward is not None
         arguments, given = self._checked(flat), self._contiguous([upstream, *kept])
-        found = self.backward(needed, given[0], *arguments, *given[1:])
+        found = self.backward(self.named(*needed), given[0], *arguments, *given[1:])
         wanted: list[Any] = [g for g, need in zip(found, needed, strict=False) if need]
         layout = torch.contiguous_format  # a registered op may return no views
         return [
@@ -239,9 +269,9 @@ class Op:
 
     def _flat_save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         arguments, kept = self._unflatten(inputs), output[1:] if self._keeps else ()
-        needed = [isinstance(value, Tensor) and value.requires_grad for value in arguments]
+        needs = tuple([isinstance(value, Tensor) and value.requires_grad for value in arguments])
         ctx.mark_non_differentiable(*kept)
-        self._save(ctx, [*arguments, *kept], needed, output[0] if self._keeps else output)
+        self._save(ctx, [*arguments, *kept], needs, output[0] if self._keeps else output)
 
     def _flat_gradients(self, ctx: Any, upstream: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         return tuple(self._flatten(self._differentiate(ctx, upstream)))
@@ -305,16 +335,14 @@ def launch(
     """
     shared: tuple[Any, int]
     if isinstance(rows, Adjacency):
-        shared, arguments = (csr_addresses(rows), rows.shape[1]), (*rows[:2], *arguments)
+        shared = csr_addresses(rows), rows.shape[1]
+        arguments = rows.offsets, rows.columns, *arguments
     else:
         shared = (0, 0, 0, rows, 0), 0
     summed = (0, 0) if sums is None else (sums.data_ptr(), sums.numel())
-    getattr(modules["cpu"], kernel)(
-        instruction_set(),
-        torch.get_num_threads(),
-        (*shared, work, *summed, spare),
-        *[address_of(a) if isinstance(a, Tensor) else a or 0 for a in arguments],
-    )
+    plain = [address_of(given) if isinstance(given, Tensor) else given or 0 for given in arguments]
+    call = *shared, work, *summed, spare
+    getattr(modules["cpu"], kernel)(instruction_set(), torch.get_num_threads(), call, *plain)
 
 
 def launch_on_device(kernel: str, like: Tensor, arguments: tuple[Any, ...], *for_cpu: Any) -> None:

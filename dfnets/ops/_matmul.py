@@ -1,13 +1,11 @@
 """Products and sums of a tall dense matrix, on which BLAS and torch spend too long packing."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from dfnets._dispatch import route
 from dfnets._native import instruction_set
-from dfnets.ops._kernel import Gradients, Op, launch
+from dfnets.ops._kernel import Gradients, Needed, Op, launch
 
 BLOCK_ROWS = 96
 _WIDEST = 128
@@ -85,13 +83,13 @@ def _matmul_reference(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _matmul_backward(
-    needed: Any, upstream: Tensor, x: Tensor, weight: Tensor, bias: Any
+    needed: Needed, upstream: Tensor, x: Tensor, weight: Tensor, bias: Tensor
 ) -> Gradients:
-    of_x = tall_product(upstream, weight.T.contiguous()) if needed[0] else None
-    of_weight = torch.empty_like(weight) if needed[1] else None
+    of_x = tall_product(upstream, weight.T.contiguous()) if needed.x else None
+    of_weight = torch.empty_like(weight) if needed.weight else None
     if of_weight is not None:
         write_transposed_product(x, upstream, of_weight)
-    return of_x, of_weight, bias_gradient(upstream, bias) if needed[2] else None
+    return of_x, of_weight, bias_gradient(upstream, bias) if needed.bias else None
 
 
 def _sums_reference(x: Tensor, of_squares: bool) -> Tensor:
@@ -108,10 +106,10 @@ def _sums_forward(x: Tensor, of_squares: bool) -> tuple[Tensor]:
 _matmul = Op(
     "matmul",
     _matmul_reference,
-    lambda *arguments: (tall_product(*arguments),),
+    lambda x, weight, bias: (tall_product(x, weight, bias),),
     _matmul_backward,
     fits=lambda x, weight, bias: fits_product(x.shape[:-1], x.shape[-1], weight, bias),
-    unread=lambda _: (2,),
+    unread=lambda _: ["bias"],
 )
 _column_sums = Op(
     "column_sums",

@@ -1,11 +1,9 @@
 """Layer norm and column lengths, for matrices too narrow or too tall for torch's to be quick."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from dfnets.ops._kernel import Gradients, Op, launch
+from dfnets.ops._kernel import Gradients, Needed, Op, launch
 from dfnets.ops._matmul import column_sums
 
 
@@ -32,7 +30,7 @@ def _forward(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tenso
 
 
 def _backward(
-    _: Any, upstream: Tensor, x: Tensor, weight: Tensor, __: Any, eps: float
+    _: Needed, upstream: Tensor, x: Tensor, weight: Tensor, _bias: Tensor, eps: float
 ) -> Gradients:
     width = x.shape[-1]
     of_x, sums = torch.empty_like(x), x.new_empty(2, width)

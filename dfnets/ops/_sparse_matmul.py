@@ -1,13 +1,12 @@
 """Sparse features times a weight, with their dropout and batch norm folded into the product."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dfnets.graph import Adjacency
-from dfnets.ops._kernel import Gradients, Op, is_key, launch
+from dfnets.ops._kernel import Gradients, Needed, Op, is_key, launch
 from dfnets.ops._matmul import (
     bias_gradient,
     column_sums,
@@ -44,8 +43,17 @@ def _reference(
     return result if bias is None else result + bias
 
 
-def _fits(weight: Tensor, bias: Any, dense: Any, scale: Any, shift: Any, *rest: Any) -> bool:
-    row_scale, matrix, key, _ = rest
+def _fits(
+    weight: Tensor,
+    bias: Tensor | None,
+    dense: Tensor | None,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    row_scale: Tensor | None,
+    matrix: Adjacency,
+    key: Tensor | None,
+    _dropout: float,
+) -> bool:
     (count, depth), values = matrix.shape, matrix.values
     rows = (count,) if row_scale is None else (row_scale.shape[0], count)
     shapes = (
@@ -66,17 +74,15 @@ def _fits(weight: Tensor, bias: Any, dense: Any, scale: Any, shift: Any, *rest: 
     return is_whole and fits_product(rows, depth, weight, bias)
 
 
-def _forward(
-    weight: Tensor, bias: Any, dense: Any, scale: Any, shift: Any, *rest: Any
-) -> tuple[Tensor]:
-    row_scale, matrix, *mask = rest
+def _forward(*arguments: Any) -> tuple[Tensor]:
+    weight, bias, dense, scale, shift, row_scale, matrix, key, dropout = arguments
     columns, values = matrix.shape[1], matrix.values
     own = scaled = weight[:columns]
     if scale is not None and own.numel() > 4 * values.shape[0]:  # scale the smaller one
         values = scale.index_select(0, matrix.columns).mul_(values)
     elif scale is not None:
         scaled = own * scale[:, None]
-    result = launch_spmm((*matrix[:2], values), scaled, *mask)
+    result = launch_spmm((matrix.offsets, matrix.columns, values), scaled, key, dropout)
     if shift is not None:
         shifted = own.new_empty(1, own.shape[1])
         write_transposed_product(shift, own, shifted)
@@ -88,15 +94,16 @@ def _forward(
     return (result if dense is None else tall_product(dense, weight[columns:], result, result),)
 
 
-def _backward(needed: Sequence[bool], upstream: Tensor, weight: Tensor, *rest: Any) -> Gradients:
+def _backward(needed: Needed, upstream: Tensor, *arguments: Any) -> Gradients:
     """The weight's gradient is written once and in place, since it can be the largest array."""
-    bias, dense, scale, shift, row_scale, matrix, *mask = rest
+    weight, bias, dense, scale, shift, row_scale, matrix, key, dropout = arguments
     columns, width = matrix.shape[1], weight.shape[1]
     of_weight = of_scale = of_shift = None
-    if needed[0] or needed[3] or needed[4]:
+    if needed.weight or needed.scale or needed.shift:
         of_weight = torch.empty_like(weight)
         merged = upstream if row_scale is None else _over_copies("sum_copies", upstream, row_scale)
-        launch_spmm(matrix.transposed(), merged, *mask, transposed=True, out=of_weight[:columns])
+        of_own = of_weight[:columns]
+        launch_spmm(matrix.transposed(), merged, key, dropout, transposed=True, out=of_own)
         if scale is not None:
             of_scale, of_shift = torch.empty_like(scale), torch.empty_like(shift)
             given = weight, width, scale, shift, column_sums(merged)
@@ -104,8 +111,8 @@ def _backward(needed: Sequence[bool], upstream: Tensor, weight: Tensor, *rest: A
             launch("affine_gradients", columns, 4 * columns * width, *given, *found)
         if dense is not None:
             write_transposed_product(dense, upstream, of_weight[columns:])
-    of_bias = bias_gradient(upstream, bias) if needed[1] else None
-    of_dense = tall_product(upstream, weight[columns:].T.contiguous()) if needed[2] else None
+    of_bias = bias_gradient(upstream, bias) if needed.bias else None
+    of_dense = tall_product(upstream, weight[columns:].T.contiguous()) if needed.dense else None
     return of_weight, of_bias, of_dense, of_scale, of_shift
 
 
@@ -117,7 +124,7 @@ def _over_copies(kernel: str, x: Tensor, scales: Tensor, *copies: int) -> Tensor
 
 
 sparse_matmul = Op(
-    "sparse_matmul", _reference, _forward, _backward, fits=_fits, unread=lambda _: (1,)
+    "sparse_matmul", _reference, _forward, _backward, fits=_fits, unread=lambda _: ["bias"]
 )
 
 
@@ -141,9 +148,11 @@ def _moments_reference(
     return torch.stack([centre + drift, variance.clamp_min(0)])
 
 
-def _moments_forward(values: Tensor, columns: Adjacency, *mask: Any) -> tuple[Tensor]:
+def _moments_forward(
+    values: Tensor, columns: Adjacency, key: Tensor | None, dropout: float
+) -> tuple[Tensor]:
     found = values.new_empty(2, columns.shape[0])
-    launch("column_moments", columns, len(values), values, columns.shape[1], *mask, *found)
+    launch("column_moments", columns, len(values), values, columns.shape[1], key, dropout, *found)
     return (found,)
 
 

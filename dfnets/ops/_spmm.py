@@ -3,7 +3,7 @@
 Each gives the other's gradient, and neither forms anything with a value for each entry and channel.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from dfnets.graph import Adjacency
 from dfnets.ops._kernel import (
     DTYPE_CODES,
     Gradients,
+    Needed,
     Op,
     address_of,
     is_key,
@@ -101,7 +102,8 @@ def launch_spmm(
     With `transposed`, the mask is that of the matrix that this one is the transpose of.
     """
     csr = csr_addresses(matrix)
-    result = x.new_empty(csr[3], x.shape[1]) if out is None else out
+    *_, rows, _ = csr
+    result = x.new_empty(rows, x.shape[1]) if out is None else out
     if result.numel():
         mask = 0 if key is None else key.data_ptr(), dropout, transposed
         arguments = csr, DTYPE_CODES[x.dtype], address_of(x), *x.shape, result.data_ptr(), *mask
@@ -126,22 +128,32 @@ def _spmm_reference(
     return sum_by_row(x.index_select(0, matrix.columns) * values[:, None], rows, matrix.shape[0])
 
 
-def _spmm_fits(x: Tensor, values: Tensor, matrix: Adjacency, key: Any, _: float) -> bool:
+def _spmm_fits(
+    x: Tensor, values: Tensor, matrix: Adjacency, key: Tensor | None, _dropout: float
+) -> bool:
     is_alike = x.dtype == values.dtype == matrix.values.dtype and x.device == values.device
     return is_alike and x.ndim == 2 and values.shape == matrix.columns.shape and is_key(key, x)
 
 
-def _spmm_forward(x: Tensor, values: Tensor, matrix: Adjacency, *mask: Any) -> tuple[Tensor]:
-    return (launch_spmm((*matrix[:2], values), x, *mask),)
+def _spmm_forward(
+    x: Tensor, values: Tensor, matrix: Adjacency, key: Tensor | None, dropout: float
+) -> tuple[Tensor]:
+    return (launch_spmm((matrix.offsets, matrix.columns, values), x, key, dropout),)
 
 
 def _spmm_backward(
-    needed: Any, upstream: Tensor, x: Tensor, _: Any, matrix: Adjacency, key: Any, dropout: float
+    needed: Needed,
+    upstream: Tensor,
+    x: Tensor,
+    _values: Tensor,
+    matrix: Adjacency,
+    key: Tensor | None,
+    dropout: float,
 ) -> Gradients:
     of_x = of_values = None
-    if needed[0]:
+    if needed.x:
         of_x = launch_spmm(matrix.transposed(), upstream, key, dropout, transposed=True)
-    if needed[1]:
+    if needed.values:
         of_values = sddmm(matrix, upstream, x)[:, 0]
         if key is not None:
             of_values *= dropout_factors(matrix.entry_rows(), matrix.columns, key, dropout, x)
@@ -171,13 +183,13 @@ def _heads_forward(x: Tensor, values: Tensor, matrix: Adjacency) -> tuple[Tensor
 
 
 def _heads_backward(
-    needed: Any, upstream: Tensor, x: Tensor, values: Tensor, matrix: Adjacency
+    needed: Needed, upstream: Tensor, x: Tensor, values: Tensor, matrix: Adjacency
 ) -> Gradients:
-    transposed = matrix.transposed() if needed[0] else None
-    return (
-        transposed and _heads_forward(upstream, transposed.values.contiguous(), transposed)[0],
-        sddmm(matrix, upstream, x, values.shape[1]) if needed[1] else None,
-    )
+    of_x = None
+    if needed.x:
+        transposed = matrix.transposed()
+        [of_x] = _heads_forward(upstream, transposed.values.contiguous(), transposed)
+    return of_x, sddmm(matrix, upstream, x, values.shape[1]) if needed.values else None
 
 
 def _sddmm_reference(by_row: Tensor, by_column: Tensor, matrix: Adjacency, heads: int) -> Tensor:
@@ -210,17 +222,22 @@ def _sddmm_forward(
 
 
 def _sddmm_backward(
-    needed: Any, upstream: Tensor, by_row: Tensor, by_column: Tensor, matrix: Adjacency, _: int
+    needed: Needed,
+    upstream: Tensor,
+    by_row: Tensor,
+    by_column: Tensor,
+    matrix: Adjacency,
+    _heads: int,
 ) -> Gradients:
     weighted = matrix.with_values(upstream.squeeze(1))
     return (
-        spmm(weighted, by_column) if needed[0] else None,
-        spmm(weighted.transposed(), by_row) if needed[1] else None,
+        spmm(weighted, by_column) if needed.by_row else None,
+        spmm(weighted.transposed(), by_row) if needed.by_column else None,
     )
 
 
-def _x_unless_values_learn(needed: Sequence[bool]) -> Sequence[int]:
-    return () if needed[1] else (0,)
+def _x_unless_values_learn(needed: Needed) -> Collection[str]:
+    return [] if needed.values else ["x"]
 
 
 _spmm = Op(

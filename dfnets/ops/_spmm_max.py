@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dfnets.graph import Adjacency
-from dfnets.ops._kernel import Gradients, Op, launch
+from dfnets.ops._kernel import Gradients, Needed, Op, launch
 
 # Backward takes so many channels at a time, so that what it notes of the rows can stay in cache.
 _SLAB = 64
@@ -103,13 +103,20 @@ def _forward(
     return (result,)
 
 
-def _backward(needed: Any, upstream: Tensor, x: Tensor, values: Tensor, *others: Any) -> Gradients:
-    matrix, smallest, shares_ties = others
+def _backward(
+    needed: Needed,
+    upstream: Tensor,
+    x: Tensor,
+    values: Tensor,
+    matrix: Adjacency,
+    smallest: bool,
+    shares_ties: bool,
+) -> Gradients:
     width, sign, transposed = x.shape[1], -1.0 if smallest else 1.0, matrix.transposed()
     if upstream.shape != (matrix.shape[0], width):
         raise ValueError("the gradient does not fit this call of the kernel spmm_max.")
-    of_x = torch.empty_like(x) if needed[0] else None
-    of_values = torch.zeros_like(values) if needed[1] else None
+    of_x = torch.empty_like(x) if needed.x else None
+    of_values = torch.zeros_like(values) if needed.values else None
     records = x.new_empty(matrix.shape[0], 2, min(width, _SLAB))
     by_row, by_column = _operands(values, x), _operands(transposed.values, x)
     for first in range(0, width, _SLAB):
