@@ -182,7 +182,7 @@ def restore(version: int, shape: tuple[int, int], values: Tensor, *places: Tenso
         raise ValueError("a stored sparsified tensor is damaged; save it again.")
     if values.is_meta:
         return values.new_empty(shape)
-    forms = TwinForms(given=(*places, values, shape) if places else values)
+    forms = TwinForms(given=(places[0], values, shape) if places else values)
     return Sparsified(forms, shape, values.dtype, values.device)
 
 
@@ -242,7 +242,7 @@ def _on_dense_values(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if result.layout != torch.strided:  # it may have taken an argument as its values
             return result if op._schema.is_mutable else result.clone()
         for x in given:
-            if op.is_view or torch._C._is_alias_of(result, x.forms.dense()):
+            if op.is_view or torch._C._is_alias_of(result, x.forms.dense()):  # type: ignore[attr-defined]
                 with torch.inference_mode(x.is_inference()):
                     return _like(result, TwinForms(dense=result))
         return result

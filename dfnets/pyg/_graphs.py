@@ -297,6 +297,6 @@ edge_sum: Op = Op(
     lambda x, *graph: (spmm(_matrix_for(x, *graph), x),),
     lambda _, upstream, *given: [spmm(_matrix_for(*given).transposed(), upstream)],
     fits=lambda *_: True,
-    unread=lambda _: (0,),
+    unread=lambda _: ["x"],
     on_gpu=True,
 )
