@@ -211,7 +211,8 @@ class Run:
 
     def _claim_folder(self, cleanups: ExitStack) -> Path:
         """Locks the folder that was asked for, or else the resumed run's, or else a fresh one."""
-        values, config = self.settings.values, self.settings.dump()
+        plan = self.data.dataset.plan if isinstance(self.data, GraphDataModule) else None
+        values, config = self.settings.values, self.settings.dump_with_plan(plan)
         own = values.ckpt_path and _folder_of_run(Path(values.ckpt_path))
         folder = Path(values.trainer.default_root_dir or own or fresh_folder())
         cleanups.enter_context(locked(folder))

@@ -29,6 +29,7 @@ from torch.optim.lr_scheduler import LRScheduler
 import dfnets.data
 from dfnets._formats import check_version
 from dfnets._plain import plain_part, require_known
+from dfnets._text import as_written
 from dfnets.data import Arrays, GraphDataModule, paths_in
 from dfnets.experiments._ranks import first_hosts_file
 from dfnets.training import (
@@ -52,7 +53,16 @@ _CONFIG_VERSION = 1
 FROM_DATA = {"in_channels": "num_features", "out_channels": "num_classes", "task": "task"}
 FROM_DATA["directed"] = "directed"
 UNLESS_GIVEN = {"task": "multiclass", "directed": False}  # by the data, or by a checkpoint
-_COLUMN_OPTION = re.compile(r"data\.(split_by|(?!graph_)\w+_columns?)")
+# The options of `Files` whose values are the user's own text, and those that may hold several.
+_TEXT_OPTION = re.compile(
+    r"data\.(?:init_args\.)?(split_by|missing_labels|(?!graph_)\w+_(?:columns?|sheet|separator))"
+)
+_TAKE_SEVERAL = ("label_column", "columns", "missing_labels")
+_SURROGATE_PAIR = re.compile(r"(?<!\\)\\ud[89ab]..\\ud[c-f]..")
+# YAML writes the text 1e3 without quotes, and the parser would read it back as a number.
+_EXPONENT_AS_TEXT = re.compile(
+    r"^( *(?:- |\w+: )?)([-+]?(?:\d+[eE][-+]?|\d*\.\d*[eE])\d+)(?=:|$)", re.M
+)
 _TRAINER_DEFAULTS = {
     "accelerator": "cpu",
     "devices": 1,
@@ -116,7 +126,9 @@ def as_text(value: Any) -> str:
     """Writes a value as one would type it on a command line."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    return json.dumps(value, separators=(",", ":"), default=str)
+    text = json.dumps(value, separators=(",", ":"), default=str)
+    # JSON writes an emoji as two escapes, which YAML would read as two characters.
+    return _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
 
 
 def as_options(config: Config | None, overrides: Overrides = ()) -> Options:
@@ -167,6 +179,17 @@ class Settings:
         for key, value in changes.items():
             config[key] = value
         return self._parser.dump(config, skip_unset=False)
+
+    def dump_with_plan(self, plan: Mapping[str, Any] | None) -> str:
+        """Returns the config with the data's options as they were filled in from its files."""
+        if not plan:
+            return self.dump()
+        header, _, body = self.dump().partition("\n")
+        config = yaml.safe_load(body)
+        options = config["data"].get("init_args", {})
+        options |= {name: value for name, value in plan.items() if name in options}
+        body = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        return header + "\n" + _EXPONENT_AS_TEXT.sub(r"\1'\2'", body)
 
     def _after_checkpoint(self, path: str, options: Options, command: str) -> Options:
         """Returns the options, preceded by the settings that the checkpoint holds."""
@@ -353,13 +376,12 @@ def _parse(parser: ArgumentParser, options: Options) -> Namespace:
 
 
 def _as_argument(key: str, value: str) -> str:
-    if column := _COLUMN_OPTION.fullmatch(key):
-        # The parser would read a name such as "Q1: topic" as YAML, and [2020, 2021] as numbers.
-        names: Any = None if value == "null" else value
-        if value.startswith("[") and key.endswith(("label_column", "columns")):
-            with suppress(yaml.YAMLError):
-                names = yaml.load(value, yaml.BaseLoader)
-        return f"--data={json.dumps({'init_args': {column[1]: names}})}"
+    if option := _TEXT_OPTION.fullmatch(key):
+        # The parser would read "Q1: topic" as a mapping, "|" as nothing, and [00] as a number.
+        text = as_written(value) if key.endswith(_TAKE_SEVERAL) or value == "null" else value
+        if key.endswith("missing_labels") and isinstance(text, str):
+            text = [text]
+        return f"--data={as_text({'init_args': {option[1]: text}})}"
     if key.endswith("help") and not value:
         return f"--{key}"
     return f"--{key}={_find_config(value) if key == 'config' else value}"

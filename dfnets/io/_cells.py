@@ -36,6 +36,7 @@ def place_name(column: int) -> str:
 
 def name_in_plan(table: Table, column: int) -> str:
     name = table.name(column)
+    name = "class path" if name == "class_path" else name  # in a config, that key names code
     return name if table.lookup(name) == [column] else place_name(column)
 
 

@@ -81,7 +81,11 @@ class Plan:
     def among(cls, settings: Mapping[str, Any]) -> Self:
         """Takes its options from settings that may hold others too."""
         names = {field.name for field in dataclasses.fields(cls)}
-        return cls(**{name: value for name, value in settings.items() if name in names})
+        given = {name: value for name, value in settings.items() if name in names}
+        for name in ("node_columns", "edge_columns"):
+            if given.get(name):  # YAML reads the name 2020 as a number
+                given[name] = {str(column): kind for column, kind in given[name].items()}
+        return cls(**given)
 
     def but(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

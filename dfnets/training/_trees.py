@@ -12,6 +12,7 @@ from torch import Tensor
 from dfnets.data import (
     NodeDataset,
     PreparedGraph,
+    encoder_of,
     neighbour_features,
     neighbour_labels,
     own_columns,
@@ -89,7 +90,7 @@ class Trees(NamedTuple):
             names, found = graph.feature_names(), list[tuple[str, np.ndarray]]()
             if self.labels:
                 links, values = graph.links(), _dense(_by_rows(graph)[:, self.summarised])
-                has_sides = any(part.get("has_sides") for part in graph.dataset.encoding or [])
+                has_sides = encoder_of(graph.dataset).has_sides
                 found += neighbour_features(links, values, [names[c] for c in self.summarised])
                 found += neighbour_labels(links, self.labels, self.label_names, has_sides)
             block = np.array([values for _, values in found], np.float32)

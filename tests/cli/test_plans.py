@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import yaml
 
 from dfnets.cli import main
 from dfnets.data import DataRecord, Files
@@ -84,11 +85,33 @@ def test_the_plan_is_shown_stored_and_needs_its_columns(fit, capsys, refused):
     expected = {"source_column": "payer", "target_column": "payee", "weight_column": "value"}
     expected |= {"id_column": "id", "task": "multiclass"}
     assert stored.items() >= (expected | {"edge_header": True, "edge_separator": ","}).items()
+    config = yaml.safe_load(Path("run/config.yaml").read_text())["data"]["init_args"]
+    assert config | {"edges": None, "nodes": None} == stored | {"edges": None, "nodes": None}
     assert stored["node_columns"] == {"x": "number", "active": "category", "same": "constant"}
     assert all(f"{name}: {value}" in shown for name, value in expected.items())
     for changed, name in (edges, "value"), (edges.rename(columns={"payer": "from"}), "payer"):
         write(changed, nodes)
         assert f"no column {name!r}" in refused("predict", "--ckpt_path=run/best.ckpt")
+
+
+@pytest.mark.parametrize("separator", ["\t", "|", ";"])
+def test_names_and_options_stay_text_through_the_config_and_the_checkpoint(separator, fit):
+    edges, nodes = payments()
+    names = ["no", "1e3", "a.b", "null", "Q1: x", "😀", "[z]", "007", "class_path", "~", "items"]
+    random = np.random.default_rng(1)
+    nodes = nodes.assign(**{name: random.normal(size=COUNT).round(2) for name in names})
+    nodes["010"] = np.array(["00", "0", "1"])[nodes.id % 3]
+    edges.set_axis(["on", "1.0", "1e2"], axis=1).to_csv("edges.csv", sep=separator, index=False)
+    nodes.to_csv("nodes.csv", sep=separator, index=False)
+    options = "--data.label_column=010", "--data.missing_labels=[00]", "--data.weight_column=3"
+    stated = f"--data.edge_separator={separator}", "--data.node_columns={y: category, no: ignored}"
+    stated += ("--data.edge_header=true",)
+    first = fit("run", *FILES[:2], *QUICK, *options, *stated, config="files", epochs=2)
+    assert list(predict())[2:] == ["probability_0", "probability_1"]
+    assert fit("again", config="run/config.yaml", epochs=2)["val_loss"] == first["val_loss"]
+    assert (
+        fit("run", "--ckpt_path=run/last.ckpt", config="run/config.yaml", epochs=4)["epochs"] == 4
+    )
 
 
 def test_a_plan_makes_the_same_plan_and_dataset():
