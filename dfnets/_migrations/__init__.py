@@ -4,7 +4,24 @@ Importing it lets pickles find the modules that have moved.
 """
 
 from dfnets._migrations import _moved
+from dfnets._migrations._checkpoints import CHECKPOINT_GLOBALS, current_task_state
+from dfnets._migrations._experiments import (
+    digest_of_format_1,
+    hashed_data_options,
+    result_of_format_1,
+    study_of_format_1,
+)
 from dfnets._migrations._parts import PART_VERSION, current_part
 from dfnets._migrations._plans import plan_of_earlier_run
 
-__all__ = ["PART_VERSION", "current_part", "plan_of_earlier_run"]
+__all__ = [
+    "CHECKPOINT_GLOBALS",
+    "PART_VERSION",
+    "current_part",
+    "current_task_state",
+    "digest_of_format_1",
+    "hashed_data_options",
+    "plan_of_earlier_run",
+    "result_of_format_1",
+    "study_of_format_1",
+]

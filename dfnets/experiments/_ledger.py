@@ -7,7 +7,6 @@ import io
 import json
 import math
 import os
-import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from filelock import FileLock
 
 from dfnets._files import write_text
 from dfnets._formats import check_version
+from dfnets._migrations import digest_of_format_1, hashed_data_options, result_of_format_1
 from dfnets.data import GraphDataModule
 from dfnets.experiments._run import Run
 from dfnets.experiments._settings import Config, Options, Overrides, as_options, load_config
@@ -145,8 +145,9 @@ class Ledger:
                 f"choose another {self._option}."
             ) from None
         for result in list(results.values()) if header != _COLUMNS else ():
-            if (key := (_respelled_digest(result), result.seed)) not in results:
-                results[key] = results.pop(result[1:3])._replace(digest=key[0])
+            digest = digest_of_format_1(result.settings, result.digest, _digest)
+            if (digest, result.seed) not in results:
+                results[digest, result.seed] = results.pop(result[1:3])._replace(digest=digest)
         return results
 
     def add(self, result: Result) -> None:
@@ -184,22 +185,6 @@ def digest_of(options: Options) -> str:
     return _digest(options[0][1], _words(by_content(options))[1:])
 
 
-def options_in(typed: str) -> tuple[Options, list[str]]:
-    """Returns the options in a command line of format 1, and the words that they were typed as."""
-    found = re.findall(r"--([^ =]+)([ =])(.*?)(?= --|$)", typed)
-    words = [[f"--{k}={v}"] if sign == "=" else [f"--{k}", v] for k, sign, v in found]
-    return [(key, value) for key, _, value in found], [word for part in words for word in part]
-
-
-def _respelled_digest(result: Result) -> str:
-    """Format 1 gave `--key value` another digest than `--key=value`."""
-    config, (options, words) = result.settings.partition(" ")[0], options_in(result.settings)
-    with contextlib.suppress(FileNotFoundError):
-        if len(words) > len(options) and _digest(config, words) == result.digest:
-            return digest_of([("config", config), *options])
-    return result.digest
-
-
 def _words(options: Options) -> list[str]:
     return [options[0][1], *(f"--{key}={value}" for key, value in options[1:])]
 
@@ -224,7 +209,7 @@ def _hash(value: Any) -> str:
 def _data_digests(run: Run) -> tuple[str, str]:
     """Hashes the data's settings, and its fingerprint and split or else the files that it names."""
     source = yaml.safe_load(run.settings.dump())["data"]
-    arguments = {k: v for k, v in source.get("init_args", {}).items() if v is not None}
+    arguments = hashed_data_options(source.get("init_args", {}))
     if isinstance(run.data, GraphDataModule):
         inputs: Any = run.data.data_record().inputs
         content = [inputs["digests"], [sorted(keys.tolist()) for keys in inputs["split"]]]
@@ -243,13 +228,14 @@ def _figures(metrics: dict[str, Any]) -> tuple[float | None, float | None, float
 
 def _parse(row: list[str], *, may_be_cut: bool) -> Result | None:
     """Returns the result in a row of either format, or None if the row was cut off."""
-    is_old = check_version("the row", int(row[0]), _FORMAT_VERSION) == 1
-    width = len(_COLUMNS) - 2 * is_old
-    if may_be_cut and (len(row) < width or (is_old and row[-2] and not row[-1])):
+    cells = len(row)
+    if check_version("the row", int(row[0]), _FORMAT_VERSION) == 1:
+        row = result_of_format_1(row, may_be_cut)
+    if may_be_cut and len(row) < len(_COLUMNS):
         return None
-    if len(row) != width:
-        raise ValueError(f"it has {len(row)} cells, not {width}")
-    _, settings, digest, seed, *figures, data, text = [*row, "", "{}"] if is_old else row
+    if len(row) != len(_COLUMNS):
+        raise ValueError(f"it has {cells} cells, not {len(_COLUMNS) + cells - len(row)}")
+    _, settings, digest, seed, *figures, data, text = row
     val, test, seconds = (float(cell) if cell else None for cell in figures)
     if not (0 <= (val or 0) <= 100 and 0 <= (test or 0) <= 100 and 0 <= (seconds or 0) < math.inf):
         raise ValueError("scores must be from 0 to 100, and seconds at least 0")

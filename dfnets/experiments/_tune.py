@@ -8,15 +8,14 @@ import json
 import math
 import shlex
 import statistics
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dfnets._checks import whole_number
 from dfnets._files import write_text
 from dfnets._formats import check_version
-from dfnets.experiments._ledger import Ledger, by_content, options_in
+from dfnets._migrations import study_of_format_1
+from dfnets.experiments._ledger import Ledger, by_content
 from dfnets.experiments._run import Run, locked
 from dfnets.experiments._settings import Options, Settings, load_config
 
@@ -158,7 +157,8 @@ def _read_trials(folder: Path, settings: dict[str, Any]) -> list[Trial]:
                 f"{path} is damaged; delete it, and the same command finds the finished runs again."
             ) from None
     elif (folder / "study.jsonl").exists():
-        stored, trials = _read_journal(folder / "study.jsonl")
+        stored, trials = study_of_format_1(folder / "study.jsonl", _optuna())
+        stored["options"] = [list(option) for option in by_content(stored["options"])]
     elif (folder / "best.yaml").exists() and not (folder / "results.csv").exists():
         raise FileExistsError(f"{folder} has a best.yaml but no study; choose another --output.")
     else:
@@ -168,26 +168,3 @@ def _read_trials(folder: Path, settings: dict[str, Any]) -> list[Trial]:
     if any("score" in trial for trial in trials):
         raise ValueError(f"{folder} holds a study of other settings; choose another --output.")
     return []
-
-
-def _read_journal(path: Path) -> tuple[Any, list[Trial]]:
-    """Returns the settings and trials of format 1, without any line that a full disk cut off."""
-    optuna, entries = _optuna(), []
-    for line in path.read_bytes().splitlines():
-        with suppress(ValueError):
-            entries.append(json.loads(line))
-    if not entries:
-        return None, []
-    with tempfile.TemporaryDirectory() as scratch:
-        journal = optuna.storages.journal.JournalFileBackend(f"{scratch}/journal")
-        journal.append_logs(entries)
-        storage = optuna.storages.JournalStorage(journal)
-        study = optuna.create_study(study_name="dfnets", storage=storage, load_if_exists=True)
-        config, typed, seeds = json.loads(study.user_attrs.get("settings", "[null, [], 1]"))
-        trials = [
-            {"params": trial.params}
-            | ({"score": trial.value} if trial.state.name in ("COMPLETE", "PRUNED") else {})
-            for trial in study.trials
-        ]
-    options = [list(option) for option in by_content(options_in(" ".join(typed))[0])]
-    return {"config": config, "options": options, "seeds": seeds}, trials

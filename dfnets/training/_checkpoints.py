@@ -14,15 +14,14 @@ from pytorch_lightning.plugins.io import CheckpointIO
 
 from dfnets._files import save_tensors
 from dfnets._formats import check_version
+from dfnets._migrations import CHECKPOINT_GLOBALS
 from dfnets._plain import is_plain
 from dfnets.data import DataRecord, are_inputs, is_schema
 from dfnets.nn import is_carried_state
 from dfnets.training._calibration import is_calibration
 from dfnets.training._trees import are_trees
 
-# 5 does not say what is pending, 4 has no graph columns, trees, floors or carried state,
-# 3 no calibration, 2 no inputs, parts or precision, and 1 no schema either.
-FORMAT_VERSION = 6
+FORMAT_VERSION = 6  # `_migrations` describes the earlier ones
 SECTION = "dfnets"
 
 
@@ -32,7 +31,7 @@ def read_checkpoint(
     """Loads a checkpoint, by default onto the CPU, if it is whole. Nothing in it is run."""
     try:
         spoiled = _first_spoiled_part(path)
-        with torch.serialization.safe_globals([(_empty_bytes, "builtins.bytes")]):
+        with torch.serialization.safe_globals(CHECKPOINT_GLOBALS):
             checkpoint = None if spoiled else torch.load(path, map_location, weights_only=True)
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         raise
@@ -116,11 +115,6 @@ def _are_parts(stored: Any) -> bool:
 
 def _is_list_of(kind: type, stored: Any) -> bool:
     return isinstance(stored, list) and all(isinstance(item, kind) for item in stored)
-
-
-def _empty_bytes() -> bytes:
-    """Format 5 can hold `b""`, pickled as a call of `bytes`. An argument could fill the memory."""
-    return b""
 
 
 def _first_spoiled_part(source: str | os.PathLike[str] | IO[bytes]) -> str | None:

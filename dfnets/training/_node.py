@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets._checks import fraction, non_negative, positive, whole_number
+from dfnets._migrations import current_task_state
 from dfnets._plain import plain, require_known
 from dfnets.data import Arrays, DataRecord, GraphDataModule, PreparedGraph, Schema, Task
 from dfnets.graph import Partition, partition_of
@@ -140,10 +141,7 @@ class NodePredictor(BaseTask):
         return {name: value for name, value in super().__getstate__().items() if name != "_served"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if schema := state.pop("_schema", None):  # as the first pickles hold it
-            state["_data_record"] = DataRecord(schema=schema)
-        state.setdefault("_has_fitted_objective", state.pop("_is_calibrated", False))
-        super().__setstate__(state)
+        super().__setstate__(current_task_state(state, DataRecord))
         self.hparams.update(SETTINGS | dict(self.hparams))  # for settings that came later
 
     @property
