@@ -205,15 +205,15 @@ class Filter:
                 A filter with an `error` also refuses frequencies that it was not fitted for.
         """
         self.check_applies(operator, 1)
-        return self.run(operator, x, steps, tolerance, backend=backend)
+        return self.run(operator, x, steps, tolerance=tolerance, backend=backend)
 
     def run(
         self,
         operator: GraphOperator,
         x: Signal,
-        steps: int | None = None,
-        tolerance: float = 1e-4,
+        steps: int | None,
         *,
+        tolerance: float = 1e-4,
         backend: Backend = "auto",
     ) -> Signal:
         # This is `apply` for networks, which learn around a filter and claim no response.

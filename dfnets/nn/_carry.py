@@ -22,7 +22,14 @@ from torch import Tensor, nn
 
 from dfnets._dispatch import can_read_values
 from dfnets.graph import GraphOperator, Partition, once_for_each_operator
-from dfnets.ops import Backend, Basis, feedback_filter, rows_on_first_rank, sum_over_ranks
+from dfnets.ops import (
+    Backend,
+    Basis,
+    column_lengths,
+    feedback_filter,
+    rows_on_first_rank,
+    sum_over_ranks,
+)
 
 _FIELDS = ("result", "gradient", "signature")
 _SAMPLED_ROWS = 256  # by which a call's weights and input are told from the last one's
@@ -279,8 +286,8 @@ def _sample(matrix: Tensor) -> Tensor:
 def _norms(partition: Partition | None, *signals: Tensor) -> list[float]:
     """Returns the norm of each over all ranks, which so take the same decisions."""
     dtype = torch.promote_types(signals[0].dtype, torch.float32)
-    own = [torch.linalg.vector_norm(signal.detach(), dtype=dtype) for signal in signals]
-    squares = torch.stack(own).square()
+    lengths = [column_lengths(signal.detach().flatten(0, -2).to(dtype)) for signal in signals]
+    squares = torch.stack(lengths).square().sum(1)
     return (squares if partition is None else sum_over_ranks(squares)).sqrt().tolist()
 
 

@@ -43,17 +43,8 @@ def _reference(
     return result if bias is None else result + bias
 
 
-def _fits(
-    weight: Tensor,
-    bias: Tensor | None,
-    dense: Tensor | None,
-    scale: Tensor | None,
-    shift: Tensor | None,
-    row_scale: Tensor | None,
-    matrix: Adjacency,
-    key: Tensor | None,
-    _dropout: float,
-) -> bool:
+def _fits(*arguments: Any) -> bool:
+    weight, bias, dense, scale, shift, row_scale, matrix, key, _ = arguments
     (count, depth), values = matrix.shape, matrix.values
     rows = (count,) if row_scale is None else (row_scale.shape[0], count)
     shapes = (
