@@ -11,8 +11,10 @@ from dfnets.graph import Adjacency, GraphOperator, laplacian
 from dfnets.ops._feedback_filter import feedback_filter
 from dfnets.ops._spmm import spmm
 
-TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.bfloat16: 3e-2}
-_NODES, _WIDTH = 2000, 37
+TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
+_NODES = 2000
+# The kernels are compiled once for widths that fill whole vectors, and once for the others.
+_WIDTHS = 16, 37
 
 
 def kernel_error(device: torch.device, dtype: torch.dtype) -> float:
@@ -22,16 +24,19 @@ def kernel_error(device: torch.device, dtype: torch.dtype) -> float:
     operator = laplacian(edges, num_nodes=_NODES, directed=True, self_loops=False)
     matrix = Adjacency.from_scipy(operator.to_scipy(), symmetric=False)
     graph = operator.to(device), matrix.to(device)
-    actual, expected = (_value_and_gradients(*graph, dtype, b) for b in ("native", "reference"))
-    errors = [(a - e).norm() / e.norm() for a, e in zip(actual, expected, strict=True)]
+    errors = []
+    for width in _WIDTHS:
+        actual = _value_and_gradients(*graph, width, dtype, "native")
+        expected = _value_and_gradients(*graph, width, dtype, "reference")
+        errors += [(a - e).norm() / e.norm() for a, e in zip(actual, expected, strict=True)]
     return torch.stack(errors).max().item()
 
 
 def _value_and_gradients(
-    operator: GraphOperator, matrix: Adjacency, dtype: torch.dtype, backend: Backend
+    operator: GraphOperator, matrix: Adjacency, width: int, dtype: torch.dtype, backend: Backend
 ) -> list[Tensor]:
     generator = np.random.default_rng(1)  # so that torch's random state stays as it is
-    shapes = (_NODES, _WIDTH), (_NODES, _WIDTH), (5, _WIDTH), (4,)
+    shapes = (_NODES, width), (_NODES, width), (5, width), (4,)
     x, state, feedback, feedforward = leaves = [
         torch.from_numpy(generator.normal(0, 1 / 8, shape)).to(dtype).to(operator.device)
         for shape in shapes
@@ -50,14 +55,16 @@ def _find_fault(device: torch.device) -> str | None:
     # A new thread has none of the caller's modes: autocast, no_grad, a tracer or a default device.
     with ThreadPoolExecutor(1) as pool:
         try:
-            error = pool.submit(kernel_error, device, torch.float32).result()
+            errors = {d: pool.submit(kernel_error, device, d).result() for d in TOLERANCES}
         except torch.OutOfMemoryError:  # which says nothing about the kernel
             raise
         except RuntimeError as failure:
             return f"the kernel cannot start on {device} ({str(failure).partition(chr(10))[0]})"
-    if error <= TOLERANCES[torch.float32]:
-        return None
-    return f"the kernel on {device} disagrees with the reference (relative error {error:.1e})"
+    for dtype, error in errors.items():
+        if not error <= TOLERANCES[dtype]:
+            found = f"relative error {error:.1e} in {dtype}"
+            return f"the kernel on {device} disagrees with the reference ({found})"
+    return None
 
 
 require_self_check(_find_fault)

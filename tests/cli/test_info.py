@@ -12,7 +12,7 @@ def test_info_names_and_checks_every_backend(capsys):
     printed = capsys.readouterr().out
     assert "cpu backend: native" in printed
     assert f"threads: {torch.get_num_threads()}" in printed
-    assert all(printed.count(f"cpu {name} ") == 3 for name in available_instruction_sets())
+    assert all(printed.count(f"cpu {name} ") == 4 for name in available_instruction_sets())
 
 
 def test_the_check_notices_a_wrong_kernel(refused, monkeypatch):

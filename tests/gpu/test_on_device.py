@@ -84,6 +84,34 @@ def test_a_faulty_kernel_is_never_used(name, fault, unchecked, second_device, mo
     assert fault in dfnets.ops.fault_of(second_device.device)
 
 
+@pytest.mark.parametrize("code", [0, 1], ids=["float32", "float64"])
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_the_self_check_reaches_each_compiled_product(
+    code, is_vector, unchecked, second_device, monkeypatch
+):
+    module = unchecked[0]
+    kernel = module.spmm
+
+    def faulty(given, *rest):
+        dtype, channels = given[1], given[4]
+        is_chosen = dtype == code and (channels % (2 if dtype else 4) == 0) == is_vector
+        return kernel((*given[:-2], 0.25, given[-1]) if is_chosen else given, *rest)
+
+    monkeypatch.setattr(module, "spmm", faulty)
+    assert "disagrees" in dfnets.ops.fault_of(second_device.device)
+
+
+def test_the_self_check_reaches_the_filter_in_float64(unchecked, second_device, monkeypatch):
+    module = unchecked[0]
+    kernel = module.feedback_filter
+
+    def faulty(given, *rest):
+        return kernel((*given[:5], 2, *given[6:]) if given[2] == 1 else given, *rest)
+
+    monkeypatch.setattr(module, "feedback_filter", faulty)
+    assert "in torch.float64" in dfnets.ops.fault_of(second_device.device)
+
+
 def test_a_first_call_under_capture_puts_the_check_off(unchecked, second_device, monkeypatch):
     module, call, expected = unchecked
     calls = counted(module, monkeypatch)
@@ -99,8 +127,13 @@ def test_a_first_call_under_capture_puts_the_check_off(unchecked, second_device,
 def test_compiling_checks_while_it_traces(fault, second_device, monkeypatch, recwarn):
     device, checked = second_device.device, []
     monkeypatch.setattr(_dispatch, "_faults", {})
-    checks = [*_dispatch._self_checks, lambda device: checked.append(device) or fault]
-    monkeypatch.setattr(_dispatch, "_self_checks", checks)
+    real = _dispatch._self_check
+
+    def check(device):
+        checked.append(device)
+        return real(device) or fault
+
+    monkeypatch.setattr(_dispatch, "_self_check", check)
     torch.compiler.reset()
     choose = torch.compile(
         lambda x: x + 1 if _dispatch._is_proven(device) else x - 1, backend="eager", fullgraph=True
