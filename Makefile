@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := $(abspath $(VENV))/bin
 # A process for each core, with one thread each; the kernels' tests ask for more.
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
-NATIVE := $(shell find csrc tests/native benchmarks \( -name '*.h' -o -name '*.cpp' -o -name '*.cu*' \))
+NATIVE := $(shell find csrc tests/native \( -name '*.h' -o -name '*.cpp' -o -name '*.cu*' \))
 
 # Compiling for every architecture takes minutes, so build for the GPUs that are here, if any.
 GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -Ex '7\.5|([89]|[0-9]{2})\.[0-9]')

@@ -70,17 +70,21 @@ Capacity capacity(void (*kernel)(Arguments), int device) {
 
 // Plans `arguments.grid`, and returns bytes_for(geometry) of memory for the kernel's own use.
 template <typename Arguments, typename Bytes>
-void* plan_grid(void (*kernel)(Arguments), Arguments& arguments, int64_t vectors,
-                const Context& context, Bytes bytes_for) {
+void* plan_grid(void (*kernel)(Arguments), Arguments& arguments, int64_t gathered_rows,
+                int64_t vectors, const Context& context, Bytes bytes_for) {
   const Capacity room = capacity(kernel, context.device);
   Grid& grid = arguments.grid;
-  grid.geometry = plan_geometry(arguments.call.matrix, vectors, room.threads, room.blocks);
-  const size_t places = grid.geometry.blocks * kMostLanes;
-  const size_t part_bytes = 2 * 16 * places, own_start = part_bytes + sizeof(unsigned) * places;
-  auto* memory = static_cast<char*>(context.allocate(own_start + bytes_for(grid.geometry)));
-  grid.parts = memory;
-  grid.arrivals = reinterpret_cast<unsigned*>(memory + part_bytes);
-  return memory + own_start;
+  grid.geometry =
+      plan_geometry(arguments.call.matrix, gathered_rows, vectors, room.threads, room.blocks);
+  const size_t places = size_t{kMostLanes} * grid.geometry.tiles * grid.geometry.shares;
+  const size_t part_bytes = 2 * 16 * places;
+  // The kernel's own memory comes first, where it is aligned as the allocation is.
+  const size_t own_bytes = divide_up(bytes_for(grid.geometry), 16) * 16;
+  auto* memory =
+      static_cast<char*>(context.allocate(own_bytes + part_bytes + sizeof(unsigned) * places));
+  grid.parts = memory + own_bytes;
+  grid.arrivals = reinterpret_cast<unsigned*>(memory + own_bytes + part_bytes);
+  return memory;
 }
 
 // One launch with grid barriers between the phases, or else a launch for each.
@@ -89,7 +93,8 @@ void launch(void (*kernel)(Arguments), Arguments arguments, int64_t phases,
             const Context& context) {
   void* pointers[] = {&arguments};
   Grid& grid = arguments.grid;
-  const dim3 blocks(grid.geometry.blocks), threads(grid.geometry.threads);
+  const dim3 blocks(grid.geometry.tiles_at_once * grid.geometry.shares);
+  const dim3 threads(grid.geometry.threads);
   const auto stream = static_cast<cudaStream_t>(context.stream);
   grid.end_phase = phases;
   if (context.cooperative && capacity(kernel, context.device).cooperative) {

@@ -1,12 +1,21 @@
-// One sparse product, as a block sees it. A row that work.h has split is summed in parts, which
+// One sparse product, as a block sees it. A row that work.cuh has split is summed in parts, which
 // are added in a fixed order, so results repeat.
+//
+// What a kernel does with the product is given by a `Rows` object:
+//   keeps(row, column)              says whether an entry counts
+//   read_ahead(row, is_needed)      starts the loads that the row's end needs, and returns them
+//   value(sum, ahead)               is the row's value, from the part of its sum that ends it
+//   scaled(sum)                     is what any other part adds to that value
+//   finish(row, value, ahead)       is called once for each row that lies within one block
+//   finish_shared(row, value, first_share)   likewise for the others, in any of their blocks
 #pragma once
 
 #include <cuda_runtime.h>
 
 #include <cmath>
+#include <type_traits>
 
-#include "cuda/work.h"
+#include "cuda/work.cuh"
 
 namespace dfnets::cuda {
 
@@ -23,19 +32,29 @@ template <typename T, int V>
 struct alignas(sizeof(T) * V) Vector {
   T at[V];
 
+  __device__ __forceinline__ void add(const Vector& other) {
+    for (int i = 0; i < V; ++i) at[i] += other.at[i];
+  }
   __device__ __forceinline__ void add(T factor, const Vector& other) {
     for (int i = 0; i < V; ++i) at[i] += factor * other.at[i];
   }
   __device__ __forceinline__ void add(const Vector& factors, const Vector& other) {
     for (int i = 0; i < V; ++i) at[i] += factors.at[i] * other.at[i];
   }
+  // That of the thread whose number differs in this bit. The whole warp calls it together.
+  __device__ __forceinline__ Vector across(int distance) const {
+    Vector other;
+    for (int i = 0; i < V; ++i) other.at[i] = __shfl_xor_sync(kWholeWarp, at[i], distance);
+    return other;
+  }
 };
 
 // What every kernel is launched with. The two arrays are for rows that several blocks share.
 struct Grid {
   Geometry geometry;
-  void* parts;         // vectors, [blocks, 2, lanes]: of a row begun earlier, and of one begun here
-  unsigned* arrivals;  // [blocks, lanes], by the block where the row begins
+  // Vectors, [tiles, shares, 2, lanes]: of a row begun earlier, and of one begun here.
+  void* parts;
+  unsigned* arrivals;  // [tiles, shares, lanes], by the share where the row begins
   int64_t first_phase;
   int64_t end_phase;
 };
@@ -45,37 +64,57 @@ struct RowMemory {
   WorkList work;
   // Each thread's part of a row that it ends but did not begin, and of one that it leaves open.
   Vector<T, V> heads[kMostThreads];
-  Vector<T, V> tails[kMostThreads];
+  union {
+    Vector<T, V> tails[kMostThreads];
+    TurnCounts counts;  // only while the work list is made
+  };
+  Vector<T, V> carried[2][kMostLanes];  // of the row that an even or an odd round left open
 };
 
-// A thread's place in the work of its block.
-struct Unit {
-  int64_t vector;  // lanes past the end of the row repeat its last vector, and are not `active`
-  int share;
-  bool active;
-};
-
-template <typename Work>
-__device__ __forceinline__ void for_each_unit(const Geometry& geometry, Work work) {
-  for (int64_t unit = blockIdx.x; unit < geometry.tiles * geometry.shares; unit += gridDim.x) {
-    const int64_t tile = geometry.shares == 1 ? unit : blockIdx.x / geometry.shares;
-    const int64_t vector = tile * geometry.lanes + (threadIdx.x & (geometry.lanes - 1));
-    const bool active = vector < geometry.vectors;
-    work(Unit{active ? vector : geometry.vectors - 1,
-              static_cast<int>(blockIdx.x % geometry.shares), active});
-  }
+__device__ __forceinline__ int own_lane(const Geometry& geometry) {
+  return threadIdx.x & (geometry.lanes - 1);
+}
+__device__ __forceinline__ int own_group(const Geometry& geometry) {
+  return threadIdx.x >> geometry.lane_bits;
+}
+// Blocks lie in a grid of [tiles_at_once, shares].
+__device__ __forceinline__ int own_share(const Geometry& geometry) {
+  return blockIdx.x % geometry.shares;
+}
+__device__ __forceinline__ int first_tile(const Geometry& geometry) {
+  return blockIdx.x / geometry.shares;
 }
 
-// The first thing in a launch. Products can run from phase 1 on.
-__device__ __forceinline__ void prepare_block(const Csr& matrix, const Grid& grid, WorkList& work) {
-  const Geometry& geometry = grid.geometry;
-  if (grid.first_phase == 0 && static_cast<int>(threadIdx.x) < geometry.lanes) {
-    grid.arrivals[blockIdx.x * geometry.lanes + threadIdx.x] = 0;
+// A block's work in one tile.
+struct Unit {
+  int tile;
+  int share;
+
+  __device__ __forceinline__ int vector(const Geometry& geometry) const {
+    return tile * geometry.lanes + own_lane(geometry);
   }
-  make_work_list(matrix, geometry, blockIdx.x % geometry.shares, work, [](auto step) {
-    step(threadIdx.x);
-    __syncthreads();
-  });
+  // The last tile may have lanes past the end of the row.
+  __device__ __forceinline__ bool is_active(const Geometry& geometry) const {
+    return vector(geometry) < geometry.vectors;
+  }
+  // This lane's place in an array of [tiles, shares, lanes], for any share.
+  __device__ __forceinline__ int64_t place(const Geometry& geometry, int of_share) const {
+    return (int64_t{tile} * geometry.shares + of_share) * geometry.lanes + own_lane(geometry);
+  }
+};
+
+// The first thing in a launch. Products can run from phase 1 on.
+template <typename T, int V>
+__device__ __forceinline__ void prepare_block(const Csr& matrix, const Grid& grid,
+                                              RowMemory<T, V>& memory) {
+  const Geometry& geometry = grid.geometry;
+  Unit unit{first_tile(geometry), own_share(geometry)};
+  if (grid.first_phase == 0 && own_group(geometry) == 0) {
+    for (; unit.tile < geometry.tiles; unit.tile += geometry.tiles_at_once) {
+      grid.arrivals[unit.place(geometry, unit.share)] = 0;
+    }
+  }
+  make_work_list(matrix, geometry, unit.share, memory.counts, memory.work);
 }
 
 // The block's first `lanes` threads get the sum over its threads of the same lane.
@@ -83,20 +122,27 @@ template <typename T, int V>
 __device__ __forceinline__ Vector<T, V> block_sum(Vector<T, V> value, int lanes,
                                                   RowMemory<T, V>& memory) {
   const int thread = threadIdx.x;
-  for (int distance = lanes; distance < kWarp; distance *= 2) {
-    for (int i = 0; i < V; ++i) value.at[i] += __shfl_xor_sync(0xffffffffu, value.at[i], distance);
-  }
+  for (int distance = lanes; distance < kWarp; distance *= 2) value.add(value.across(distance));
   memory.heads[thread] = value;  // no other thread reads these in a product
   __syncthreads();               // all partial sums are written
   if (thread < lanes) {
     for (unsigned other = thread + kWarp; other < blockDim.x; other += kWarp) {
-      value.add(1, memory.heads[other]);
+      value.add(memory.heads[other]);
     }
   }
   return value;
 }
 
-// The rows that a product reads: this lane's vector of row c is first[c * stride].
+// A lane's vector of a row, given that of the first row. A stride in bytes makes this one
+// instruction.
+template <typename Item>
+__device__ __forceinline__ Item& in_row(Item* first, uint32_t row, uint32_t stride) {
+  __builtin_assume(__isGlobal(first));  // also if it was itself read from shared memory
+  using Byte = std::conditional_t<std::is_const_v<Item>, const char, char>;
+  return *reinterpret_cast<Item*>(reinterpret_cast<Byte*>(first) + uint64_t{row} * stride);
+}
+
+// The rows that a product reads.
 template <typename T, int V>
 struct Gathered {
   const Vector<T, V>* first;  // null for no product
@@ -104,117 +150,176 @@ struct Gathered {
   uint32_t rows;
 };
 
-// Calls end_row(row, sum) for each row that ends on the walk, and returns the sum of what is left.
-template <typename T, int V, typename Keep, typename EndRow>
-__device__ __forceinline__ Vector<T, V> gather(const Csr& matrix, const Gathered<T, V>& dense,
-                                               Walk walk, Keep keep, EndRow end_row) {
-  // The columns are read one turn ahead, so that no gather waits for one.
-  uint32_t columns[kInFlight];
+// Takes one walk. It finishes the rows that lie within it, puts its part of one that it only ends
+// in `head`, and returns its part of the one that it leaves open.
+template <typename T, int V, typename Rows>
+__device__ __forceinline__ Vector<T, V> walk(const Csr& matrix, const Gathered<T, V>& dense,
+                                             const Place from, const Place to, const Rows& rows,
+                                             Vector<T, V>& head) {
+  // Entries are counted back from the walk's end, so that 32 bits hold them.
+  auto remaining = static_cast<uint32_t>(clamped<int64_t>(to.entry - from.entry, 0, INT32_MAX));
+  const auto walk_end = static_cast<uint32_t>(to.entry);
+  int64_t entry = from.entry;
+  uint32_t row = from.row, row_end = 0, columns[kInFlight];
   const auto read_columns = [&] {
-    const int32_t* next = matrix.columns + (walk.first + walk.entry);
+    const int32_t* next = matrix.columns + entry;
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) columns[i] = walk.entry + i < walk.entries ? next[i] : 0;
+    for (unsigned i = 0; i < kInFlight; ++i) columns[i] = i < remaining ? next[i] : 0;
   };
+  if (row < to.row) row_end = static_cast<uint32_t>(matrix.offsets[row + 1]);
   read_columns();
-  Vector<T, V> total{};
+
+  bool is_head = from.splits_row;
+  Vector<T, V> sum{};
+  // No load of a turn depends on another, so that a turn waits for memory only once.
 #pragma unroll 1
-  while (walk.goes_on()) {
-    const T* values = static_cast<const T*>(matrix.values) + (walk.first + walk.entry);
-    const int count = walk.take();
-    T weights[kInFlight];
-    Vector<T, V> loaded[kInFlight] = {};
+  while (row < to.row || remaining > 0) {
+    const uint32_t of_later_rows = row < to.row ? smaller(walk_end - row_end, remaining) : 0;
+    const uint32_t left = remaining - of_later_rows;
+    const bool ends_row = left <= kInFlight && row < to.row;
+    if (ends_row && row + 1 < to.row) row_end = static_cast<uint32_t>(matrix.offsets[row + 2]);
+    const auto ahead = rows.read_ahead(row, ends_row);
+
+    uint32_t highest = 0;
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const bool counts = i < count && keep(walk.row, columns[i]);
-      const bool reads = counts && columns[i] < dense.rows;
-      weights[i] = counts ? static_cast<T>(NAN) : 0;
-      if (reads) loaded[i] = dense.first[uint64_t{columns[i]} * dense.stride];
-      if (reads) weights[i] = values[i];
+    for (int i = 0; i < kInFlight; ++i) highest = columns[i] > highest ? columns[i] : highest;
+    const bool is_sound = highest < dense.rows;
+    const uint32_t count = is_sound ? left : 0;
+    const T* values = static_cast<const T*>(matrix.values) + entry;
+    T weights[kInFlight] = {is_sound ? 0 : static_cast<T>(NAN)};
+    Vector<T, V> gathered[kInFlight] = {};
+#pragma unroll
+    for (unsigned i = 0; i < kInFlight; ++i) {
+      const bool counts = i < count && rows.keeps(row, columns[i]);
+      if (counts) gathered[i] = in_row(dense.first, columns[i], dense.stride);
+      if (counts) weights[i] = values[i];
     }
+    const uint32_t taken = smaller<uint32_t>(left, kInFlight);
+    entry += taken;
+    remaining -= taken;
     read_columns();
+
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) total.add(weights[i], loaded[i]);
-    if (walk.has_ended_row()) {
-      end_row(walk.row, total);
-      total = {};
-      walk.next_row(matrix);
+    for (int i = 0; i < kInFlight; ++i) sum.add(weights[i], gathered[i]);
+    if (ends_row) {
+      const Vector<T, V> value = rows.value(sum, ahead);
+      if (is_head) {
+        head = value;
+      } else {
+        rows.finish(row, value, ahead);
+      }
+      is_head = false;
+      sum = {};
+      ++row;
     }
   }
-  return total;
+  return rows.scaled(sum);
 }
 
-// Hands in a block's part of a row that several share. The last to do so gets the row's sum, and
-// the share in which the row begins; the others get kNone. Nobody waits.
+// The tails of a row's walks are added as in a Fenwick tree: a group holds the sum over the longest
+// run of groups that ends with it, lies within the row and the warp, and is aligned to its length,
+// a power of two. This gives that length for the group before `end`.
+__device__ __forceinline__ int run_length(const Geometry& geometry, int first, int end) {
+  int length = 1;
+  while (length * geometry.lanes < kWarp && !(end & length) && 2 * length <= end - first) {
+    length *= 2;
+  }
+  return length;
+}
+
+// Hands in a block's part of a row that several share. The last to do so gets the row's value in
+// the place of its part, and true. Nobody waits.
 template <typename T, int V>
-__device__ __forceinline__ int hand_in(const Csr& matrix, const Grid& grid, int share, uint32_t row,
-                                       Vector<T, V>& sum) {
-  const Geometry& geometry = grid.geometry;
-  const auto share_of = [&](int64_t entry) {
-    const int64_t cost = entry + int64_t{kRowCost} * row;
-    return static_cast<int>(clamped(cost / geometry.share_cost, 0, geometry.shares - 1));
-  };
-  const int first = share_of(first_entry(matrix, row));
-  const int last = share_of(first_entry(matrix, row + 1) - 1);
-  const int lane = threadIdx.x & (geometry.lanes - 1), tile_start = blockIdx.x - share;
-  const auto part = [&](int of) -> Vector<T, V>& {
-    const int index = (2 * (tile_start + of) + (of == first)) * geometry.lanes + lane;
+__device__ __forceinline__ bool hand_in(const Grid& grid, const Unit& unit, const Sharers sharers,
+                                        Vector<T, V>& value) {
+  const auto part = [&](int share) -> Vector<T, V>& {
+    const int64_t index = 2 * unit.place(grid.geometry, share) + (share == sharers.first);
     return static_cast<Vector<T, V>*>(grid.parts)[index];
   };
-  part(share) = sum;
+  part(unit.share) = value;
   __threadfence();  // the part is written before it is counted
-  const auto others = static_cast<unsigned>(last - first);
+  const auto others = static_cast<unsigned>(sharers.last - sharers.first);
   // The count wraps to zero, ready for the next pass.
-  if (atomicInc(grid.arrivals + (tile_start + first) * geometry.lanes + lane, others) != others) {
-    return kNone;
+  if (atomicInc(grid.arrivals + unit.place(grid.geometry, sharers.first), others) != others) {
+    return false;
   }
   __threadfence();  // and counted before it is read
-  sum = {};
-  for (int of = first; of <= last; ++of) sum.add(1, part(of));
-  return first;
+  value = {};
+#pragma unroll 4
+  for (int share = sharers.first; share <= sharers.last; ++share) value.add(part(share));
+  return true;
 }
 
-// Calls finish(row, sum, shared_from) once for each row, in a lane that holds its sum. Which block
-// that is in is fixed, unless several share the row: `shared_from` is then the first of their
-// shares, and otherwise kNone. All threads of the block must call this together, and wait for one
-// another before the next call.
-template <typename T, int V, typename Keep, typename Finish>
+// Adds up the row that is split where a round's walk `ender` starts. That walk ends the row or, if
+// it is the first of the next round, only stands for the rest of it.
+template <typename T, int V, typename Rows>
+__device__ __forceinline__ void join(const Grid& grid, const Unit& unit, int round, int ender,
+                                     RowMemory<T, V>& memory, const Rows& rows) {
+  const Geometry& geometry = grid.geometry;
+  const int lane = own_lane(geometry), round_start = round * geometry.groups;
+  const Place place = memory.work.starts[round_start + ender];
+  const bool is_open = ender == geometry.groups;
+  if (!place.splits_row) return;
+  if (!is_open && memory.work.starts[round_start + ender + 1].row <= place.row) return;
+
+  Vector<T, V> value = is_open ? Vector<T, V>{} : memory.heads[threadIdx.x];
+  const bool is_carried = place.first_walk < round_start;
+  const int first = is_carried ? 0 : place.first_walk - round_start;
+  for (int end = ender; end > first; end -= run_length(geometry, first, end)) {
+    value.add(memory.tails[(end - 1) * geometry.lanes + lane]);
+  }
+  if (is_carried) value.add(memory.carried[(round - 1) & 1][lane]);
+
+  const Place& share_start = memory.work.ends[0];
+  if (is_open && round + 1 < geometry.rounds) {
+    memory.carried[round & 1][lane] = value;
+  } else if (is_open || (share_start.splits_row && share_start.row == place.row)) {
+    const Sharers sharers = memory.work.sharers[is_open];
+    if (hand_in(grid, unit, sharers, value)) rows.finish_shared(place.row, value, sharers.first);
+  } else {
+    rows.finish(place.row, value, rows.read_ahead(place.row, true));
+  }
+}
+
+// Runs one unit of a product. All threads of the block call this together.
+template <typename T, int V, typename Rows>
 __device__ __forceinline__ void for_each_row(const Csr& matrix, const Gathered<T, V>& dense,
                                              const Grid& grid, const Unit& unit,
-                                             RowMemory<T, V>& memory, Keep keep, Finish finish) {
+                                             RowMemory<T, V>& memory, const Rows& rows) {
   const Geometry& geometry = grid.geometry;
-  const int thread = threadIdx.x, lanes = geometry.lanes, groups = geometry.groups;
-  const int group = thread / lanes;
+  const int group = own_group(geometry);
+  const bool is_active = unit.is_active(geometry);
   if (!dense.first) {
-    for (uint32_t row = unit.share * groups + group; row < matrix.rows && unit.active;
-         row += geometry.shares * groups) {
-      finish(row, Vector<T, V>{}, kNone);
+    const uint32_t step = geometry.shares * geometry.groups;
+    for (uint32_t row = unit.share * geometry.groups + group; row < matrix.rows && is_active;
+         row += step) {
+      const auto ahead = rows.read_ahead(row, true);
+      rows.finish(row, rows.value({}, ahead), ahead);
     }
     return;
   }
-  const Place* starts = memory.work.starts;
-  const auto end_row = [&](uint32_t row, const Vector<T, V>& sum) {
-    if (starts[group].splits_row && starts[group].row == row) {
-      memory.heads[thread] = sum;
-    } else if (unit.active) {
-      finish(row, sum, kNone);
-    }
-  };
-  const Walk walk(matrix, starts[group], starts[group + 1]);
-  memory.tails[thread] = gather(matrix, dense, walk, keep, end_row);
-  __syncthreads();  // the tails are written
+#pragma unroll 1
+  for (int round = 0; round < geometry.rounds; ++round) {
+    const int round_start = round * geometry.groups;
+    const Place* starts = memory.work.starts + round_start + group;
+    Vector<T, V> tail{};
+    if (is_active)
+      tail = walk(matrix, dense, starts[0], starts[1], rows, memory.heads[threadIdx.x]);
 
-  // The group that ends a split row adds it up. The first also stands in for the next block's.
-  for (int ender = group; ender <= groups && unit.active; ender += groups) {
-    const uint32_t row = starts[ender].row;
-    const bool is_open = ender == groups;
-    if (!starts[ender].splits_row || (!is_open && starts[ender + 1].row <= row)) continue;
-    Vector<T, V> sum = is_open ? Vector<T, V>{} : memory.heads[thread];
-    for (int next = ender; next > 0 && starts[next].row == row; --next) {
-      sum.add(1, memory.tails[(next - 1) * lanes + (thread & (lanes - 1))]);
+    const int first = starts[1].first_walk > round_start ? starts[1].first_walk - round_start : 0;
+    const int run = run_length(geometry, first, group + 1) * geometry.lanes;
+    for (int distance = geometry.lanes; distance < kWarp; distance *= 2) {
+      const Vector<T, V> earlier = tail.across(distance);
+      if (distance < run) tail.add(earlier);
     }
-    const bool is_shared = is_open || (starts[0].splits_row && starts[0].row == row);
-    const int shared_from = is_shared ? hand_in(matrix, grid, unit.share, row, sum) : kNone;
-    if (!is_shared || shared_from != kNone) finish(row, sum, shared_from);
+    memory.tails[threadIdx.x] = tail;
+    __syncthreads();  // the tails are written
+
+    // The first group also stands in for the next round's.
+    for (int ender = group; ender <= geometry.groups && is_active; ender += geometry.groups) {
+      join(grid, unit, round, ender, memory, rows);
+    }
+    __syncthreads();  // and read
   }
 }
 

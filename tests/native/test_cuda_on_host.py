@@ -7,24 +7,9 @@ import torch
 
 import dfnets
 from dfnets.ops._feedback_filter import launch_filter
-from tests.native.runner import CSRC, HERE, build, running
 from tests.ops.test_kernel import compare, operands, run
 from tests.ops.test_sparse_features import compare_dropout, random_features
 from tests.support import PHI, PSI, awkward_operator
-
-
-@pytest.fixture(scope="module", params=["address,undefined", "thread"])
-def gpu(request, tmp_path_factory):
-    flags = [f"-fsanitize={request.param}", "-fno-sanitize-recover=all", "-g1", "-pthread"]
-    flags += ["-DRUN_CUDA", f"-I{HERE / 'shim'}", "-Wno-unknown-pragmas"]
-    units = [[source] for source in CSRC.glob("cuda/*.cu")]
-    program = build(tmp_path_factory.mktemp("shim"), "g++", flags, units)
-
-    def start(threads=64, processors=3, cooperative=1):
-        sizes = {"SHIM_THREADS": threads, "SHIM_PROCESSORS": processors}
-        return running([program], SHIM_COOPERATIVE=cooperative, **sizes)
-
-    return start
 
 
 def with_hubs(nodes=600):

@@ -16,6 +16,7 @@
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __builtin_assume(...)
 
 struct dim3 {
   unsigned x;
@@ -68,7 +69,7 @@ void run(void (*kernel)(Arguments), dim3 blocks, dim3 threads, void** arguments,
   std::vector<std::thread> running;
   for (unsigned b = 0; b < blocks.x; ++b) {
     Party* own_block = &parties.emplace_back(threads.x);
-    auto* own_memory = &memories.emplace_back(32 * 1024, 0xff);
+    auto* own_memory = &memories.emplace_back(48 * 1024, 0xff);
     for (unsigned t = 0; t < threads.x; ++t) {
       Party* own_warp = t % 32 == 0 ? &parties.emplace_back(32) : &parties.back();
       running.emplace_back([=, &everyone, &copy] {
