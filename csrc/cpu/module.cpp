@@ -82,6 +82,9 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("same_bytes", [](py::handle left, py::handle right, size_t count) {
     return count == 0 || std::memcmp(python::address(left), python::address(right), count) == 0;
   });
+  module.def("prefer_huge_pages", [](py::handle data, size_t bytes) {
+    cpu::prefer_huge_pages(python::address(data), bytes);
+  });
   module.def("submatrix", [](const py::tuple& whole, const py::tuple& nodes, const py::tuple& t,
                              int threads) {
     const Csr matrix = python::csr(whole);
@@ -124,6 +127,9 @@ PYBIND11_MODULE(_cpu, module) {
       }));
   define_layer(module, "matmul", &cpu::LayerKernels::matmul);
   define_layer(module, "transposed_matmul", &cpu::LayerKernels::transposed_matmul);
+  define_layer(module, "count_entries", &cpu::LayerKernels::count_entries);
+  define_layer(module, "skipping_matmul", &cpu::LayerKernels::skipping_matmul);
+  define_layer(module, "skipping_matmul_gradient", &cpu::LayerKernels::skipping_matmul_gradient);
   define_layer(module, "column_sums", &cpu::LayerKernels::column_sums);
   define_layer(module, "affine_gradients", &cpu::LayerKernels::affine_gradients);
   define_layer(module, "column_moments", &cpu::LayerKernels::column_moments);

@@ -21,6 +21,7 @@ from dfnets.ops._attention import attention
 from dfnets.ops._bank import analysis, synthesis
 from dfnets.ops._consistency import consistency
 from dfnets.ops._distributed import all_rows, partition_like, rows_on_first_rank, sum_over_ranks
+from dfnets.ops._dropout import dropout
 from dfnets.ops._feedback_filter import (
     BASES,
     Basis,
@@ -31,6 +32,7 @@ from dfnets.ops._kernel import Op, plain_gradients
 from dfnets.ops._matmul import matmul, matmul_if_quicker
 from dfnets.ops._norms import column_lengths, layer_norm
 from dfnets.ops._self_check import TOLERANCES, kernel_error
+from dfnets.ops._skipping_matmul import entries_if_few, is_finite, skipping_matmul_if_quicker
 from dfnets.ops._sparse_features import Block, SparseFeatures, project, select, select_rows
 from dfnets.ops._sparsify import as_block, densify, is_sparsified, sparsify
 from dfnets.ops._spmm import draw_key, launch_spmm, sddmm, spmm

@@ -5,6 +5,7 @@
 #include "cpu/layers/copies.h"
 #include "cpu/layers/matmul.h"
 #include "cpu/layers/norms.h"
+#include "cpu/layers/skipping_matmul.h"
 #include "cpu/layers/spmm.h"
 #include "cpu/layers/spmm_max.h"
 
@@ -12,6 +13,9 @@ namespace dfnets::cpu {
 
 const LayerKernels DFNETS_LAYERS = {matmul,
                                     transposed_matmul,
+                                    count_entries,
+                                    skipping_matmul,
+                                    skipping_matmul_gradient,
                                     column_sums,
                                     affine_gradients,
                                     column_moments,

@@ -44,6 +44,13 @@ struct LayerKernels {
                  const float* start, int64_t start_stride, float* result);
   void (*transposed_matmul)(Share, const float* left, int64_t depth, const float* right,
                             int64_t width);
+  void (*count_entries)(Share, const float* x, int64_t stride, int64_t depth);
+  void (*skipping_matmul)(Share, const float* x, int64_t depth, const float* weight, int64_t width,
+                          const float* bias, int64_t room, int32_t* counts, int32_t* columns,
+                          float* values, float* result);
+  void (*skipping_matmul_gradient)(Share, const float* x, int64_t depth, const float* upstream,
+                                   int64_t width, int64_t room, const int32_t* counts,
+                                   const int32_t* columns, const float* values);
   void (*column_sums)(Share, const float* x, int64_t width, bool of_squares);
   void (*affine_gradients)(Share, const float* weight, int64_t width, const float* scale,
                            const float* shift, const float* upstream_sums, float* of_weight,

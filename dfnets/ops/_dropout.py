@@ -1,0 +1,49 @@
+"""Dropout that stands in for torch's: it takes any shape, and saves no tensor for backward."""
+
+import torch
+from torch import Tensor
+
+from dfnets._dispatch import is_ordinary
+from dfnets._native import modules
+from dfnets.ops._kernel import Op, is_key, launch
+from dfnets.ops._spmm import draw_key, kept_entries
+
+_LINEAR = 0  # as in csrc/cpu/layers/table.h
+
+
+def dropout(x: Tensor, probability: float, inplace: bool = False) -> Tensor:
+    """Drops each value with a probability below 1, and scales up the rest.
+
+    The mask depends on torch's generator and on the shape, and on nothing else about `x`.
+    """
+    key = draw_key(x.device)
+    if is_ordinary(x) and x.dtype == torch.float32 and x.is_contiguous() and not inplace:
+        return _dropout(x, key, probability)
+    factors = _dropout(torch.ones(x.shape, dtype=torch.float32, device=x.device), key, probability)
+    if x.dtype != torch.float32:
+        factors = (factors != 0).to(x.dtype).div_(1 - probability)
+    return x.mul_(factors) if inplace else x * factors
+
+
+def _reference(x: Tensor, key: Tensor, probability: float) -> Tensor:
+    places = torch.arange(x.numel(), device=x.device) % 2**32
+    kept = kept_entries(places.new_zeros(1), places, key, probability).view(x.shape)
+    return x * kept / (1 - probability)
+
+
+def _run(x: Tensor, key: Tensor, probability: float) -> Tensor:
+    result, size = torch.empty_like(x), x.numel()
+    # Faulting in a fresh tensor's small pages takes several times as long as filling them.
+    modules["cpu"].prefer_huge_pages(result.data_ptr(), result.nbytes)
+    launch("activate", size, 4 * size, x, None, 1, size, _LINEAR, key, probability, 0, result)
+    return result
+
+
+_dropout = Op(
+    "dropout",
+    _reference,
+    lambda x, key, probability: (_run(x, key, probability),),
+    lambda _, upstream, _x, key, probability: [_run(upstream, key, probability)],
+    fits=lambda x, key, probability: is_key(key, x) and 0 <= probability < 1,
+    unread=lambda _: ["x"],
+)

@@ -1,0 +1,55 @@
+"""The kernels that stand in for torch's own functions in an accelerated model."""
+
+import pytest
+import torch
+
+from dfnets.ops import (
+    available_instruction_sets,
+    dropout,
+    plain_torch,
+    skipping_matmul_if_quicker,
+    use_instruction_set,
+)
+
+pytestmark = pytest.mark.parametrize("kind", available_instruction_sets())
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    ("rows", "depth", "width"), [(2100, 64, 1), (700, 191, 16), (31, 4500, 7), (300, 449, 251)]
+)
+def test_a_product_that_skips_zeros(kind, count, rows, depth, width, threads):
+    threads(count)
+    x = torch.randn(rows, depth) * (torch.rand(rows, depth) < 0.05)
+    x[1], x[2], x[-1] = torch.randn(depth), 0, torch.randn(depth)  # full rows have no room
+    leaves = torch.randn(depth, width).requires_grad_(), torch.randn(width).requires_grad_()
+    upstream = torch.randn(rows, width)
+    with use_instruction_set(kind):
+        found = skipping_matmul_if_quicker(x, *leaves)
+        gradients = torch.autograd.grad(found, leaves, upstream)
+    expected = x.double() @ leaves[0].double() + leaves[1]
+    torch.testing.assert_close(
+        (found, gradients),
+        (expected.float(), torch.autograd.grad(expected, leaves, upstream.double())),
+        rtol=1e-4,
+        atol=2e-4,
+    )
+
+
+def test_a_full_or_a_learned_input_is_left_to_torch(kind):
+    weight = torch.ones(300, 4)
+    with use_instruction_set(kind):
+        assert skipping_matmul_if_quicker(torch.rand(600, 300), weight, None) is None
+        learned = torch.zeros(600, 300, requires_grad=True)
+        assert skipping_matmul_if_quicker(learned, weight, None) is None
+
+
+@pytest.mark.parametrize("shape", [(1,), (70_001,), (3, 5, 7)])
+def test_dropout_draws_the_mask_of_its_reference(kind, shape):
+    x, results = torch.randn(shape).requires_grad_(), []
+    for choice in (use_instruction_set(kind), plain_torch()):
+        torch.manual_seed(3)
+        with choice:
+            y = dropout(x, 0.3)
+            results.append((y, torch.autograd.grad(y, x, x.detach())))
+    torch.testing.assert_close(*results)
