@@ -29,20 +29,31 @@ _TAKE_ATTENTION = {"GATConv.forward", "GATv2Conv.forward", "TransformerConv.forw
 
 
 class Model:
-    """The layers that were accelerated together share this, so that they warn once."""
+    """The modules that were accelerated together share this, so that they warn once.
 
-    def __init__(self, layers: int) -> None:
+    Attributes:
+        torch_masks: Dropout stays torch's.
+        drew_masks: Some dropout has run on the kernel.
+    """
+
+    torch_masks, drew_masks = True, False  # as in pickles 3 and earlier
+
+    def __init__(self, layers: int, torch_masks: bool = True) -> None:
         self.layers, self.missed, self.misses, self.is_settled = layers, set[int](), 0, False
+        self.torch_masks = torch_masks
 
 
 class Record:
-    """What has run in one layer's calls. A copy starts afresh."""
+    """What has run in one module's calls. A copy starts afresh."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.outcomes = model, Counter[str]()
         self.last_graph: Callable[[], Any] = lambda: None
         self.small_graphs = 0  # new ones in a row
         self.width = 0  # the values for each edge that its last call kept PyG from forming
+        # These say whether it holds dropout, and torch's attention, once a call has had to know.
+        self.drops: bool | None = None
+        self.has_fast_path: bool | None = None
 
     def meet(self, graph: Any) -> tuple[bool, bool]:
         """Says whether a call's graph is new, and whether it is one of a stream of small ones.

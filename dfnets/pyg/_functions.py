@@ -2,23 +2,20 @@
 
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from dfnets._dispatch import is_ordinary
-from dfnets.ops import densify, matmul_if_quicker, spmm, spmm_max
+from dfnets.ops import densify, spmm, spmm_max
 from dfnets.pyg import _messages
 from dfnets.pyg._calls import FUSED, Call, active, current_call, suits_kernels
 from dfnets.pyg._graphs import ON_A_GPU, Graph, NoSuchNodeError, needs_gradient, once_for_each_graph
 from dfnets.pyg._lazy import Lazy, form_of, real
 from dfnets.pyg._reading import is_pygs
-
-_FEWEST_ROWS = 2048  # for which the package's dense product beats BLAS
+from dfnets.pyg._step import resume, suspend
 
 
 class _Swaps:
@@ -33,14 +30,12 @@ class _Swaps:
 
     def begin(self, kind: type) -> None:
         """Functions that someone has patched stay as they are."""
-        of_linear = vars(sys.modules["torch_geometric.nn.dense.linear"])
         with self._lock:
             self._calls += 1
             for names, name in _places_of(kind):
                 if is_pygs(found := names.get(name), name):
-                    self._swap(names, name, _stand_in(found))
-            if of_linear.get("F") is nn.functional:
-                self._swap(of_linear, "F", _FUNCTIONAL)
+                    names[name] = ours = _stand_in(found)
+                    self._swapped.append((names, name, found, ours))
 
     def end(self) -> None:
         with self._lock:
@@ -54,38 +49,10 @@ class _Swaps:
         """A forked child lacks the thread that may have held the lock."""
         self._lock = threading.Lock()
 
-    def _swap(self, names: dict[str, Any], name: str, ours: Any) -> None:
-        self._swapped.append((names, name, names[name], ours))
-        names[name] = ours
-
 
 swaps = _Swaps()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=swaps.unlock)
-
-
-def _fusing_call() -> Call | None:
-    call = current_call()
-    return None if call is None or call.obstacle else call
-
-
-class _Functional:
-    """Stands for `torch.nn.functional` in PyG's `Linear`, whose products are tall and narrow."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(nn.functional, name)
-
-    @staticmethod
-    def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        is_tall = is_ordinary(x) and x.ndim == 2 and x.shape[0] >= _FEWEST_ROWS
-        if is_tall and _fusing_call() is not None and x.layout == weight.layout == torch.strided:
-            found = matmul_if_quicker(x, weight.t(), bias)
-            if found is not None:
-                return found
-        return nn.functional.linear(x, weight, bias)
-
-
-_FUNCTIONAL = _Functional()
 
 
 def scatter(
@@ -173,13 +140,14 @@ def _stand_in(pygs: Any) -> Callable[..., Any]:
 
     @functools.wraps(pygs)
     def function(*arguments: Any, **options: Any) -> Any:
-        call = _fusing_call()
+        call, step = current_call(), suspend()
         outer, active.call = active.call, None  # what PyG's function calls in turn is PyG's too
         try:
-            found = None if call is None else ours(call, pygs, *arguments, **options)
+            found = None if not call or call.obstacle else ours(call, pygs, *arguments, **options)
             return pygs(*arguments, **options) if found is None else found
         finally:
             active.call = outer
+            resume(step)
 
     vars(function)["stands_for"] = pygs
     return function

@@ -4,7 +4,6 @@ Released pickles name `forward` and `propagate`.
 """
 
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -28,54 +27,52 @@ from dfnets.pyg._calls import (
 )
 from dfnets.pyg._functions import graph_function, scatter, swaps
 from dfnets.pyg._graphs import Graph
-from dfnets.pyg._inspection import has_pygs, is_sealed, passing_obstacle, read_layer, reduction_of
+from dfnets.pyg._inspection import (
+    has_pygs,
+    is_layer,
+    is_sealed,
+    passing_obstacle,
+    read_layer,
+    reduction_of,
+)
 from dfnets.pyg._lazy import Lazy, all_real, real
 from dfnets.pyg._messages import Gather, gather
+from dfnets.pyg._methods import Method
 from dfnets.pyg._reading import Reading, is_pygs, is_pygs_propagation
 from dfnets.pyg._shortcuts import POLYNOMIALS, compiled_propagate, planned_propagate, polynomial
+from dfnets.pyg._step import outside_step, resume, run_step, suspend
 
 _TOO_SMALL = "its graphs are new and too small to gain"
 REPLACED = "one of its methods was replaced"
 
 
-class Method:
-    """Binds a function to a layer, weakly, so that deleting a model frees it at once."""
-
-    def __init__(self, function: Callable[..., Any], layer: Any) -> None:
-        self.function, self.layer = function, weakref.ref(layer)
-
-    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
-        layer = self.layer()
-        if layer is None:
-            raise ReferenceError("an accelerated layer was deleted; keep it, not just its method.")
-        return self.function(layer, *arguments, **options)
-
-    @property
-    def __wrapped__(self) -> Any:
-        """This gives `inspect.signature` that of the class's own method."""
-        layer = self.layer()
-        return getattr(type(layer), _NAMES[self.function]).__get__(layer)
-
-    @property
-    def __code__(self) -> Any:
-        """torch.export reads it."""
-        return self.__wrapped__.__code__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Method, (self.function, self.layer())
-
-
 def install(layer: Any, record: Record) -> None:
-    methods = {name: Method(own, layer) for own, name in _NAMES.items()}
-    vars(layer).update(
-        {n: m for n, m in methods.items() if hasattr(type(layer), n)}, _record=record
-    )
+    methods = {n: Method(own, layer, n) for own, n in _NAMES.items() if hasattr(type(layer), n)}
+    vars(layer).update(methods, _record=record)
+
+
+def cover(module: Any, record: Record, entries: Sequence[str]) -> None:
+    """Makes these methods of a module that is no layer run as a step; see `_step.py`."""
+    methods = {name: Method(partial(_enter, name), module, name) for name in entries}
+    copying = {_NAMES[own]: Method(own, module, _NAMES[own]) for own in (_reduce_ex, _replicate)}
+    vars(module).update(methods | copying, _record=record)
+
+
+def _enter(name: str, module: Any, /, *arguments: Any, **options: Any) -> Any:
+    method = getattr(type(module), name)
+    if torch.compiler.is_compiling():
+        return method(module, *arguments, **options)
+    return run_step(module, _record_of(module), method, arguments, options)
 
 
 def uninstall(layer: Any) -> None:
     for name in _ours_in(vars(layer)):
         del vars(layer)[name]
-        if name == "propagate" and _pygs_propagate(layer) is not type(layer).propagate:
+        if (
+            name == "propagate"
+            and is_layer(layer)
+            and _pygs_propagate(layer) is not type(layer).propagate
+        ):
             layer.propagate = _pygs_propagate(layer).__get__(layer)
 
 
@@ -97,10 +94,13 @@ def is_patched_by_others(layer: Any, names: Sequence[str] = ()) -> bool:
 
 
 def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
-    own, pygs = layer.__dict__, type(layer).forward
     if torch.compiler.is_compiling():
-        return pygs(layer, *arguments, **options)
-    record = _record_of(layer)
+        return type(layer).forward(layer, *arguments, **options)
+    return outside_step(_begin_forward, layer, arguments, options)
+
+
+def _begin_forward(layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    own, pygs, record = layer.__dict__, type(layer).forward, _record_of(layer)
     graph = arguments[1] if len(arguments) > 1 else options.get("edge_index")
     is_new, is_too_small = record.meet(graph)
     if is_too_small and is_pygs(pygs, "forward"):
@@ -109,7 +109,7 @@ def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
                 if is_ours(own.get(name)):
                     own.pop(name, None)
         record.outcomes[_TOO_SMALL] += 1
-        return pygs(layer, *arguments, **options)
+        return run_step(layer, record, pygs, arguments, options)
     # PyG replaces `propagate` around explaining, and a released pickle has only two methods.
     if type(own.get("propagate")) is not Method and not is_patched_by_others(layer):
         install(layer, record)
@@ -162,7 +162,10 @@ def _forward(call: Call, /, *arguments: Any, **options: Any) -> Any:
     is_polynomial = getattr(pygs, "__qualname__", None) in POLYNOMIALS and not call.obstacle
     if is_polynomial and has_pygs(layer, "forward", "message"):
         result = polynomial(call, *arguments, **options)
-    return pygs(layer, *arguments, **options) if result is None else result
+    if result is None:
+        return run_step(layer, call.record, pygs, arguments, options)
+    lin = layer._modules.get("lin")
+    return result if lin is None else run_step(lin, call.record, type(lin).__call__, (result,), {})
 
 
 def propagate(layer: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -222,12 +225,16 @@ def _edge_updater(layer: Any, /, *arguments: Any, **options: Any) -> Any:
 def _on_graph(call: Call, entry: str, given: dict[str, Any]) -> Any:
     """Runs `propagate` or `edge_updater`, on lazy rows if all the code that they meet is plain."""
     layer, method = call.layer, getattr(type(call.layer), entry)
-    unwrapped = _with_plain_edges(layer, given) if is_pygs_propagation(method) else given
-    graph = _graph_of(call, entry, unwrapped["edge_index"])
-    if graph is not None and entry == "propagate":
-        found = planned_propagate(call, graph, unwrapped)
-        if found is not None:
-            return found
+    step = suspend()
+    try:
+        unwrapped = _with_plain_edges(layer, given) if is_pygs_propagation(method) else given
+        graph = _graph_of(call, entry, unwrapped["edge_index"])
+        if graph is not None and entry == "propagate":
+            found = planned_propagate(call, graph, unwrapped)
+            if found is not None:
+                return found
+    finally:
+        resume(step)
     reading = None if graph is None else read_layer(layer, entry, unwrapped)
     if not isinstance(reading, Reading):
         call.outcome = reading or call.outcome
@@ -275,6 +282,10 @@ def _with_plain_edges(layer: Any, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _index_select(layer: Any, /, src: Tensor, index: Tensor) -> Tensor:
+    return outside_step(_select_rows, layer, src, index)
+
+
+def _select_rows(layer: Any, src: Tensor, index: Tensor) -> Tensor:
     call, pygs = call_of(layer), type(layer)._index_select
     if call is not None and (graph := call.graph) is not None:
         at_source = graph.is_sources(index)
@@ -323,7 +334,7 @@ def _aggregate(layer: Any, /, *arguments: Any, **options: Any) -> Any:
             return all_real(pygs(layer, *arguments, **options))
         [messages] = arguments  # PyG's `propagate` passes all else by name
         where = options.get("index"), layer.node_dim, options.get("dim_size")
-        found = scatter(call, messages, *where, reduction_of(layer))
+        found = outside_step(scatter, call, messages, *where, reduction_of(layer))
         return pygs(layer, all_real(messages), **options) if found is None else found
     finally:
         call.graph = None  # `update` has not been read
@@ -333,7 +344,7 @@ def _chebyshev_norm(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     call, pygs = call_of(layer), type(layer).__norm__
     if call is None or not is_pygs(pygs, "ChebConv.__norm__"):
         return pygs(layer, *arguments, **options)
-    return graph_function(call, _without_layer(pygs), *arguments, **options)
+    return outside_step(graph_function, call, _without_layer(pygs), *arguments, **options)
 
 
 @functools.cache
@@ -342,23 +353,43 @@ def _without_layer(method: Any) -> Any:
     return method.__get__(object())
 
 
-def _reduce_ex(layer: Any, protocol: int) -> tuple[Any, ...]:
+def _reduce_ex(module: Any, protocol: int) -> tuple[Any, ...]:
     """Gives each copy methods of its own. A shallow one would otherwise call the original's."""
-    kind: Any = type(layer)
-    make, arguments, state, *rest = kind.__reduce_ex__(layer, protocol)
-    ours = _ours_in(state)
-    state = {name: value for name, value in state.items() if name not in ours}
-    return _rebuild, (make, arguments, vars(layer)["_record"].model), state, *rest
+    kind: Any = type(module)
+    make, arguments, *rest = kind.__reduce_ex__(module, protocol)
+    arguments = tuple(map(_without_ours, arguments))  # a `GraphModule` has its attributes here
+    settings = _record_of(module).model, _entries_of(module)
+    return _rebuild, (make, arguments, *settings), *map(_without_ours, rest)
 
 
-def _rebuild(make: Callable[..., Any], arguments: tuple[Any, ...], model: Model) -> Any:
-    install(layer := make(*arguments), Record(model))
-    return layer
+def _rebuild(
+    make: Callable[..., Any], arguments: tuple[Any, ...], model: Model, entries: Sequence[str] = ()
+) -> Any:
+    return _with_methods(make(*arguments), Record(model), entries)
 
 
-def _replicate(layer: Any) -> Any:
-    install(replica := type(layer)._replicate_for_data_parallel(layer), vars(layer)["_record"])
-    return replica
+def _replicate(module: Any) -> Any:
+    replica = type(module)._replicate_for_data_parallel(module)
+    return _with_methods(replica, _record_of(module), _entries_of(module))
+
+
+def _with_methods(module: Any, record: Record, entries: Sequence[str]) -> Any:
+    if is_layer(module):
+        install(module, record)
+    else:
+        cover(module, record, entries)
+    return module
+
+
+def _entries_of(module: Any) -> list[str]:
+    methods = [value for value in vars(module).values() if type(value) is Method]
+    return [method.name for method in methods if type(method.function) is partial]
+
+
+def _without_ours(state: Any) -> Any:
+    if type(state) is not dict:
+        return state
+    return {name: value for name, value in state.items() if not is_ours(value)}
 
 
 def _ours_in(attributes: dict[str, Any]) -> list[str]:

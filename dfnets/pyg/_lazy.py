@@ -17,22 +17,30 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-_PROPERTIES = "shape", "ndim", "dtype", "device", "layout", "is_cpu", "is_cuda"
+_PROPERTIES = "shape", "ndim", "dtype", "device", "layout", "is_cpu", "is_cuda", "is_nested"
 _METADATA = {getattr(Tensor, name).__get__ for name in _PROPERTIES}
 _METADATA |= {Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point, Tensor.__len__}
 _without_subclasses = torch._C.DisableTorchFunctionSubclass
 
 
-class _Rule(NamedTuple):
+class Rule(NamedTuple):
+    """Holds what may stand in for one of torch's functions, and the calls that it has room for."""
+
     apply: Callable[..., Tensor | None]
     most_arguments: float
     keywords: frozenset[str]
+
+    @staticmethod
+    def of(apply: Callable[..., Tensor | None]) -> "Rule":
+        listed = inspect.getfullargspec(apply)
+        most = float("inf") if listed.varargs else len(listed.args)
+        return Rule(apply, most, frozenset(listed.args + listed.kwonlyargs))
 
     def takes(self, arguments: Sequence[Any], options: dict[str, Any]) -> bool:
         return len(arguments) <= self.most_arguments and options.keys() <= self.keywords
 
 
-_RULES: dict[Any, _Rule] = {}
+_RULES: dict[Any, Rule] = {}
 
 
 def rule(*functions: Any) -> Callable[[Any], Any]:
@@ -42,9 +50,7 @@ def rule(*functions: Any) -> Callable[[Any], Any]:
     """
 
     def register(apply: Any) -> Any:
-        listed = inspect.getfullargspec(apply)
-        most = float("inf") if listed.varargs else len(listed.args)
-        _RULES.update(dict.fromkeys(functions, _Rule(apply, most, frozenset(listed.args))))
+        _RULES.update(dict.fromkeys(functions, Rule.of(apply)))
         return apply
 
     return register

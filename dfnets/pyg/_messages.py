@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from dfnets.graph import Adjacency
-from dfnets.ops import attention, densify, is_sparsified, spmm, spmm_max
+from dfnets.ops import attention, densify, is_finite, is_sparsified, spmm, spmm_max
 from dfnets.pyg._graphs import ON_A_GPU, Graph, NoSuchNodeError, needs_gradient
 from dfnets.pyg._lazy import Lazy, Scope, form_of, lazy, real, rule
+from dfnets.pyg._products import linear
 
 
 class Gather(NamedTuple):
@@ -211,14 +212,6 @@ def _is_dense(value: Any) -> bool:
     return is_tensor and value.layout == torch.strided and not value.is_complex()
 
 
-def is_finite(x: Tensor) -> bool:
-    """Says whether a result that was reached in another order than PyG's may stand.
-
-    In that order a node without edges can take part, and its NaN would spread.
-    """
-    return math.isfinite(x.detach().sum(dtype=None if x.itemsize >= 4 else torch.float32))
-
-
 def _by_row(rows: Lazy, function: Callable[..., Tensor], *arguments: Any) -> Tensor | None:
     """An operation that treats each row alike can be done to the nodes, which are fewer."""
     form = rows.form
@@ -226,7 +219,7 @@ def _by_row(rows: Lazy, function: Callable[..., Tensor], *arguments: Any) -> Ten
     x = function(
         rows.scope.for_backward(x) if any(map(needs_gradient, operands)) else x, *arguments
     )
-    if operands and not is_finite(x):
+    if operands and not is_finite(x):  # a node without edges would spread its NaN
         return None
     shape = [*x.shape]
     shape[form.axis] = form.graph.count
@@ -296,6 +289,8 @@ def _multiply(input: Any, other: Any) -> Tensor | None:
         if type(kind) is Gather and (kind.at_source or type(other) is not Lazy):
             if (found := _scaled(own, other, operator.mul)) is not None:
                 return found
+        elif type(kind) is Softmax and _is_mask(other, own):
+            return _masked(own, own.scope.for_later(other))
         elif type(kind) is Score and kind.stage == "dot" and _is_number(other):
             form = kind._replace(scale=kind.scale * other)
             return lazy(own.scope, form, own.shape, own.dtype, operator.mul, own, other)
@@ -376,10 +371,19 @@ def _drop(
     if not training or p == 0:
         return input
     ones = torch.ones(input.shape, dtype=input.dtype, device=input.device)
-    mask = nn.functional.dropout(ones, p, inplace=input.is_cpu)  # it draws what PyG would
-    factors = mask if form.factors is None else mask.view_as(form.factors) * form.factors
-    dropped = form._replace(factors=factors)
-    return lazy(input.scope, dropped, input.shape, input.dtype, operator.mul, input, mask)
+    return _masked(input, nn.functional.dropout(ones, p, inplace=input.is_cpu))  # as PyG draws it
+
+
+def _is_mask(value: Any, weights: Lazy) -> bool:
+    is_alike = _is_dense(value) and (value.shape, value.dtype) == (weights.shape, weights.dtype)
+    return is_alike and not value.requires_grad
+
+
+def _masked(weights: Lazy, mask: Tensor) -> Tensor:
+    form = weights.form
+    factors = mask if form.factors is None else mask.reshape_as(form.factors) * form.factors
+    masked = form._replace(factors=factors)
+    return lazy(weights.scope, masked, weights.shape, weights.dtype, operator.mul, weights, mask)
 
 
 @rule(Tensor.view, Tensor.reshape, torch.reshape)
@@ -425,9 +429,11 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> Tensor | None:
     # Multiplying first takes each hop on the narrow side, and its gradient too.
     if not hops or not (is_sparsified(x) or 2 * len(hops) * len(weight) <= x.shape[1]):
         return None
-    with torch._C._EnableTorchFunction():
-        result = nn.functional.linear(real(x), weight)
-    if not is_finite(result):
+    result = linear(real(x), weight)
+    if result is None:
+        with torch._C._EnableTorchFunction():
+            result = nn.functional.linear(real(x), weight)
+    if not is_finite(result):  # a node without edges would spread its NaN
         return None
     for apply in hops:
         result = apply(result)

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from dfnets._dispatch import is_recorded, route
 from dfnets.nn import appnp, mean_of_powers, power
-from dfnets.ops import densify
+from dfnets.ops import densify, is_finite
 from dfnets.pyg._calls import FUSED, Call, suits_kernels
 from dfnets.pyg._graphs import Graph, NoSuchNodeError, edge_sum, needs_gradient
 from dfnets.pyg._inspection import Plan, passing_obstacle, plan_of, reduction_of
-from dfnets.pyg._messages import Gather, is_finite, put_off, reduce_rows
+from dfnets.pyg._messages import Gather, put_off, reduce_rows
 
 # An earlier compiler cannot hand a module to a function that it runs while tracing.
 _PLANS_COMPILE = torch.__version__ >= "2.13"
@@ -26,7 +26,7 @@ POLYNOMIALS: dict[str, Callable[..., Tensor]] = {
 
 
 def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> Tensor | None:
-    """Returns the layer's result, or None wherever its own code might give another."""
+    """Returns the layer's result before any `lin`, or None where its own code may give another."""
     layer, pygs = call.layer, type(call.layer).forward
     own, lin = layer.__dict__, layer._modules.get("lin")
     is_usual = (
@@ -73,17 +73,14 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
     filtered = partial(POLYNOMIALS[pygs.__qualname__], layer, operator)
     if needs_gradient(edge_weight):
         x = call.scope.for_backward(densify(x))
-    multiplies_first = x.ndim == 2 and x.dtype == precise and call.puts_off(x, count)
-    if multiplies_first:
-        result = layer.lin(put_off(call.scope, filtered, x, count))
-    else:
-        result = filtered(densify(x).to(dtype))
     # The filter adds 0 times x, which spreads a NaN that no loop would have.
-    if lin is not None and not layer.add_self_loops and not is_finite(result):
+    if lin is not None and not layer.add_self_loops and not is_finite(x):
         return None
     call.record.outcomes[FUSED] += 1
     call.width = x.shape[-1] * layer.K
-    return result if multiplies_first or lin is None else lin(result)
+    if x.ndim == 2 and x.dtype == precise and call.puts_off(x, count):
+        return put_off(call.scope, filtered, x, count)
+    return filtered(densify(x).to(dtype))
 
 
 def planned_propagate(call: Call, graph: Graph, given: dict[str, Any]) -> Tensor | None:
