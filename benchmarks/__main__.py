@@ -21,7 +21,7 @@ from benchmarks.common import RESULTS, Options, as_text, describe_machine
 from dfnets._files import write_text
 
 ROOT = Path(__file__).parents[1]
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TABLES = {
     "op": "op:grid",
     "bfloat16": "op:bfloat16",
@@ -62,18 +62,17 @@ def digest_of_code() -> str:
 
 def update(path: Path, names: list[str], machine: str) -> bool:
     """Measures the named tables, or else those that are due. Says whether the file now has all."""
-    stored = json.loads(path.read_bytes()) if path.exists() else {"machine": machine, "tables": {}}
-    if names and stored["machine"] != machine:
-        raise SystemExit(f"{path} is from another machine; name no table, to measure all of them.")
-    tables, code = stored["tables"] if stored["machine"] == machine else {}, digest_of_code()
-    for name in names or [name for name in TABLES if tables.get(name, {}).get("code") != code]:
+    tables = json.loads(path.read_bytes())["tables"] if path.exists() else {}
+    origin = {"machine": machine, "code": digest_of_code()}
+    due = [name for name in TABLES if not origin.items() <= tables.get(name, {}).items()]
+    for name in names or due:
         # Each has a process of its own, so that no table's memory or caches reach the next.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
             measured = worker.submit(
                 pkgutil.resolve_name("benchmarks.__main__:measure"), name, Options()
             )
-            tables[name] = {"code": code, "rows": measured.result()}
-        results = {"format_version": FORMAT_VERSION, "machine": machine, "tables": tables}
+            tables[name] = origin | {"rows": measured.result()}
+        results = {"format_version": FORMAT_VERSION, "tables": tables}
         write_text(path, json.dumps(results, indent=1) + "\n")
     return tables.keys() >= TABLES.keys()
 

@@ -58,6 +58,13 @@ def values(name: str, column: str, **allowed: Any) -> list[Any]:
     return [row[column] for row in measured(name) if all(row[k] in allowed[k] for k in allowed)]
 
 
+def machines() -> Table:
+    tables: dict[str, list[str]] = {}
+    for name, stored in json.loads(RESULTS.read_bytes())["tables"].items():
+        tables.setdefault(stored["machine"], []).append(name)
+    return [["Measured on", "Tables"], *([at, ", ".join(names)] for at, names in tables.items())]
+
+
 def headlines() -> Table:
     rows: Table = [["Job", "Against", "Speed-up", "Lowest case"]]
     for job, peer, name, column, allowed in HEADLINES:
@@ -94,7 +101,7 @@ def op_times() -> Table:
 
 
 VIEWS: dict[str, Callable[[], Table]] = {
-    "machine": lambda: [["Measured on"], [json.loads(RESULTS.read_bytes())["machine"]]],
+    "machine": machines,
     "headlines": headlines,
     "op": op_by_graph,
     "op-times": op_times,
