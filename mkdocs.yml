@@ -58,6 +58,7 @@ nav:
       - reference/recommend.md
       - reference/data.md
       - reference/training.md
+      - reference/predict.md
       - reference/experiments.md
       - reference/cli.md
       - reference/baselines.md

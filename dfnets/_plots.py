@@ -15,7 +15,7 @@ from dfnets.filters import LearnableFilter
 from dfnets.nn import FeedbackConv, PrefilteredNet
 
 if TYPE_CHECKING:
-    from dfnets.training import Predictions
+    from dfnets.predict import Predictions
 
 _MOST_NAMED = 20
 _MOST_CHANNELS = 64

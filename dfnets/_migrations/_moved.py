@@ -18,10 +18,13 @@ _MOVED = {
     "nn._dense_block": "nn._dfnet",
     "nn._graph_cache": "_migrations._moved",
     "ops._filter": "ops._feedback_filter",
-    "training._explanation": "training._predictions",
+    "training._calibration": "predict",
+    "training._explanation": "predict",
     "training._feeding": "training._loaders",
     "training._module": "training._node",
-    "training._plateau": "training._task",
+    "training._plateau": "training._optimizers",
+    "training._predictions": "predict",
+    "training._trees": "predict",
 }
 
 

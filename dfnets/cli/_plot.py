@@ -9,15 +9,16 @@ from matplotlib.figure import Figure
 from dfnets import _plots
 from dfnets.cli._options import parse
 from dfnets.data import GraphDataModule
-from dfnets.experiments import load_data, load_task
+from dfnets.experiments import load_data, load_workflow
 from dfnets.filters import spectral_density
 from dfnets.nn import FeedbackConv, PrefilteredNet
+from dfnets.predict import in_precision
 from dfnets.training import (
+    SECTION,
     NodePredictor,
     data_record_in,
     lacking_parts,
     parts_in,
-    precision_of_run,
     read_checkpoint,
 )
 
@@ -39,10 +40,11 @@ def run(command: str, arguments: list[str]) -> None:
     if lacking := lacking_parts(checkpoint):
         print(f"The run still lacks its {' and '.join(lacking)}, so only its curves are drawn.")
     elif not has_own_data:
-        model, data = load_task(checkpoint, path, of_fit), load_data(of_fit, checkpoint, path)
+        model = load_workflow(checkpoint, path, of_fit).task
         if isinstance(model, NodePredictor):
-            with precision_of_run(model, checkpoint):
-                figures |= _of_nodes(model, data.as_trained(record, "score"))
+            data = load_data(of_fit, checkpoint, path).as_trained(record, "score")
+            with in_precision(model, checkpoint[SECTION].get("precision"), model.device):
+                figures |= _of_nodes(model, data)
     output = Path(options.output or folder / "plots")
     output.mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():

@@ -20,8 +20,8 @@ from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets._migrations import digest_of_format_1, hashed_data_options, result_of_format_1
 from dfnets.data import GraphDataModule
+from dfnets.experiments._configs import Config, Options, Overrides, as_options, load_config
 from dfnets.experiments._run import Run
-from dfnets.experiments._settings import Config, Options, Overrides, as_options, load_config
 
 _FORMAT_VERSION = 2  # 1 has no data and no metrics
 
@@ -208,7 +208,7 @@ def _hash(value: Any) -> str:
 
 def _data_digests(run: Run) -> tuple[str, str]:
     """Hashes the data's settings, and its fingerprint and split or else the files that it names."""
-    source = yaml.safe_load(run.settings.dump())["data"]
+    source = yaml.safe_load(run.settings.dump()).get("data") or {}
     arguments = hashed_data_options(source.get("init_args", {}))
     if isinstance(run.data, GraphDataModule):
         inputs: Any = run.data.data_record().inputs
@@ -216,7 +216,7 @@ def _data_digests(run: Run) -> tuple[str, str]:
     else:
         files = [Path(v) for v in arguments.values() if isinstance(v, str) and os.path.isfile(v)]
         content = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
-    return _hash([source["class_path"], arguments]), _hash(content)
+    return _hash([source.get("class_path"), arguments]), _hash(content)
 
 
 def _figures(metrics: dict[str, Any]) -> tuple[float | None, float | None, float | None]:

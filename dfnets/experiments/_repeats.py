@@ -9,9 +9,11 @@ import numpy as np
 
 from dfnets._checks import whole_number
 from dfnets._files import write_text
+from dfnets.experiments._configs import Options, last_value
 from dfnets.experiments._ledger import Ledger
 from dfnets.experiments._run import fresh_folder, locked
-from dfnets.experiments._settings import Options, Settings, last_value
+from dfnets.experiments._settings import Settings, task_class
+from dfnets.training import is_validation, printed_name, workflow_of
 
 _FORMAT_VERSION = 1  # of summary.json
 _FOLDER_OPTION = "trainer.default_root_dir"
@@ -26,7 +28,7 @@ def repeat(options: Options) -> None:
     count = whole_number("repeats", values.repeats, 1)
     options = [option for option in options if option[0] not in ("repeats", _FOLDER_OPTION)]
     first_seed = 0 if isinstance(values.seed_everything, bool) else values.seed_everything
-    first_split = values.data.get("init_args.split_seed")
+    first_split = values.get("data.init_args.split_seed")
 
     with ExitStack() as cleanups:
         folder = _claim_folder(asked, settings, cleanups)
@@ -44,13 +46,15 @@ def repeat(options: Options) -> None:
         scores = {
             name: _spread([run[name] for run in runs])
             for name in runs[0]
-            if name.startswith(("val_", "test_", "baseline_"))
+            if is_validation(name) or name.startswith(("test", "baseline_"))
             if all(isinstance(run.get(name), int | float) for run in runs)
         }
         summary = {"format_version": _FORMAT_VERSION, "repeats": count, **scores}
         write_text(folder / "summary.json", json.dumps(summary, indent=2) + "\n")
     print(f"\nMean ± deviation over {count} runs, from {folder / 'summary.json'}:")
-    for name, score in scores.items():
+    names = workflow_of(task_class(values)).printed_names(runs[0])
+    for key, score in scores.items():
+        name = key.removesuffix(printed_name(key, {})) + printed_name(key, names)
         print(f"  {name:33} {score['mean']:.4g} ± {score['deviation']:.2g}")
 
 

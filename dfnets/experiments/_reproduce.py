@@ -15,9 +15,9 @@ from tqdm import tqdm
 
 from dfnets._files import atomic_write, write_text
 from dfnets._plots import project_to_plane, save_figure
+from dfnets.experiments._configs import Options, as_options
 from dfnets.experiments._ledger import Ledger, Result, digest_of
 from dfnets.experiments._run import Run
-from dfnets.experiments._settings import Options, as_options
 
 Cell = tuple[str, str]  # a row and a column
 

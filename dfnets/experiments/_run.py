@@ -3,10 +3,8 @@
 import copy
 import fcntl
 import itertools
-import logging
 import os
 import shlex
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -18,38 +16,20 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from dfnets._checks import positive
 from dfnets._files import remove_partial_files, write_text
+from dfnets._lightning import without_banners
 from dfnets.data import GraphDataModule
+from dfnets.experiments._configs import Config, Overrides, as_options
 from dfnets.experiments._ranks import ddp_strategy, joining_hosts, watching_ranks
-from dfnets.experiments._settings import (
-    FROM_DATA,
-    UNLESS_GIVEN,
-    Config,
-    Overrides,
-    Settings,
-    as_options,
-    make_task,
-    require_run_files,
-    require_same_task,
-)
+from dfnets.experiments._settings import Settings, make_workflow, task_class
+from dfnets.experiments._stored import require_run_files, require_same_task
 from dfnets.training import (
     EpochProgress,
-    NodePredictor,
     RunRecorder,
     SafeCheckpointIO,
-    check_memory,
-    check_run,
     data_record_in,
     fit_and_report,
-    is_own_data,
-    monitor_for,
-    prefers_logarithms,
     score_and_report,
-)
-
-_HARMLESS_WARNINGS = (
-    ".*sync_dist=True",  # the metrics are already global
-    ".*LeafSpec",  # Lightning's own use of torch
-    "Be aware that when using `ckpt_path`",
+    workflow_of,
 )
 
 
@@ -80,8 +60,6 @@ class Run:
     def __init__(
         self, config: Config | None, overrides: Overrides = (), command: str = "fit"
     ) -> None:
-        for name in ("pytorch_lightning", "lightning_fabric"):
-            logging.getLogger(name).setLevel(logging.WARNING)
         self.settings = Settings(as_options(config, overrides), command)
         self.metrics: dict[str, Any] = {}
         self._command, self._trains = command, command == "fit"
@@ -89,23 +67,25 @@ class Run:
         if checkpoint is None and not self._trains:
             raise ValueError(f"{command} needs trained weights; pass --ckpt_path RUN/best.ckpt.")
         if (seed := values.seed_everything) is not False:
-            values.seed_everything = seed_everything(None if seed is True else seed, workers=True)
+            chosen = None if seed is True else seed
+            values.seed_everything = seed_everything(chosen, workers=True, verbose=False)
         built = self.settings.instantiate()
         self._trainer_options = dict(vars(built.trainer))
         for name in ("callbacks", "plugins"):
             given = self._trainer_options[name] or []
             self._trainer_options[name] = list(given) if isinstance(given, list) else [given]
-        self.data: Any = built.data
+        self.data: Any = workflow_of(task_class(values)).data_for(built.get("data"))
         if checkpoint and isinstance(self.data, GraphDataModule):
             require_run_files(checkpoint, self.data)
             record = data_record_in(checkpoint)
             self.data = self.data.as_trained(record, "resume" if self._trains else "score")
-        if checkpoint and self._trains:
-            self._keep_found_rate(built.model, checkpoint["hyper_parameters"])
-        self.model: Any = make_task(values, built, self._from_data)
-        self.model.optimize_with(built.optimizer, built.lr_scheduler)
-        if self._trains and isinstance(self.model, NodePredictor):
-            self.model.awaits_calibration = is_own_data(self.data) or self.model.hparams["trees"]
+        stored = checkpoint["hyper_parameters"] if checkpoint else None
+        if stored is not None and self._trains:
+            self._keep_found_rate(built.model, stored)
+        self.workflow = make_workflow(values, built, self.data, stored)
+        self.model: Any = self.workflow.task
+        optimizing = self.workflow.optimize_with(built.optimizer, built.lr_scheduler)
+        self._trainer_options["callbacks"] += optimizing
         if checkpoint:
             require_same_task(checkpoint, self.model, resumes=self._trains)
 
@@ -117,9 +97,7 @@ class Run:
             resume_advice: Is printed after Ctrl-C, in place of the command that resumes this run.
         """
         values = self.settings.values
-        with warnings.catch_warnings(), ExitStack() as cleanups:
-            for message in _HARMLESS_WARNINGS:
-                warnings.filterwarnings("ignore", message)
+        with without_banners(), ExitStack() as cleanups:
             try:
                 trainer = self._make_trainer(cleanups, may_launch)
                 cleanups.enter_context(watching_ranks(trainer, self._advice_after_loss))
@@ -128,7 +106,7 @@ class Run:
                     self.recorder.resume_advice = resume_advice
                     self.metrics = fit_and_report(
                         trainer,
-                        self.model,
+                        self.workflow,
                         self.data,
                         self.recorder,
                         ckpt_path=values.ckpt_path,
@@ -138,7 +116,7 @@ class Run:
                     )
                 else:
                     self.metrics = score_and_report(
-                        self._command, trainer, self.model, self.data, values.ckpt_path
+                        self._command, trainer, self.workflow, self.data, values.ckpt_path
                     )
             except MisconfigurationException as error:
                 raise ValueError(f"the trainer's options cannot work here: {error}") from error
@@ -159,23 +137,8 @@ class Run:
             for name in stored.keys() & vars(arguments).keys() & {"learning_rate", "lr"}:
                 arguments[name] = stored[name]
 
-    def _from_data(self, argument: str) -> Any:
-        if argument == "log_targets":  # decided once, and then kept
-            if checkpoint := self.settings.checkpoint:
-                return checkpoint["hyper_parameters"].get(argument)
-            return prefers_logarithms(self.data)
-        data, attribute = self.data, FROM_DATA[argument]
-        if argument in UNLESS_GIVEN:  # a subclass may use these names for its own ends
-            holder = data.dataset if isinstance(data, GraphDataModule) else data
-            return getattr(holder, argument, UNLESS_GIVEN[argument])
-        if not hasattr(data, attribute):
-            raise ValueError(
-                f"the model needs {argument}; give {type(data).__name__} a {attribute}."
-            )
-        return getattr(data, attribute)
-
     def _make_trainer(self, cleanups: ExitStack, may_launch: bool) -> Trainer:
-        values, options = self.settings.values, self._trainer_options
+        values, options, workflow = self.settings.values, self._trainer_options, self.workflow
         options["plugins"].append(SafeCheckpointIO())
         has_bar = any(isinstance(callback, ProgressBar) for callback in options["callbacks"])
         if options["enable_progress_bar"] is not False and not has_bar:
@@ -186,26 +149,27 @@ class Run:
         if self._trains:
             if options["enable_checkpointing"] is False:
                 raise ValueError("fit needs its checkpoints; omit --trainer.enable_checkpointing.")
-            monitor = monitor_for(values.monitor, self.data)
+            monitor = values.monitor
+            if monitor == "by_data":
+                monitor = workflow.monitor_by_data(self.data)
             self.recorder = RunRecorder("", monitor, values.patience, values.save_seconds)
+            self.recorder.pending = ["training", *workflow.prepare_training(self.data)]
             options["callbacks"].append(self.recorder)
         # A first trainer is made before the folder is, so that a bad option leaves none behind.
         # A strategy belongs to one trainer, so this one gets a copy.
         trial = Trainer(**options | {"strategy": copy.copy(options["strategy"])})
-        self.model.check_trainer(trial)
+        workflow.check_trainer(trial)
         if self._trains:
             self.recorder.check_trainer(trial)
-            if isinstance(self.model, NodePredictor):
-                check_run(self.model, self.data, trial, monitor, resumes=bool(values.ckpt_path))
+            workflow.check_run(self.data, trial, monitor, resumes=bool(values.ckpt_path))
         timeout = positive("rank_timeout", values.rank_timeout)
         if trial.world_size > 1:
             options["strategy"] = ddp_strategy(trial, options["strategy"], timeout, may_launch)
         if self._trains and trial.is_global_zero:  # the only rank that writes
             if isinstance(self.data, GraphDataModule):
                 print(self.data.describe(), flush=True)
-                if values.check_memory and isinstance(self.model, NodePredictor):
-                    ranks = trial.world_size, trial.num_devices
-                    check_memory(self.model, self.data, trial.strategy.root_device, *ranks)
+            if values.check_memory:
+                workflow.check_memory(self.data, trial)
             options["default_root_dir"] = self.recorder.folder = self._claim_folder(cleanups)
         return Trainer(**options)
 

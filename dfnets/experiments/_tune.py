@@ -15,9 +15,10 @@ from dfnets._checks import whole_number
 from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets._migrations import study_of_format_1
+from dfnets.experiments._configs import Options, load_config
 from dfnets.experiments._ledger import Ledger, by_content
 from dfnets.experiments._run import Run, locked
-from dfnets.experiments._settings import Options, Settings, load_config
+from dfnets.experiments._settings import Settings
 
 _FORMAT_VERSION = 2  # 1 is Optuna's journal, study.jsonl
 _FIRST_SEED = 1000  # apart from the seeds that results are reported for
@@ -75,12 +76,14 @@ def tune(config: str, options: Options, folder: Path, *, trials: int, seeds: int
 
 def _objective(run: Run) -> dict[str, float]:
     """Higher is better. Classifiers that stop on the loss are still compared by accuracy."""
-    name = str(run.recorder.monitor)
-    if name == "val_loss" and run.model.default_monitor == "val_accuracy":
-        name = "val_accuracy"
+    name, sign = str(run.recorder.monitor), -1 if run.recorder.mode == "min" else 1
+    if name == "val_loss" and getattr(run.model, "default_monitor", None) == "val_accuracy":
+        name, sign = "val_accuracy", 1
     if name not in run.metrics:
-        raise ValueError(f"a trial has no {name} to be compared by; let the runs validate.")
-    return {"objective": run.metrics[name] * (-1 if run.model.metric_mode(name) == "min" else 1)}
+        raise ValueError(
+            "a trial has no validation score to be compared by; let the runs validate."
+        )
+    return {"objective": sign * run.metrics[name]}
 
 
 def _best(history: list[Trial]) -> int:

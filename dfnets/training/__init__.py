@@ -1,6 +1,6 @@
-"""Tasks, and what records a run."""
+"""Tasks, what the commands do around them, and what records a run."""
 
-from dfnets.training._calibration import Calibration
+from dfnets.predict import Calibration, Explanation, Predictions, plan_trees
 from dfnets.training._checkpoints import (
     SECTION,
     SafeCheckpointIO,
@@ -9,22 +9,20 @@ from dfnets.training._checkpoints import (
     read_checkpoint,
 )
 from dfnets.training._finishing import lacking_parts, require_finished
-from dfnets.training._memory import check_memory
+from dfnets.training._metrics import is_validation
 from dfnets.training._networks import LAYERS, FilterSettings, NetworkSettings, apply_unit_norm
 from dfnets.training._node import NodePredictor
 from dfnets.training._objectives import ClassWeights
-from dfnets.training._predictions import Explanation, Predictions, save_table
-from dfnets.training._preflight import check_run, is_own_data
+from dfnets.training._optimizers import ReduceLROnPlateau
+from dfnets.training._recorded import Recorded, recorded, settings_of
 from dfnets.training._recorder import EpochProgress, RunRecorder
-from dfnets.training._report import (
-    describe_threshold,
-    fit_and_report,
-    monitor_for,
-    score_and_report,
-)
-from dfnets.training._target_scale import prefers_logarithms
-from dfnets.training._task import BaseTask, ReduceLROnPlateau, precision_of_run
-from dfnets.training._trees import plan_trees
+from dfnets.training._report import fit_and_report, score_and_report
+from dfnets.training._summary import printed_name
+from dfnets.training._task import BaseTask, workflow_of
+from dfnets.training._workflow import Workflow
+
+TASKS: dict[str, type[BaseTask]] = {task.__name__: task for task in (NodePredictor,)}
+"""These are the package's own tasks, which a checkpoint may name."""
 
 __all__ = [
     "NodePredictor",

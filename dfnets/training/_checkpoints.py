@@ -18,8 +18,7 @@ from dfnets._migrations import CHECKPOINT_GLOBALS
 from dfnets._plain import is_plain
 from dfnets.data import DataRecord, are_inputs, is_schema
 from dfnets.nn import is_carried_state
-from dfnets.training._calibration import is_calibration
-from dfnets.training._trees import are_trees
+from dfnets.predict import are_trees, is_calibration
 
 FORMAT_VERSION = 6  # `_migrations` describes the earlier ones
 SECTION = "dfnets"
@@ -50,6 +49,7 @@ def read_checkpoint(
         if not isinstance(checkpoint.get(key), dict):
             raise ValueError(f"{path} is damaged: it has no {key}; use another checkpoint.")
     for key, is_sound in (
+        ("task", lambda stored: isinstance(stored, str)),
         ("data", _is_source),
         ("parts", _are_parts),
         ("precision", lambda stored: isinstance(stored, str)),

@@ -1,6 +1,6 @@
 """Answers "Did the graph help?" on the validation nodes, against models that ignore the edges."""
 
-import dataclasses
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -10,9 +10,10 @@ import scipy.special
 import torch
 from torch import Tensor
 
-from dfnets.data import GraphDataModule, NodeDataset, own_columns
-from dfnets.training._calibration import rare_class
+from dfnets.data import NodeDataset, own_columns
+from dfnets.predict import rare_class
 from dfnets.training._metrics import score
+from dfnets.training._summary import line, shown
 
 # Past these sizes a quick model would cost more than the run, so it is left out.
 _MOST_NODES = 20_000
@@ -20,6 +21,12 @@ _MOST_LINEAR_OUTPUTS, _MOST_LINEAR_WEIGHTS = 50, 2**18
 _MOST_BOOSTED_CLASSES, _MOST_BOOSTED_COLUMNS, _FEWEST_BOOSTED_NODES = 10, 100, 200
 _GROUPS = 20
 _CONFIDENCE = 0.99  # above 0.95, since the test cannot see what another seed would change
+
+_VERDICTS = {
+    True: "The graph helped.",
+    False: "The graph did not help.",
+    None: "The graph did not clearly help: the difference could be chance.",
+}
 
 SAME_MODEL = "the same model without edges"
 Decisions = tuple[Tensor, Tensor | None]
@@ -44,24 +51,27 @@ class Comparison(NamedTuple):
     rivals: dict[str, float]
     helped: bool | None
 
+    def metrics(self) -> dict[str, Any]:
+        """Returns what `metrics.json` holds of this."""
+        scores = {
+            "constant": self.constant,
+            "without_graph": next(iter(self.rivals.values()), math.nan),
+            "without_edges": self.rivals.get(SAME_MODEL, math.nan),
+        }
+        stored = {
+            f"baseline_{name}_{self.metric}": None if math.isnan(value) else float(value)
+            for name, value in scores.items()
+        }
+        return stored | {"graph_helped": bool(self.helped)}
 
-class WithoutEdges(GraphDataModule):
-    """Serves another module's nodes with no edge, and with no feature that was made from edges."""
-
-    def __init__(self, data: GraphDataModule) -> None:
-        graph = data.prepared_graph()
-        super().__init__(self_loops=graph.self_loops, lambda_max=graph.lambda_max)
-        self._whole = graph.dataset
-
-    def read(self) -> NodeDataset:
-        features, own = self._whole.features, own_columns(self._whole)
-        if own < features.shape[1]:  # cleared and not dropped, so that the model stays the same
-            is_own = (np.arange(features.shape[1]) < own).astype(np.float32)
-            features = features @ scipy.sparse.diags_array(is_own, format="csr")
-        none: Any = {"edge_weight": None, "edge_values": {}, "until": None}
-        return dataclasses.replace(
-            self._whole, features=features, edge_index=np.empty((2, 0), np.int64), **none
-        )
+    def describe(self, task: str) -> str:
+        constant = "the commonest class" if task == "multiclass" else "the mean"
+        lines = [
+            line("Compared", f"validation {self.metric} {shown(self.metric, self.model)}, against")
+        ]
+        for name, value in (self.rivals | {constant: self.constant}).items():
+            lines.append(line("", f"{shown(self.metric, value)} for {name}"))
+        return "\n".join([*lines, line("", _VERDICTS[self.helped])])
 
 
 def compare(

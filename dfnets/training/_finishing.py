@@ -10,13 +10,6 @@ from typing import IO, Any
 from dfnets.training._checkpoints import SECTION
 
 
-def steps_of(task: Any) -> list[str]:
-    """Names what `fit` does for a task. `best.ckpt` lists these as pending, until all are done."""
-    if not getattr(task, "awaits_calibration", False):
-        return ["training"]
-    return ["training", *(["trees"] if task.hparams["trees"] else []), "calibration"]
-
-
 def lacking_parts(checkpoint: Mapping[str, Any]) -> list[str]:
     return [step for step in checkpoint[SECTION].get("pending") or [] if step != "training"]
 
@@ -43,12 +36,18 @@ def require_finished(
             f"Resume with: {resume_command(run)}",
             stacklevel=1,
         )
-    elif checkpoint["hyper_parameters"].get("trees") and section.get("calibration") is None:
+    elif _lacks_its_trees(checkpoint):
         warnings.warn(
             f"{path} holds the network alone, without trees or calibration; the whole model is in "
             "the best.ckpt of a finished `dfnets fit`.",
             stacklevel=1,
         )
+
+
+def _lacks_its_trees(checkpoint: Mapping[str, Any]) -> bool:
+    section = checkpoint[SECTION]
+    asked = "trees" in section and checkpoint["hyper_parameters"].get("trees")
+    return bool(asked) and section.get("calibration") is None
 
 
 def resume_command(folder: Path) -> str:

@@ -27,7 +27,9 @@ from dfnets.data import (
 )
 from dfnets.graph import Partition, even_counts
 from dfnets.nn import Block, PrefilteredNet, edge_index_of, select
-from dfnets.ops import SparseFeatures
+from dfnets.ops import Backend, SparseFeatures, use_backend
+from dfnets.predict import NetworkCall
+from dfnets.training._shares import share_of
 
 _SPARSE_BELOW = 0.2  # of the cells, after dropout
 _MOST_FILLED = 0.5  # before it, as validation reads them
@@ -61,15 +63,7 @@ class _FilteredBatch:
     partition: Partition
 
 
-def over_ranks(batch: Any) -> tuple[Tensor, Partition | None]:
-    """Returns the labels of all ranks' nodes, and which rank has which (None in one process)."""
-    partition = getattr(batch, "partition", None)
-    if partition is None or len(partition.counts) == 1:
-        return batch.labels, None
-    return batch.all_labels, partition
-
-
-class WholeGraph:
+class WholeGraph(NetworkCall):
     """Serves the features and the operator as one batch. Several ranks each get some rows."""
 
     settings_read: tuple[str, ...] = ()
@@ -99,12 +93,6 @@ class WholeGraph:
         """Returns the network's rows for `nodes`, or for all nodes if that is None."""
         return network(batch.features, batch.operator, nodes=nodes)
 
-    def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
-        """Returns the network's rows for all nodes of a graph."""
-        like = next(network.parameters())
-        features, operator = graph.features(like.device), graph.operator(like.device)
-        return network(features.to(like.dtype), operator, nodes=None)
-
     def working_bytes(self, network: Any, graph: PreparedGraph, step: Callable[[], float]) -> float:
         """Returns the memory for activations. `step` measures that of a step on the whole graph."""
         return step()
@@ -112,9 +100,6 @@ class WholeGraph:
     def probe(self, batch: GraphBatch) -> GraphBatch:
         """Returns the batch of a tiny graph, in the form that such a step is measured on."""
         return batch
-
-    def check_graph(self, network: Any, graph: PreparedGraph, record: DataRecord) -> None:
-        """Raises ValueError if the trained network cannot run on this graph."""
 
 
 class QuickestFeatures(WholeGraph):
@@ -169,7 +154,24 @@ class SolvedFromLabels(WholeGraph):
         return super().outputs(network, batch, nodes)
 
 
-class EdgeList(WholeGraph):
+class OwnNetwork(WholeGraph):
+    """Calls a user's network, which has no `backend` argument, on the chosen backend."""
+
+    backend: Backend = "auto"
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    def outputs(self, network: Any, batch: Any, nodes: Tensor | None) -> Tensor:
+        with use_backend(self.backend):
+            return super().outputs(network, batch, nodes)
+
+    def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
+        with use_backend(self.backend):
+            return super().predict(network, graph)
+
+
+class EdgeList(OwnNetwork):
     """Makes PyG's call, with dense features and an `edge_index`."""
 
     def loader(self, task: Any, data: GraphDataModule, split: str) -> Any:
@@ -206,14 +208,15 @@ class EdgeList(WholeGraph):
     def _call(self, network: Any, x: Tensor, edge_index: Tensor, weights: Tensor | None) -> Tensor:
         if x.ndim == 3:
             return torch.stack([self._call(network, one, edge_index, weights) for one in x])
-        if weights is None:
-            return network(x, edge_index)
-        if "edge_weight" in inspect.signature(network.forward).parameters:
-            return network(x, edge_index, edge_weight=weights.to(x.dtype))
-        warnings.warn(
-            "the network has no edge_weight argument, so weights are unused.", stacklevel=1
-        )
-        return network(x, edge_index)
+        named = {}
+        if weights is not None and "edge_weight" in inspect.signature(network.forward).parameters:
+            named["edge_weight"] = weights.to(x.dtype)
+        elif weights is not None:
+            warnings.warn(
+                "the network has no edge_weight argument, so weights are unused.", stacklevel=1
+            )
+        with use_backend(self.backend):
+            return network(x, edge_index, **named)
 
 
 class Prefiltered(WholeGraph):
@@ -232,13 +235,16 @@ class Prefiltered(WholeGraph):
         if not network.training:
             return batch.features.outputs(network, batch.nodes)
         rows = batch.features.rows(batch.nodes).to(network.head.weight, non_blocking=True)
-        return network.classify(rows, partition=over_ranks(batch)[1])
+        return network.classify(rows, partition=share_of(batch).partition)
 
     def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
         every_node = torch.arange(graph.dataset.num_nodes)
         return filtered_features(graph, network, network.head.weight.device).outputs(
             network, every_node
         )
+
+    def with_gradients(self, network: Any, graph: PreparedGraph) -> Tensor:
+        return super().predict(network, graph)
 
     def working_bytes(self, network: Any, graph: PreparedGraph, step: Callable[[], float]) -> float:
         count, width = graph.dataset.features.shape

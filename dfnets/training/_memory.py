@@ -4,7 +4,7 @@ import contextlib
 import copy
 import resource
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psutil
@@ -20,8 +20,11 @@ from dfnets.graph import laplacian
 from dfnets.nn import FeedbackConv, lambda_max_of
 from dfnets.ops import AllocationWatcher, SparseFeatures
 from dfnets.training._loaders import block_columns
-from dfnets.training._node import SETTINGS, NodePredictor
-from dfnets.training._task import filter_coefficients
+from dfnets.training._networks import TrackedSettings, build_network
+from dfnets.training._optimizers import filter_coefficients
+
+if TYPE_CHECKING:
+    from dfnets.training._node import NodePredictor
 
 # A path of n nodes has 3 n - 2 entries. Both are prime, so a tensor's size shows which it follows.
 _PROBE_SIZES = (61, 67, 127)
@@ -40,7 +43,7 @@ _CPU = torch.device("cpu")
 
 
 def check_memory(
-    model: NodePredictor, data: GraphDataModule, device: torch.device, ranks: int, ranks_here: int
+    model: "NodePredictor", data: GraphDataModule, device: torch.device, ranks: int, ranks_here: int
 ) -> None:
     """Raises MemoryError if training would not fit. `ranks_here` are those on this machine."""
     settings, dataset, is_own = model.hparams, data.dataset, "network" in model.own_parts
@@ -61,9 +64,10 @@ def check_memory(
         return
     remedies = ["a network that sets takes_operator, or a narrower one"] if is_own else []
     if not is_own and settings["architecture"] != "prefiltered":
-        recomputing: dict[str, Any] = {k: settings[k] for k in SETTINGS}
-        recomputing |= {"recompute": True, "training_steps": None}
-        leaner = sharing * needed_bytes(NodePredictor(**recomputing), data, ranks, device)
+        recomputing = copy.deepcopy(model)
+        recomputing.hparams.update(recompute=True, training_steps=None)
+        recomputing.network = build_network(TrackedSettings(recomputing.hparams))
+        leaner = sharing * needed_bytes(recomputing, data, ranks, device)
         if leaner <= free:
             instead = " in place of training_steps" * (settings["training_steps"] is not None)
             remedies.append(
@@ -85,7 +89,7 @@ def _refusal(needed: float, free: float, remedy: str) -> MemoryError:
 
 
 def needed_bytes(
-    model: NodePredictor, data: GraphDataModule, ranks: int = 1, device: torch.device = _CPU
+    model: "NodePredictor", data: GraphDataModule, ranks: int = 1, device: torch.device = _CPU
 ) -> float:
     """Estimates what one rank needs, on top of the dataset and the model as they are now."""
     count = data.dataset.num_nodes
@@ -110,7 +114,7 @@ def needed_bytes(
     return _OVERHEAD_BYTES + graph + max(graph, working + scratch + weights)
 
 
-def _weight_bytes(model: NodePredictor) -> int:
+def _weight_bytes(model: "NodePredictor") -> int:
     return sum(parameter.nbytes for parameter in model.parameters())
 
 
@@ -121,7 +125,7 @@ def _feature_bytes(data: GraphDataModule) -> int:
     return 4 * features.size
 
 
-def _working_copies(model: NodePredictor) -> int:
+def _working_copies(model: "NodePredictor") -> int:
     """Says how many copies of a signal the filter's kernels work on; see csrc/common/schedule.h."""
     if filter_coefficients(model):
         return 8
@@ -137,7 +141,7 @@ def _is_first_order(filter: Any) -> bool:
     return len(filter.feedback) <= 1 and len(filter.feedforward) == 1
 
 
-def _widest_signal(model: NodePredictor, data: GraphDataModule) -> int:
+def _widest_signal(model: "NodePredictor", data: GraphDataModule) -> int:
     settings = model.hparams
     if settings["architecture"] == "prefiltered":
         return min(block_columns(data.dataset.num_nodes), data.num_features)
@@ -148,7 +152,7 @@ def _widest_signal(model: NodePredictor, data: GraphDataModule) -> int:
 
 
 def _activation_bytes(
-    model: NodePredictor, data: GraphDataModule, entries: int, device: torch.device = _CPU
+    model: "NodePredictor", data: GraphDataModule, entries: int, device: torch.device = _CPU
 ) -> float:
     """Measures the peak of one training step on a tiny graph, and scales it up."""
     dataset, sizes = data.dataset, [p.numel() for p in model.parameters() if p.numel()]

@@ -1,10 +1,29 @@
 """The metrics. Each is a function of predictions and labels, as `predict --labels` writes them."""
 
+import functools
+import re
+from typing import Literal
+
 import torch
 from torch import Tensor
 from torchmetrics import functional as torchmetrics
 
 from dfnets.data import Task
+from dfnets.predict import counts_from_each_level
+
+_VALIDATION = re.compile(r"^val(?!ue)|[/_.-]val(id|idation)?($|[/_.-])")
+_QUALIFIERS = re.compile(r"([/_](val|valid|validation|epoch|dataloader_idx_\d+))+$")
+
+
+@functools.cache
+def is_validation(metric: str) -> bool:
+    """Says whether a metric is named as one of validation, such as val_loss or loss/val."""
+    return _VALIDATION.search(metric) is not None
+
+
+def mode_by_name(metric: str) -> Literal["min", "max"]:
+    is_a_cost = _QUALIFIERS.sub("", metric).endswith(("loss", "error", "mae", "mse"))
+    return "min" if is_a_cost else "max"
 
 
 def score(
@@ -62,24 +81,9 @@ def calibration_error(probabilities: Tensor, labels: Tensor) -> Tensor:
     )
 
 
-def best_threshold(chances: Tensor, truths: Tensor) -> float:
-    """Returns the threshold with the highest F1, midway to the next lower probability."""
-    levels, hits, said = _counts_from_each_level(chances, truths)
-    best = int((hits / (said + hits[-1])).argmax())
-    return float(levels[best : best + 2].double().sum()) / 2
-
-
-def _counts_from_each_level(chances: Tensor, truths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the distinct chances, falling, and how many true and all cases reach each."""
-    ranked, order = chances.sort(descending=True)
-    is_last = torch.cat([ranked[:-1] != ranked[1:], truths.new_ones(1)])
-    last = is_last.nonzero()[:, 0]
-    return ranked[last], truths[order].cumsum(0)[last].double(), (last + 1).double()
-
-
 def _ranking_metrics(chances: Tensor, truths: Tensor) -> dict[str, Tensor]:
     """Returns both areas from one sort. torchmetrics would sort twice in every epoch."""
-    _, hits, said = _counts_from_each_level(chances, truths)
+    _, hits, said = counts_from_each_level(chances, truths)
     if not 0 < hits[-1] < len(truths):
         return {}
     zero = hits.new_zeros(1)

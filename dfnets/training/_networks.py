@@ -4,6 +4,7 @@ A new layer or architecture needs only an entry in `LAYERS` or `ARCHITECTURES`.
 """
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -22,6 +23,7 @@ from dfnets.nn import (
     FeedbackConv,
     FilteredRidge,
     Init,
+    NetworkFactory,
     PrefilteredNet,
     ResidualNet,
     WithOwnFeatures,
@@ -29,7 +31,10 @@ from dfnets.nn import (
     make_layer,
 )
 from dfnets.ops import Backend, column_lengths
+from dfnets.pyg import accelerate, acceleration_report
 from dfnets.training._loaders import (
+    EdgeList,
+    OwnNetwork,
     Prefiltered,
     QuickestFeatures,
     SolvedFromLabels,
@@ -116,7 +121,7 @@ class NetworkSettings:
     attention_temperature: float = 1.0
 
 
-class Settings:
+class TrackedSettings:
     """Holds a task's settings, and notes which are read, so that the rest can be pointed out."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
@@ -137,21 +142,21 @@ class Settings:
 class Layer(NamedTuple):
     """Describes a kind of layer. `factory` returns a `LayerFactory` for the settings."""
 
-    factory: Callable[[Settings], Callable[..., nn.Module]]
+    factory: Callable[[TrackedSettings], Callable[..., nn.Module]]
     runs_on_ranks: bool = True  # false if nodes meet by other means than the op
 
 
 class Architecture(NamedTuple):
     """Describes a kind of network. `fixed` has the settings of which it accepts only one value."""
 
-    build: Callable[[Settings], nn.Module]
+    build: Callable[[TrackedSettings], nn.Module]
     feeding: WholeGraph = QuickestFeatures()
     runs_on_ranks: bool = True
     fixed: Mapping[str, Any] = {"batch_size": None}
 
 
 def _feedback(
-    kind: type[nn.Module], settings: Settings, **options: Any
+    kind: type[nn.Module], settings: TrackedSettings, **options: Any
 ) -> Callable[..., nn.Module]:
     learns = one_of(
         "learnable_filter", settings["learnable_filter"], ("none", "shared", "per_channel")
@@ -171,12 +176,12 @@ def _feedback(
     return make
 
 
-def _attention(settings: Settings, *more: str) -> dict[str, Any]:
+def _attention(settings: TrackedSettings, *more: str) -> dict[str, Any]:
     return settings.some("heads", "attention_dropout", *more)
 
 
 def _baseline(
-    kind: Callable[..., nn.Module], settings: Settings, **options: Any
+    kind: Callable[..., nn.Module], settings: TrackedSettings, **options: Any
 ) -> Callable[..., nn.Module]:
     return partial(kind, **settings.some("init", "backend"), **options)
 
@@ -202,7 +207,7 @@ LAYERS = {
 }
 
 
-def _layer(settings: Settings, *, is_head: bool = False) -> Callable[..., nn.Module]:
+def _layer(settings: TrackedSettings, *, is_head: bool = False) -> Callable[..., nn.Module]:
     factory = LAYERS[one_of("layer", settings["layer"], LAYERS)].factory(settings)
     if settings["directed"] and settings["layer"] == "lanczos":
         raise ValueError(
@@ -224,14 +229,14 @@ def _layer(settings: Settings, *, is_head: bool = False) -> Callable[..., nn.Mod
     return make
 
 
-def _sizes_and_dropout(settings: Settings) -> dict[str, Any]:
+def _sizes_and_dropout(settings: TrackedSettings) -> dict[str, Any]:
     options = settings.some("in_channels", "hidden_channels", "out_channels", "backend")
     options |= settings.some("dropout", "input_dropout")
     is_narrow = settings["in_channels"] < settings["input_dropout_from"]
     return options | ({"input_dropout": 0.0} if is_narrow else {})
 
 
-def _dfnet(settings: Settings, head: Callable[..., nn.Module] | None = None) -> nn.Module:
+def _dfnet(settings: TrackedSettings, head: Callable[..., nn.Module] | None = None) -> nn.Module:
     options = _sizes_and_dropout(settings) | settings.some(
         "dense", "batch_norm", "init", "recompute"
     )
@@ -239,22 +244,22 @@ def _dfnet(settings: Settings, head: Callable[..., nn.Module] | None = None) -> 
     return DFNet(layer=_layer(settings), head=head, **options)
 
 
-def _residual(settings: Settings) -> nn.Module:
+def _residual(settings: TrackedSettings) -> nn.Module:
     options = _sizes_and_dropout(settings) | settings.some("recompute", "activate_embedding")
     return ResidualNet(layer=_layer(settings), **options)
 
 
-def _prefiltered(settings: Settings) -> nn.Module:
+def _prefiltered(settings: TrackedSettings) -> nn.Module:
     options = _sizes_and_dropout(settings) | settings.some("steps", "stages")
     return PrefilteredNet(filter=settings.filter, **options)
 
 
-def _label_propagation(settings: Settings) -> nn.Module:
+def _label_propagation(settings: TrackedSettings) -> nn.Module:
     options = settings.some("out_channels", "steps", "backend")
     return baselines.LabelPropagation(contraction=settings.filter.contraction, **options)
 
 
-def _ridge(settings: Settings) -> nn.Module:
+def _ridge(settings: TrackedSettings) -> nn.Module:
     options = settings.some("in_channels", "out_channels", "steps", "ridge", "idf", "backend")
     return FilteredRidge(filter=settings.filter, **options)
 
@@ -283,7 +288,7 @@ ARCHITECTURES = {
 }
 
 
-def build_network(settings: Settings) -> nn.Module:
+def build_network(settings: TrackedSettings) -> nn.Module:
     name = one_of("architecture", settings["architecture"], ARCHITECTURES)
     for key, only in ARCHITECTURES[name].fixed.items():
         if settings[key] != only:
@@ -300,6 +305,17 @@ def build_network(settings: Settings) -> nn.Module:
             f"the weights for {settings['in_channels']:,} features do not fit in memory; use fewer "
             "features, or fewer --model.hidden_channels."
         ) from None
+
+
+def own_network(given: NetworkFactory, settings: TrackedSettings) -> tuple[nn.Module, WholeGraph]:
+    """Returns a user's network, with any PyG layers accelerated, and the way to feed it."""
+    sizes, backend = settings.some("in_channels", "out_channels"), settings["backend"]
+    network = given if isinstance(given, nn.Module) else given(**sizes)
+    if backend != "reference" and acceleration_report(network):
+        with warnings.catch_warnings(action="ignore"):  # the run's summary says what was fused
+            accelerate(network)
+    feeding = OwnNetwork if getattr(network, "takes_operator", False) else EdgeList
+    return network, feeding(backend)
 
 
 def preset_in_one_process(settings: Mapping[str, Any]) -> str | None:

@@ -1,11 +1,9 @@
 """The task of predicting something about each node."""
 
 import copy
-import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -14,33 +12,35 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.plugins import MixedPrecision
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
-from dfnets._checks import fraction, non_negative, positive, whole_number
+from dfnets._checks import non_negative, positive, whole_number
+from dfnets._lightning import either
 from dfnets._migrations import current_task_state
 from dfnets._plain import plain, require_known
-from dfnets.data import Arrays, DataRecord, GraphDataModule, PreparedGraph, Schema, Task
-from dfnets.graph import Partition, partition_of
-from dfnets.nn import Block, NetworkFactory, as_blocks, lambda_max_of, operator_for
-from dfnets.ops import SparseFeatures, activate, all_rows, consistency, sum_over_ranks, use_backend
-from dfnets.training._calibration import Calibration, fit_calibration
+from dfnets.data import DataRecord, GraphDataModule, PreparedGraph, Schema, Task
+from dfnets.nn import NetworkFactory, as_blocks, operator_for
+from dfnets.predict import Calibration, Explanation, Predictions, Predictor, Trees, centred
 from dfnets.training._checkpoints import SECTION
-from dfnets.training._loaders import EdgeList, Prefiltered, WholeGraph, over_ranks
+from dfnets.training._consistency import passes_for
+from dfnets.training._loaders import WholeGraph
 from dfnets.training._metrics import calibration_error, class_metrics, score
 from dfnets.training._networks import (
     ARCHITECTURES,
     NetworkSettings,
-    Settings,
+    TrackedSettings,
     apply_unit_norm,
     build_network,
     constrained,
     kernels,
+    own_network,
     preset_in_one_process,
 )
+from dfnets.training._node_workflow import NodeWorkflow
 from dfnets.training._objectives import ClassWeights, make_objective
-from dfnets.training._predictions import Explanation, Predictions, explain_node
-from dfnets.training._task import BaseTask, filter_coefficients, qualified_name
-from dfnets.training._trees import Trees, fit_trees
+from dfnets.training._optimizers import MakeOptimizer, MakeScheduler, filter_coefficients
+from dfnets.training._recorded import qualified_name
+from dfnets.training._shares import share_of
+from dfnets.training._task import BaseTask
 
 
 class NodePredictor(BaseTask):
@@ -65,6 +65,7 @@ class NodePredictor(BaseTask):
         class_weights: In the training loss: "none", "balanced", or one for each class, in the order
             that `inspect` prints. For several labels they weigh the positive cases.
         network: Your own network, or what makes it, such as its class; see `NetworkFactory`.
+            Its PyG layers are accelerated, unless `backend` is "reference".
         directed: Each layer filters along the edges and against them. The commands take this from
             the data.
         log_targets: Learns a regression's targets as logarithms, as suits skewed positive ones.
@@ -79,6 +80,7 @@ class NodePredictor(BaseTask):
             at the threshold that a rare class would get.
     """
 
+    workflow = NodeWorkflow
     calibration: Calibration | None = None
     trees: Trees | None = None
     awaits_calibration = False
@@ -114,21 +116,18 @@ class NodePredictor(BaseTask):
         positive("learning_rate", learning_rate)
         non_negative("weight_decay", weight_decay)
         non_negative("kernel_l2", self.hparams["kernel_l2"])
-        non_negative("consistency_weight", consistency_weight)
-        fraction("node_dropout", node_dropout)
-        fraction("confidence", confidence)
-        whole_number("passes", passes, 1)
-        positive("temperature", temperature)
         whole_number("input_dropout_from", self.hparams["input_dropout_from"], 0)
         batch_size = self.hparams["batch_size"]
         whole_number("batch_size", 1 if batch_size is None else batch_size, 1)
-        if consistency_weight and task != "multiclass":
-            raise ValueError(f"consistency_weight needs classes, but the task is {task}; omit it.")
-        settings = Settings(self.hparams)
-        self.network = build_network(settings) if network is None else self._adopt(network)
+        settings = TrackedSettings(self.hparams)
+        self._passes = passes_for(settings)
+        if network is None:
+            self.network = build_network(settings)
+        else:
+            self.network, self._own_feeding = own_network(network, settings)
+            self.own_parts = {**self.own_parts, "network": qualified_name(self.network)}
         self.objective = make_objective(task, out_channels, class_weights, log_targets)
         read = {*settings.read, *self.feeding.settings_read, *_ALWAYS_READ}
-        read |= {"temperature", "confidence"} if consistency_weight else set()
         read |= {"unit_norm", "kernel_l2"} if any(constrained(self.network)) else set()
         self._warn_of_unread(SETTINGS.keys() - read, "the chosen network")
 
@@ -143,6 +142,7 @@ class NodePredictor(BaseTask):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(current_task_state(state, DataRecord))
         self.hparams.update(SETTINGS | dict(self.hparams))  # for settings that came later
+        self._passes = passes_for(TrackedSettings(self.hparams))
 
     @property
     def default_monitor(self) -> str:  # type: ignore[override]
@@ -161,6 +161,19 @@ class NodePredictor(BaseTask):
             task=self.hparams["task"], class_names=names, encoding=None, self_loops=True
         )
 
+    def predictor(self) -> Predictor:
+        """Returns what turns new data into predictions: this network, with all that `fit` found."""
+        return Predictor(
+            self.network,
+            self._data_record._replace(schema=self.schema),
+            self.hparams["in_channels"],
+            self.hparams["directed"],
+            self.feeding,
+            self.objective.in_units,
+            self.trees,
+            self.calibration or Calibration(),
+        )
+
     def forward(self, x: Any, edge_index: Any, *arguments: Any, **options: Any) -> Tensor:
         """Calls the network, and returns its logits, or a regression's values in their units."""
         if getattr(self.network, "takes_operator", False):
@@ -176,28 +189,11 @@ class NodePredictor(BaseTask):
 
         `Files` and `Arrays` are encoded as the training data was, so the graph may be another.
         """
-        graph, hidden = self._to_predict(data), list[Tensor]()
-        with torch.no_grad(), _evaluating(self.network, hidden if embeddings else None):
-            outputs = self._predict_all(graph)
-        if not outputs.isfinite().all():
-            raise FloatingPointError(
-                "a prediction is not finite: the features are far larger than those of training, "
-                "or the weights are broken; rescale the features, or use the run's best.ckpt."
-            )
-        (values, probabilities), ids = self.decide(outputs), graph.dataset.node_ids
-        return Predictions(
-            self.schema["task"],
-            self.schema["class_names"],
-            np.arange(len(outputs)) if ids is None else ids,
-            values.cpu().numpy(),
-            None if probabilities is None else probabilities.cpu().numpy(),
-            torch.cat(hidden).float().cpu().numpy() if hidden else None,
-        )
+        return self.predictor().predict(data, embeddings=embeddings)
 
     def decide(self, outputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """Turns what `forward` returns into the predictions and probabilities of `predict`."""
-        rule = self.calibration or Calibration()
-        return rule.decide(self.hparams["task"], rule.logits(outputs))
+        return self.predictor().decide(outputs)
 
     def calibrate(self, data: GraphDataModule) -> Tensor:
         """Fits any trees, the probabilities and any threshold, as `fit` does.
@@ -212,40 +208,18 @@ class NodePredictor(BaseTask):
             outputs, labels = self._outputs_and_labels(
                 trainer.precision_plugin.convert_input(batch)
             )
-        if self.hparams["trees"]:
-            graph, later = (data.during(split).prepared_graph() for split in ("train", "val"))
-            self.trees = fit_trees(graph, later, self.objective, outputs, labels)
-            if self.trees is not None:
-                outputs = self.trees.blend(outputs, later, np.sort(later.nodes("val")))
-        self.calibration = fit_calibration(self.hparams["task"], outputs, labels)
-        return self.objective.in_units(outputs)
+        whole, outputs = self.predictor().calibrated(
+            data, self.objective, outputs, labels, trees=self.hparams["trees"]
+        )
+        self.trees, self.calibration = whole.trees, whole.calibration
+        return outputs
 
     def explain(self, data: Any, node: str | int, count: int = 5) -> Explanation:
         """Finds the `count` features, and the nodes, that weighed most in one node's prediction.
 
         `data` is as in `predict`, and `node` is an id.
         """
-        graph, schema = self._to_predict(data), self.schema
-        found = self.predict(data)
-        [places] = (found.ids.astype(str) == str(node).strip()).nonzero()
-        if not len(places):
-            raise ValueError(
-                f"there is no node {node!r} to explain; give one of the ids in the data."
-            )
-        chosen = int(found.values[places[0]]) if schema["task"] == "multiclass" else None
-        whole_graph = WholeGraph() if isinstance(self.feeding, Prefiltered) else self.feeding
-
-        def run(changed: PreparedGraph) -> Tensor:
-            return whole_graph.predict(self.network, changed)
-
-        def finish(outputs: Tensor) -> Tensor:
-            return (self.calibration or Calibration()).logits(self.objective.in_units(outputs))
-
-        described = schema["task"], schema["class_names"], whole_number("count", count, 1)
-        with _evaluating(self.network), torch.enable_grad():
-            return explain_node(
-                run, finish, self.trees, graph, int(places[0]), *described, self.device, chosen
-            )
+        return self.predictor().explain(data, node, count)
 
     def on_train_start(self) -> None:
         self.calibration = self.trees = None
@@ -266,11 +240,9 @@ class NodePredictor(BaseTask):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         if not self._has_fitted_objective:  # the batch comes from a loader of the user's own
             self._fit_objective(batch.labels)
-        loss, (labels, partition) = self.training_loss(batch), over_ranks(batch)
-        whole = sum_over_ranks(loss.detach()) if partition else loss
-        self.record({"train_loss": whole}, len(labels))
-        if partition:  # DDP averages the ranks' gradients
-            loss = loss * len(partition.counts)
+        share = share_of(batch)
+        logged, loss = share.joined(self.training_loss(batch))
+        self.record({"train_loss": logged}, len(share.labels))
         if self._make_optimizer is not None and (weight := self.hparams["kernel_l2"]):
             loss = loss + weight * sum(kernel.square().sum() for kernel in kernels(self.network))
         return loss
@@ -284,8 +256,13 @@ class NodePredictor(BaseTask):
     def predict_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         """Returns what `forward` does for a batch, or with any trees for a DataModule's nodes."""
         if hasattr(batch, "operator"):
-            return self.objective.in_units(self.feeding.outputs(self.network, batch, batch.nodes))
-        return self._predict_all(self._to_predict(batch))
+            return self.objective.in_units(self._outputs(batch, batch.nodes))
+        predictor = self.predictor()
+        return predictor.outputs(predictor.graph_of(batch))
+
+    def training_loss(self, batch: Any) -> Tensor:
+        """Returns the loss of a batch. On several ranks, it is one rank's part of the sum."""
+        return self._passes.loss(batch, self._outputs, self._label_loss)
 
     def scores(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """Returns the metrics of a split's nodes, by name. Extend it to add your own.
@@ -311,7 +288,7 @@ class NodePredictor(BaseTask):
                 f"the data's task is {data.dataset.task}, but the model's is "
                 f"{self.hparams['task']}; make the model with task=data.task."
             )
-        self._require_direction(data)
+        self.predictor().require_direction(data)
         if self.trainer.world_size > data.dataset.num_nodes:
             raise ValueError(
                 f"there are more processes than the {data.dataset.num_nodes} nodes; use fewer."
@@ -323,7 +300,7 @@ class NodePredictor(BaseTask):
             self._fit_objective(graph.labels(graph.nodes(split)))
         elif self.trainer.state.fn != "fit":
             self.feeding.check_graph(self.network, data.prepared_graph(), self._data_record)
-        return self.feeding.loader(self, data.centred_for(lambda_max_of(self.network)), split)
+        return self.feeding.loader(self, centred(data, self.network), split)
 
     def check_trainer(self, trainer: Trainer) -> None:
         super().check_trainer(trainer)
@@ -341,8 +318,8 @@ class NodePredictor(BaseTask):
 
     def optimize_with(
         self,
-        optimizer: Callable[[Any], Optimizer] | None = None,
-        lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+        optimizer: MakeOptimizer | None = None,
+        lr_scheduler: MakeScheduler | None = None,
     ) -> None:
         super().optimize_with(optimizer, lr_scheduler)
         if optimizer is not None:
@@ -366,7 +343,7 @@ class NodePredictor(BaseTask):
         clips = (
             trainer
             and trainer.gradient_clip_val
-            and isinstance(trainer.precision_plugin, MixedPrecision)
+            and isinstance(trainer.precision_plugin, either(MixedPrecision))
         )
         return torch.optim.Adam(groups, self.hparams["learning_rate"], fused=not clips)
 
@@ -376,87 +353,35 @@ class NodePredictor(BaseTask):
             optimizer.register_step_post_hook(lambda *_: apply_unit_norm(self))
         return optimizer
 
-    def _adopt(self, given: NetworkFactory) -> torch.nn.Module:
-        sizes = {name: self.hparams[name] for name in ("in_channels", "out_channels")}
-        network = given if isinstance(given, torch.nn.Module) else given(**sizes)
-        self._own_feeding = (
-            WholeGraph() if getattr(network, "takes_operator", False) else EdgeList()
-        )
-        self.own_parts = {**self.own_parts, "network": qualified_name(network)}
-        return network
-
     def _warn_of_unread(self, names: Iterable[str], reader: str) -> None:
         if unread := sorted(name for name in names if self.hparams[name] != SETTINGS[name]):
             warnings.warn(f"{reader} does not read the model's {', '.join(unread)}.", stacklevel=3)
-
-    def _to_predict(self, given: Any) -> PreparedGraph:
-        data, schema = given, self.schema
-        if not hasattr(data, "as_trained"):
-            data = Arrays(given, self_loops=schema["self_loops"], directed=self.hparams["directed"])
-        data = data.as_trained(self._data_record._replace(schema=schema), "predict")
-        self._require_direction(data)
-        if data.num_features != self.hparams["in_channels"]:
-            raise ValueError(
-                f"the data has {data.num_features:,} features, but the model was trained on "
-                f"{self.hparams['in_channels']:,}; give the same columns."
-            )
-        graph = data.centred_for(lambda_max_of(self.network)).prepared_graph()
-        self.feeding.check_graph(self.network, graph, self._data_record)
-        return graph
-
-    def _predict_all(self, graph: PreparedGraph) -> Tensor:
-        outputs = self.feeding.predict(self.network, graph)
-        if self.trees is not None:
-            outputs = self.trees.blend(outputs, graph, np.arange(len(outputs)))
-        return self.objective.in_units(outputs)
-
-    def _require_direction(self, data: GraphDataModule) -> None:
-        if data.dataset.directed != self.hparams["directed"]:
-            raise ValueError(
-                f"the data has directed={data.dataset.directed}, but the model has directed="
-                f"{self.hparams['directed']}; give both the same."
-            )
 
     def _fit_objective(self, labels: Tensor) -> None:
         self.objective.fit(labels)
         self._has_fitted_objective = True
 
-    def training_loss(self, batch: Any) -> Tensor:
-        """Returns the loss of a batch. On several ranks, it is one rank's part of the sum."""
-        settings = self.hparams
-        if settings["passes"] > 1 or settings["node_dropout"]:
-            dropping = settings["node_dropout"], settings["passes"], partition_of(batch.operator)
-            batch = dataclasses.replace(batch, features=drop_nodes(batch.features, *dropping))
-        weight = settings["consistency_weight"]
-        logits = self.feeding.outputs(self.network, batch, None if weight else batch.nodes)
-        passes = logits if logits.ndim == 3 else logits[None]
-        if not weight:
-            return self._label_loss(passes, batch)
-        sharpening = settings["temperature"], settings["confidence"], partition_of(batch.operator)
-        loss = self._label_loss(passes.index_select(1, batch.nodes), batch)
-        with use_backend(settings["backend"]):
-            return loss + weight * consistency_loss(passes, *sharpening)
+    def _outputs(self, batch: Any, nodes: Tensor | None) -> Tensor:
+        return self.feeding.outputs(self.network, batch, nodes)
 
-    def _label_loss(self, passes: Tensor, batch: Any) -> Tensor:
-        if passes.shape[1:] != (len(batch.labels), self.objective.width):
+    def _label_loss(self, outputs: Tensor, batch: Any) -> Tensor:
+        labels, objective = batch.labels, self.objective
+        if outputs.shape[-2:] != (len(labels), objective.width):
             raise ValueError(
-                f"the network gave {list(passes.shape[1:])} for {len(batch.labels)} nodes and "
-                f"{self.objective.width} out_channels; return one such row for each of `nodes`."
+                f"the network gave {list(outputs.shape[-2:])} for {len(labels)} nodes and "
+                f"{objective.width} out_channels; return one such row for each of `nodes`."
             )
-        if not len(batch.labels):  # a rank without labels must still take part in backward
-            return passes.sum().to(torch.promote_types(passes.dtype, torch.float32))
-        loss = self.objective.loss(passes.flatten(0, 1), torch.cat([batch.labels] * len(passes)))
-        labels, partition = over_ranks(batch)
-        if partition is None:
-            return loss
-        return loss * (self.objective.mass(batch.labels) / self.objective.mass(labels))
+        if not len(labels):  # a rank without labels must still take part in backward
+            return outputs.sum().to(torch.promote_types(outputs.dtype, torch.float32))
+        if outputs.ndim == 3:  # several passes
+            outputs, labels = outputs.flatten(0, 1), torch.cat([labels] * len(outputs))
+        return share_of(batch).weighed(objective.loss(outputs, labels), objective.mass)
 
     def _outputs_and_labels(self, batch: Any) -> tuple[Tensor, Tensor]:
         """Gathers the outputs, in at least float32, and the labels of all ranks' nodes."""
-        outputs = self.feeding.outputs(self.network, batch, batch.nodes)
+        outputs, share = self._outputs(batch, batch.nodes), share_of(batch)
         outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
-        labels, partition = over_ranks(batch)
-        return all_rows(outputs, partition.counts) if partition else outputs, labels
+        return share.gathered(outputs), share.labels
 
     def _score(self, split: str, batch: Any) -> None:
         outputs, labels = self._outputs_and_labels(batch)
@@ -470,51 +395,6 @@ class NodePredictor(BaseTask):
         self.record({f"{split}_{name}": value for name, value in scores.items()}, len(labels))
 
 
-def drop_nodes(
-    features: Block, probability: float, copies: int, partition: Partition | None = None
-) -> Block:
-    """Returns a batch of copies, each with its own rows set to zero and the rest scaled up."""
-    ones = torch.ones(copies, features.shape[0], 1, device=features.device)
-    scale = activate(
-        ones, "linear", probability, None if partition is None else partition.own.start
-    )
-    if isinstance(features, SparseFeatures):
-        return features.scale_rows(scale)  # one product then serves all copies
-    return features * scale
-
-
-def consistency_loss(
-    logits: Tensor,
-    temperature: float,
-    confidence: float,
-    partition: Partition | None = None,
-) -> Tensor:
-    """Returns the mean of `consistency`. With `partition` it is this rank's part of a sum."""
-    total, count = consistency(logits, temperature, confidence)
-    count = sum_over_ranks(count.detach()) if partition else count.detach()
-    return total / count.clamp_min(1)
-
-
-@contextmanager
-def _evaluating(network: torch.nn.Module, hidden: list[Tensor] | None = None) -> Iterator[None]:
-    """Switches to evaluation mode for a while, and collects the head's inputs in `hidden`."""
-    with ExitStack() as undo:
-        if hidden is not None:
-            if (head := getattr(network, "head", None)) is None:
-                raise ValueError(
-                    "embeddings are the input of the network's head, but it has no hidden layer or "
-                    "no module of that name; omit embeddings."
-                )
-
-            def keep(_: Any, inputs: Any) -> None:
-                hidden.append(inputs[0][-1] if isinstance(inputs[0], list) else inputs[0])
-
-            undo.enter_context(head.register_forward_pre_hook(keep))
-        undo.callback(network.train, network.training)
-        network.eval()
-        yield
-
-
 # Each setting that a checkpoint holds, with its default.
 SETTINGS = {
     name: None if parameter.default is parameter.empty else plain(parameter.default)
@@ -522,5 +402,4 @@ SETTINGS = {
     if name not in ("network", "in_order", "described")
 } | plain(vars(NetworkSettings()))
 _ALWAYS_READ = {"in_channels", "out_channels", "task", "class_weights", "learning_rate"}
-_ALWAYS_READ |= {"weight_decay", "node_dropout", "passes", "consistency_weight"}
-_ALWAYS_READ |= {"directed", "log_targets", "trees"}
+_ALWAYS_READ |= {"weight_decay", "directed", "log_targets", "trees"}

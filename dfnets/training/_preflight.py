@@ -1,6 +1,6 @@
 """What `fit` finds out about a node task and its data before the first epoch."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -9,9 +9,11 @@ from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 
 from dfnets._text import shortened
 from dfnets.data import GraphDataModule, NodeDataset
-from dfnets.training._node import NodePredictor
+from dfnets.predict import import_lightgbm, obstacle_to_trees
 from dfnets.training._objectives import make_objective
-from dfnets.training._trees import import_lightgbm, obstacle_to_trees
+
+if TYPE_CHECKING:
+    from dfnets.training._node import NodePredictor
 
 _FEWEST_TELLING = 10  # fewer nodes than this may well be of one class, however they are chosen
 _MOST_NAMED = 5
@@ -23,7 +25,7 @@ def is_own_data(data: Any) -> bool:
 
 
 def check_run(
-    model: NodePredictor, data: Any, trainer: Trainer, monitor: str, *, resumes: bool
+    model: "NodePredictor", data: Any, trainer: Trainer, monitor: str, *, resumes: bool
 ) -> None:
     """Refuses a run that would fail, or mislead, only once it has trained."""
     if model.hparams["trees"]:
@@ -39,7 +41,7 @@ def check_run(
         _check_classes(data.dataset, ("train", "val") if validates else ("train",))
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     logs_only_ours = all(isinstance(callback, Checkpoint | ProgressBar) for callback in callbacks)
-    if validates and monitor != "auto" and logs_only_ours and type(model) is NodePredictor:
+    if validates and monitor != "auto" and logs_only_ours and "task" not in model.own_parts:
         _check_monitor(model, data, monitor)
 
 
@@ -83,7 +85,7 @@ def _check_classes(data: NodeDataset, parts: tuple[str, ...]) -> None:
             )
 
 
-def _check_monitor(model: NodePredictor, data: GraphDataModule, monitor: str) -> None:
+def _check_monitor(model: "NodePredictor", data: GraphDataModule, monitor: str) -> None:
     graph = data.prepared_graph()
     labels = graph.labels(graph.nodes("val"))
     scores = model.scores(torch.zeros(len(labels), data.num_classes), labels)

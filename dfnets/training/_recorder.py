@@ -16,7 +16,6 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import (
     BatchSizeFinder,
     Checkpoint,
-    ModelCheckpoint,
     ModelPruning,
     ProgressBar,
     StochasticWeightAveraging,
@@ -26,12 +25,14 @@ from tqdm import tqdm
 
 from dfnets._checks import non_negative, whole_number
 from dfnets._files import write_text
+from dfnets._lightning import ModelCheckpoint, either
 from dfnets.training._checkpoints import SECTION, write_checkpoint
 from dfnets.training._finishing import resume_command
 from dfnets.training._interrupts import DeferredInterrupts
-from dfnets.training._task import mode_by_name
+from dfnets.training._metrics import is_validation, mode_by_name
 
 _MOST_SHARE_WRITING = 0.05
+_LEAVE_WEIGHTS_ALONE = either(Checkpoint) | either(ProgressBar)
 _REFUSED = {
     BatchSizeFinder: "the config would not hold the size that it finds; set batch_size yourself",
     StochasticWeightAveraging: "its average is never validated; use WeightAveraging",
@@ -50,6 +51,7 @@ class RunRecorder(ModelCheckpoint):
         folder: Where the files go.
         monitor: The validation metric that picks the best epoch. The loss breaks ties.
             "auto" is the task's `default_monitor`: for nodes, the accuracy or else the loss.
+            For a module without one, it is `val_accuracy`, a validation loss, or the first metric.
         patience: Stops after this many epochs without a better one. None: never.
         save_seconds: The least time between writes.
 
@@ -71,7 +73,7 @@ class RunRecorder(ModelCheckpoint):
         patience: int | None = None,
         save_seconds: float = 10.0,
     ) -> None:
-        if monitor != "auto" and not str(monitor).startswith("val"):
+        if monitor != "auto" and not is_validation(str(monitor)):
             raise ValueError(
                 f"monitor must be a validation metric, such as val_loss, but it is {monitor!r}."
             )
@@ -128,7 +130,7 @@ class RunRecorder(ModelCheckpoint):
         """Refuses callbacks under which `best.ckpt` could not give the reported score."""
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             for kind, cause in _REFUSED.items():
-                if isinstance(callback, kind):
+                if isinstance(callback, either(kind)):
                     raise ValueError(f"a recorded run cannot use {kind.__name__}, since {cause}.")
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -137,8 +139,8 @@ class RunRecorder(ModelCheckpoint):
         self.best_model_path = str(self.folder / "best.ckpt")
         self.last_model_path = str(self.folder / "last.ckpt")
         if self.monitor == "auto":
-            self.monitor = getattr(pl_module, "default_monitor", "val_accuracy")
-        self.mode = getattr(pl_module, "metric_mode", mode_by_name)(str(self.monitor))
+            self.monitor = getattr(pl_module, "default_monitor", "auto")
+        self._watch(str(self.monitor), pl_module)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._restore_random_state(pl_module.device)  # a DataLoader draws a seed as it starts
@@ -168,7 +170,7 @@ class RunRecorder(ModelCheckpoint):
             self._scored_weights = pl_module.state_dict()
             callbacks = trainer.callbacks  # type: ignore[attr-defined]
             # Any other callback may have swapped weights in, as those that average them do.
-            if not all(isinstance(other, Checkpoint | ProgressBar) for other in callbacks):
+            if not all(isinstance(other, _LEAVE_WEIGHTS_ALONE) for other in callbacks):
                 self._scored_weights = _copy_of(self._scored_weights)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -226,6 +228,9 @@ class RunRecorder(ModelCheckpoint):
             random_state[device.type] = torch.get_device_module(device).get_rng_state(device)
         checkpoint["callbacks"][self.state_key] = self.state_dict() | {"random_state": random_state}
 
+    def _watch(self, metric: str, module: LightningModule) -> None:
+        self.monitor, self.mode = metric, getattr(module, "metric_mode", mode_by_name)(metric)
+
     def _restore_random_state(self, device: torch.device) -> None:
         if "cpu" in self._random_state:
             torch.set_rng_state(self._random_state["cpu"])
@@ -242,12 +247,16 @@ class RunRecorder(ModelCheckpoint):
             self.history.append({"epoch": epoch})
         row = self.history[-1]
         for name, value in _on_host(trainer.callback_metrics).items():
-            if scored is not None or not name.startswith("val"):
+            if scored is not None or not is_validation(name):
                 row[name] = float(value)
         if scored is None or not _is_finite(row):
             return
+        if self.monitor == "auto":
+            if (usual := _usual_monitor(row)) is None:
+                return
+            self._watch(usual, trainer.lightning_module)
         if self.monitor not in row:
-            offered = ", ".join(name for name in row if name.startswith("val"))
+            offered = ", ".join(name for name in row if is_validation(name))
             raise ValueError(
                 f"monitor is {self.monitor}, which this task lacks; choose from {offered}."
             )
@@ -287,6 +296,9 @@ class RunRecorder(ModelCheckpoint):
                 "state_dict": self.best_weights,
                 "hyper_parameters": dict(module.hparams),
             }
+            data = getattr(trainer, "datamodule", None)
+            if data is not None and (state := data.state_dict()):
+                checkpoint[type(data).__qualname__] = state
             module.on_save_checkpoint(checkpoint)
             if self.pending:
                 checkpoint[SECTION]["pending"] = self.pending
@@ -356,6 +368,14 @@ class EpochProgress(ProgressBar):
         shown = {k: f"{value:.3f}" for k, value in _on_host(trainer.callback_metrics).items()}
         self._bar.set_postfix(shown, refresh=False)
         self._bar.update(epochs - self._bar.n)
+
+
+def _usual_monitor(row: dict[str, float]) -> str | None:
+    """Picks the metric of a module that names none, from those that it logs."""
+    logged = [name for name in row if is_validation(name)]
+    usual = [name for name in ("val_accuracy", "val_loss") if name in logged]
+    losses = [name for name in logged if "loss" in name]
+    return next(iter(usual + losses + logged), None)
 
 
 def _on_host(metrics: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -1,37 +1,74 @@
-"""What every task shares: optimising, logging, and what a checkpoint holds."""
+"""What every task shares: optimising, logging, loading, and a `GraphDataModule`'s loaders."""
 
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping
 from functools import cache
-from typing import IO, Any, Literal, Self
+from typing import IO, Any, ClassVar, Literal, Self, get_args
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
-from dfnets._plain import plain_part
-from dfnets.data import DataRecord, GraphDataModule, source_of, whole_graph_loader
-from dfnets.filters import LearnableFilter
-from dfnets.nn import carried_state, load_carried_state
-from dfnets.training._checkpoints import (
-    FORMAT_VERSION,
-    SECTION,
-    data_record_in,
-    parts_in,
-    read_checkpoint,
-    uncompiled,
-)
+from dfnets._lightning import LightningModule
+from dfnets._plain import plain_part, require_known
+from dfnets.data import GraphDataModule, whole_graph_loader
+from dfnets.ops import Backend
+from dfnets.predict import Predictions
+from dfnets.training._checkpoints import parts_in, read_checkpoint
 from dfnets.training._finishing import require_finished
-from dfnets.training._interrupts import interruptible
+from dfnets.training._metrics import mode_by_name
+from dfnets.training._optimizers import (
+    MakeOptimizer,
+    MakeScheduler,
+    PlateauSteps,
+    parameter_groups,
+    scheduled,
+)
+from dfnets.training._recorded import Recorded, qualified_name
+from dfnets.training._workflow import Workflow, as_predicted, predict_steps
 
 
-class BaseTask(LightningModule):
-    """Subclass this for a task that `dfnets fit` can train, resume and score.
+class TaskWorkflow(Workflow):
+    """Serves a `BaseTask`, through that class's own methods."""
+
+    task: "BaseTask"
+
+    @classmethod
+    def data_for(cls, data: Any) -> Any:
+        if data is None:
+            raise ValueError("the task needs data; give a --config, or a DataModule as --data.")
+        return data
+
+    def optimize_with(
+        self, optimizer: MakeOptimizer | None, scheduler: MakeScheduler | None
+    ) -> list[Callback]:
+        self.task.optimize_with(optimizer, scheduler)
+        return []
+
+    def check_trainer(self, trainer: Trainer) -> None:
+        self.task.check_trainer(trainer)
+
+    @property
+    def backend(self) -> Backend:
+        chosen = self.task.hparams.get("backend")
+        return next((known for known in get_args(Backend) if known == chosen), "auto")
+
+    def restore(self, checkpoint: dict[str, Any], path: str) -> None:
+        self.task.restore(checkpoint)
+
+    def predict(self, data: Any, checkpoint: dict[str, Any], options: Mapping[str, Any]) -> Any:
+        found = self.task.predict(as_predicted(data, checkpoint), **options)
+        return found.to_frame() if isinstance(found, Predictions) else found
+
+
+class BaseTask(Recorded, LightningModule):
+    """A LightningModule with a default optimiser, quick logging and safe loading.
+
+    The commands take any LightningModule, so this base is a convenience. It serves the `Trainer`
+    of `pytorch_lightning`, and that of `lightning.pytorch` if it is installed.
 
     A subclass writes Lightning's `training_step`, `validation_step` and `test_step`, and logs
     metrics whose names begin with `val_` and `test_`. The plain arguments of its constructor are
@@ -46,12 +83,10 @@ class BaseTask(LightningModule):
     """
 
     default_monitor = "val_loss"
+    workflow: ClassVar[type[Workflow]] = TaskWorkflow
     # Defaults on the class also serve tasks that were pickled before these existed.
-    own_parts: Mapping[str, str] = {}
-    _data_record = DataRecord()
-    _carried: Mapping[str, Any] | None = None  # of a resumed run, until its weights are loaded
-    _make_optimizer: Callable[[Any], Optimizer] | None = None
-    _make_scheduler: Callable[[Optimizer], LRScheduler] | None = None
+    _make_optimizer: MakeOptimizer | None = None
+    _make_scheduler: MakeScheduler | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -102,7 +137,8 @@ class BaseTask(LightningModule):
     @classmethod
     def check_stored(cls, settings: Mapping[str, Any]) -> None:
         # A task of the user's own may take any plain data, and no parser ever sees its settings.
-        pass
+        if cls.__module__.startswith("dfnets."):
+            require_known(settings, cls)
 
     def restore(self, checkpoint: dict[str, Any], *, strict: bool = True) -> Self:
         """Takes the weights of what `read_checkpoint` gave, and switches to evaluation mode."""
@@ -112,8 +148,8 @@ class BaseTask(LightningModule):
 
     def optimize_with(
         self,
-        optimizer: Callable[[Any], Optimizer] | None = None,
-        lr_scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+        optimizer: MakeOptimizer | None = None,
+        lr_scheduler: MakeScheduler | None = None,
     ) -> None:
         """Does what `--optimizer` and `--lr_scheduler` do.
 
@@ -122,8 +158,8 @@ class BaseTask(LightningModule):
             lr_scheduler: Makes a scheduler from that. It steps after each epoch; one that waits
                 for a plateau steps after each validation.
         """
-        is_overridden = type(self).configure_optimizers is not BaseTask.configure_optimizers
-        if is_overridden and (optimizer or lr_scheduler):
+        has_its_own = type(self).configure_optimizers is not BaseTask.configure_optimizers
+        if has_its_own and (optimizer or lr_scheduler):
             raise ValueError(
                 f"{type(self).__name__} has its own configure_optimizers, so it would ignore "
                 "optimizer and lr_scheduler; omit them, or override default_optimizer instead."
@@ -148,15 +184,9 @@ class BaseTask(LightningModule):
         By default it joins what `predict_step` returns for each batch of the data's
         `predict_dataloader`. That is a dict of columns, a frame, or a tensor of predictions.
         """
-        import pandas as pd
-
         if type(self).predict_step is LightningModule.predict_step:
             raise ValueError(f"{type(self).__name__} cannot predict; give it a predict_step.")
-        devices: Any = [self.device.index] if self.device.type == "cuda" else 1
-        trainer = Trainer(accelerator=self.device.type, devices=devices, barebones=True)
-        with interruptible():
-            batches = trainer.predict(self, datamodule=data) or []
-        return pd.concat([pd.DataFrame(_columns(batch)) for batch in batches], ignore_index=True)
+        return predict_steps(self, data)
 
     def check_trainer(self, trainer: Trainer) -> None:
         """Raises ValueError, before any work, if the task cannot run under this trainer."""
@@ -177,11 +207,10 @@ class BaseTask(LightningModule):
 
     def setup(self, stage: str) -> None:
         self.check_trainer(self.trainer)
+        super().setup(stage)
         data = getattr(self.trainer, "datamodule", None)
         if stage == "predict" or not isinstance(data, GraphDataModule):
             return
-        if stage == "fit":
-            self._data_record = data.data_record()
 
         @cache  # not yet: Lightning loads a checkpoint's record after this hook
         def as_trained() -> GraphDataModule:
@@ -197,144 +226,17 @@ class BaseTask(LightningModule):
             data.serve_with(None)
 
     def configure_optimizers(self) -> Any:
-        optimizer = self._optimizer()
-        if self._make_scheduler is None:
-            return optimizer
-        options: dict[str, Any] = {"scheduler": self._make_scheduler(optimizer)}
-        if isinstance(plateau := options["scheduler"], torch.optim.lr_scheduler.ReduceLROnPlateau):
-            options |= _plateau_options(self, plateau)
-        return {"optimizer": optimizer, "lr_scheduler": options}
+        return scheduled(self, self._optimizer(), self._make_scheduler)
 
     def configure_callbacks(self) -> list[Callback]:
-        return [_PlateauSteps()] if self._make_scheduler else []
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        data, record = getattr(self.trainer, "datamodule", None), self._data_record
-        checkpoint.pop("datamodule_hyper_parameters", None)
-        checkpoint["hyper_parameters"] = plain_part(self.hparams)
-        checkpoint["state_dict"] = {uncompiled(k): v for k, v in checkpoint["state_dict"].items()}
-        checkpoint[SECTION] = {
-            "format_version": FORMAT_VERSION,
-            "data": record.source or (data and source_of(data)),
-            "schema": record.schema,
-            "inputs": record.inputs,
-            "parts": dict(self.own_parts),
-            "precision": self.trainer.precision,
-        }
-        if "optimizer_states" in checkpoint:  # all ranks write such a checkpoint together
-            checkpoint[SECTION]["carried"] = carried_state(self)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._data_record = data_record_in(checkpoint)
-        if self._trainer is not None and self.trainer.state.fn == TrainerFn.FITTING:
-            self._carried = checkpoint.get(SECTION, {}).get("carried")
-        if self._trainer is not None and self.trainer.precision == "64-true":
-            self.double()  # Lightning would do so only after rounding the loaded weights
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> Any:
-        """Loads weights whether or not a module was compiled, then or now."""
-        own = {uncompiled(name): name for name in self.state_dict()}
-        renamed = {own.get(uncompiled(name), name): value for name, value in state_dict.items()}
-        missing = super().load_state_dict(renamed, strict, assign)
-        if self._carried:
-            load_carried_state(self, self._carried)
-            self._carried = None
-        return missing
+        return [PlateauSteps()] if self._make_scheduler else []
 
     def _optimizer(self) -> Optimizer:
         if self._make_optimizer is None:
             return self.default_optimizer()
-        coefficients = filter_coefficients(self)
-        exempt = set(coefficients)
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters() if p not in exempt]}
-        ]
-        if coefficients:
-            groups.append({"params": coefficients, "weight_decay": 0.0})
-        return self._make_optimizer(groups)
+        return self._make_optimizer(parameter_groups(self))
 
 
-class ReduceLROnPlateau(torch.optim.lr_scheduler.ReduceLROnPlateau):
-    """This is torch's scheduler of that name, with the metric to watch as `monitor`.
-
-    Args:
-        monitor: Default: `val_loss`, or with the mode "max" the task's `default_monitor`.
-    """
-
-    def __init__(
-        self, optimizer: torch.optim.Optimizer, monitor: str | None = None, **options: Any
-    ) -> None:
-        super().__init__(optimizer, **options)
-        self.monitor = monitor
-
-
-def _plateau_options(task: Any, plateau: Any) -> dict[str, Any]:
-    """Returns the options under which Lightning leaves a scheduler to `_PlateauSteps`."""
-    fitting = "val_loss" if plateau.mode == "min" else task.default_monitor
-    name = getattr(plateau, "monitor", None) or fitting
-    if task.metric_mode(name) != plateau.mode:
-        raise ValueError(
-            f"lr_scheduler would watch {name} with the mode {plateau.mode}; set "
-            f"--lr_scheduler.mode {task.metric_mode(name)}."
-        )
-    return {"monitor": name, "frequency": 2**62}
-
-
-class _PlateauSteps(Callback):
-    """Steps plateau schedulers after each validation, so that a resumed run equals a whole one.
-
-    Lightning would step after the checkpoint is written, and in epochs without a new score.
-    """
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
-            return
-        for config in trainer.lr_scheduler_configs:
-            if config.reduce_on_plateau:
-                score = trainer.callback_metrics.get(str(config.monitor))
-                if score is None:
-                    raise ValueError(
-                        f"lr_scheduler watches {config.monitor}, which the task does not log; set "
-                        f"--lr_scheduler.monitor to one of {', '.join(trainer.callback_metrics)}."
-                    )
-                config.scheduler.step(score)  # type: ignore[arg-type]
-
-
-def _columns(batch: Any) -> dict[str, Any]:
-    """Names the columns of what a `predict_step` returned. A matrix gives several."""
-    columns: dict[str, Any] = {}
-    for name, values in (batch if hasattr(batch, "items") else {"prediction": batch}).items():
-        if isinstance(values, Tensor):
-            values = (values.float() if values.dtype == torch.bfloat16 else values).cpu().numpy()
-        is_matrix = getattr(values, "ndim", 1) == 2
-        columns |= (
-            {f"{name}_{k}": c for k, c in enumerate(values.T)} if is_matrix else {name: values}
-        )
-    return columns
-
-
-@contextmanager
-def precision_of_run(task: BaseTask, checkpoint: Mapping[str, Any]) -> Iterator[None]:
-    """Makes a restored task compute in the precision in which its run was scored."""
-    precision = checkpoint[SECTION].get("precision")
-    if precision in ("bf16-true", "64-true"):
-        task.to(torch.float64 if precision == "64-true" else torch.bfloat16)
-    mixed = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)
-    with torch.autocast(task.device.type, mixed) if mixed else nullcontext():
-        yield
-
-
-def mode_by_name(metric: str) -> Literal["min", "max"]:
-    return "min" if metric.endswith(("loss", "error", "mae", "mse")) else "max"
-
-
-def filter_coefficients(model: torch.nn.Module) -> list[torch.nn.Parameter]:
-    """Returns the parameters of learnable filters, which weight decay must leave alone."""
-    filters = [module for module in model.modules() if isinstance(module, LearnableFilter)]
-    return [parameter for module in filters for parameter in module.parameters()]
-
-
-def qualified_name(instance: object) -> str:
-    return f"{type(instance).__module__}.{type(instance).__qualname__}"
+def workflow_of(kind: type) -> type[Workflow]:
+    """Returns the class that serves the commands for a LightningModule's class."""
+    return kind.workflow if issubclass(kind, BaseTask) else Workflow

@@ -25,7 +25,10 @@ def callback(name, **arguments):
 
 def train(folder, epochs, *callbacks, ckpt_path=None, change=lambda model: None, **options):
     torch.manual_seed(0)
-    model, recorder = NodePredictor(16, 3, [8], learning_rate=0.1), RunRecorder(folder)
+    model, recorder = (
+        NodePredictor(16, 3, hidden_channels=[8], learning_rate=0.1),
+        RunRecorder(folder),
+    )
     change(model)
     trainer = Trainer(max_epochs=epochs, callbacks=[*callbacks, recorder], **QUIET, **options)
     trainer.fit(model, PowerLaw(200, 800, 3), ckpt_path=ckpt_path)
@@ -108,13 +111,6 @@ def test_the_best_checkpoint_gives_the_reported_score(options, fit, capsys):
 def test_what_cannot_work_is_refused_before_training(option, cause, refused):
     assert cause in refused("fit", "--config=demo", option)
     assert os.listdir() == []
-
-
-def test_a_class_from_lightnings_other_package_is_refused_with_the_remedy(refused):
-    option = callback("lightning.pytorch.callbacks.EarlyStopping", monitor="val_loss")
-    said = refused("fit", "--config=demo", option)
-    assert "write pytorch_lightning" in said
-    assert said.count("\n") == 1
 
 
 def test_a_run_with_a_found_rate_is_tested_and_resumed_from_its_own_config(fit):

@@ -56,6 +56,7 @@ def network(path, **arguments):
 
 PLAIN = network(f"{__name__}.Plain", width=12)
 SAGE = network("torch_geometric.nn.GraphSAGE", hidden_channels=16, num_layers=2, dropout=0.2)
+EDGE_CNN = network("torch_geometric.nn.EdgeCNN", hidden_channels=4, num_layers=2)
 PLATEAU = ["--lr_scheduler=ReduceLROnPlateau", "--lr_scheduler.patience=0"]
 
 
@@ -80,6 +81,22 @@ def test_an_own_network_trains_resumes_predicts_and_plots(option, fit, refused):
     for command in (["predict", best], ["test", best], ["plot", "whole"]):
         assert "never imports a class" in refused(*command)
     assert "the checkpoint has" in refused("predict", best, network(f"{__name__}.Plain", width=3))
+
+
+@pytest.mark.parametrize(
+    ("options", "backend", "said"),
+    [
+        ([SAGE], "native", "2 of 2 layers ran on the kernels"),
+        ([SAGE, "--model.backend=reference"], "reference", "0 of 2 layers ran on the kernels"),
+        ([EDGE_CNN], "reference", "convs.0, convs.1: "),
+        ([PLAIN], None, " s; the best"),
+    ],
+)
+def test_the_summary_says_what_ran_on_kernels(options, backend, said, fit, capsys):
+    assert fit("run", *options, epochs=2)["backend"] == backend
+    printed = capsys.readouterr().out
+    assert said in printed
+    assert ("native" in printed) == (backend == "native")
 
 
 def test_an_own_task_serves_predict(fit, refused):
@@ -130,8 +147,13 @@ def test_the_memory_check_counts_a_plain_networks_messages():
     from torch_geometric.nn import GraphSAGE
 
     data = PowerLaw(3000, 100_000, features=500)
-    model = NodePredictor(500, 8, network=GraphSAGE(500, 8, 1))
-    assert 1 < _memory.needed_bytes(model, data) / (4 * 200_000 * 500) < 2
+    plain, fused = (
+        NodePredictor(500, 8, network=GraphSAGE(500, 8, 1), backend=backend)
+        for backend in ("reference", "auto")
+    )
+    messages = 4 * 200_000 * 500
+    assert 1 < _memory.needed_bytes(plain, data) / messages < 2
+    assert _memory.needed_bytes(fused, data) < messages / 2
 
 
 @pytest.mark.parametrize(

@@ -183,7 +183,7 @@ def test_a_comparison_that_fails_loses_nothing(fit, monkeypatch, capsys):
         raise MemoryError
 
     seen = {}
-    monkeypatch.setattr("dfnets.training._report._train_without_edges", fail)
+    monkeypatch.setattr("dfnets.training._node_workflow.train_without_edges", fail)
     write_grown(60)
     with pytest.warns(UserWarning, match="comparison .* failed"):
         stored = fit("run", *FILES, config="files", epochs=20)

@@ -14,7 +14,8 @@ import torch
 from pytorch_lightning import Callback
 
 from dfnets.cli import main
-from dfnets.training import NodePredictor, _node, _report, _trees
+from dfnets.predict import _predictor, _trees
+from dfnets.training import NodePredictor, _recorder
 from tests.cli.test_predict import predict
 from tests.processes import ended, forked, started
 
@@ -68,10 +69,10 @@ def interrupt_at(stage, patch):
     """Makes Ctrl-C come at the start of a stage."""
     holder, name, has_come = {
         "training": (NodePredictor, "training_step", lambda task, *_: task.current_epoch == 2),
-        "trees": (_node, "fit_trees", lambda *_: True),
-        "calibration": (_node, "fit_calibration", lambda *_: True),
+        "trees": (_predictor, "fit_trees", lambda *_: True),
+        "calibration": (_predictor, "fit_calibration", lambda *_: True),
         "test": (NodePredictor, "test_step", lambda *_: True),
-        "comparison": (_report.MemoryRecorder, "on_train_batch_start", lambda *_: True),
+        "comparison": (_recorder.MemoryRecorder, "on_train_batch_start", lambda *_: True),
     }[stage]
     original = getattr(holder, name)
 
@@ -135,15 +136,15 @@ def test_sigterm_during_the_comparison_is_no_success(monkeypatch):
     def terminate(*_):
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(_report.MemoryRecorder, "on_train_batch_start", terminate)
+    monkeypatch.setattr(_recorder.MemoryRecorder, "on_train_batch_start", terminate)
     assert status_of(command(FILES, "run")) == 143
 
 
 KILLED_IN_THE_TREES = """
-import os, signal, dfnets.cli, dfnets.training._node
+import os, signal, dfnets.cli, dfnets.predict._predictor
 def kill(*_):
     os.killpg(0, signal.SIGKILL)
-dfnets.training._node.fit_trees = kill
+dfnets.predict._predictor.fit_trees = kill
 dfnets.cli.program()
 """
 
@@ -177,7 +178,7 @@ def test_a_stopped_run_has_curves_and_can_be_finished_as_it_stands(monkeypatch, 
 
 
 def test_a_run_whose_trees_do_not_fit_can_be_finished_without_them(monkeypatch, refused):
-    monkeypatch.setattr(_node, "fit_trees", lambda *_: bytearray(2**62))
+    monkeypatch.setattr(_predictor, "fit_trees", lambda *_: bytearray(2**62))
     assert "memory ran out" in refused(*command([*FILES, "--compare=false"], "run"))
     resume = ["fit", "--config=run/config.yaml", "--ckpt_path=run/last.ckpt"]
     assert main([*resume, "--model.trees=false"]) == 0
@@ -277,11 +278,12 @@ def test_skewed_targets_are_learned_as_logarithms_by_default(target, logarithms,
     x, noise = np.random.default_rng(1).normal(size=(2, COUNT))
     write_files(x=x, y=target(x, noise))
     options = "--compare=false", "--data.task=regression", "--data.feature_columns=x"
+    options += ("--data.trusted_columns=x",)
     fit("run", *FILES[1:], *options, config="files", epochs=2)
     assert NodePredictor.load_from_checkpoint("run/best.ckpt").hparams.log_targets is logarithms
 
 
 def test_a_skewed_target_that_is_linear_in_a_feature_keeps_its_scale(fit):
     write_files(y=(size := np.random.default_rng(1).lognormal(size=COUNT)) + 0.01, x=size)
-    fit("run", *FILES[1:], "--compare=false", config="files", epochs=2)
+    fit("run", *FILES[1:], "--compare=false", "--data.trusted_columns=x", config="files", epochs=2)
     assert NodePredictor.load_from_checkpoint("run/best.ckpt").hparams.log_targets is False

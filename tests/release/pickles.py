@@ -34,9 +34,13 @@ def modules():
         "accelerated_attention": dfnets.accelerate(pyg.GAT(3, 2, 2)),
         "accelerated_maximum": dfnets.accelerate(pyg.GraphSAGE(3, 2, 2, aggr="max")),
         "carried": nn.FeedbackConv(3, 2, training_steps=1),
-        "task": NodePredictor(3, 2, [2]),
-        "multilabel": NodePredictor(3, 2, [2], task="multilabel", architecture="residual"),
-        "regression": NodePredictor(3, 1, [2], task="regression", architecture="prefiltered"),
+        "task": NodePredictor(3, 2, hidden_channels=[2]),
+        "multilabel": NodePredictor(
+            3, 2, hidden_channels=[2], task="multilabel", architecture="residual"
+        ),
+        "regression": NodePredictor(
+            3, 1, hidden_channels=[2], task="regression", architecture="prefiltered"
+        ),
     }
     layers = [name for name in baselines.__all__ if "Conv" in name]
     on_operator = {name: getattr(baselines, name)(3, 2) for name in layers} | {"spread": spread}

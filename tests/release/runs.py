@@ -15,7 +15,7 @@ import pandas as pd
 from dfnets.cli import main
 from dfnets.data import _files, _module
 from dfnets.experiments import run
-from dfnets.training import _trees
+from dfnets.predict import _trees
 
 COUNT = 340  # trees need 200 training nodes
 SMALL = {"model.hidden_channels": [2], "trainer.max_epochs": 4, "compare": False}

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from dfnets import SparseFeatures
-from dfnets.training._node import consistency_loss, drop_nodes
+from dfnets.training._consistency import consistency_loss, drop_nodes
 from tests.support import assert_close
 
 

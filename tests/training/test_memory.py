@@ -53,7 +53,7 @@ def test_a_model_that_cannot_be_shared_says_so(option, capsys):
 
 def test_a_device_also_holds_the_features_and_the_kernels_copies():
     data, gpu = PowerLaw(20_000, 100_000, features=500), torch.device("cuda")
-    model = NodePredictor(500, 8, [64], input_dropout=0.0)
+    model = NodePredictor(500, 8, hidden_channels=[64], input_dropout=0.0)
     features, copies = 4 * 20_000 * 500, 4 * 20_000 * 64 * 6
     assert features + copies < _memory.needed_bytes(model, data, 1, gpu) < 2 * (features + copies)
 
@@ -95,7 +95,9 @@ def test_a_step_of_the_power_law_config_holds_three_signals(monkeypatch):
 def test_the_estimate_counts_what_is_carried():
     data = PowerLaw(20_000, 100_000)
     plain, carrying = (
-        _memory._activation_bytes(NodePredictor(16, 8, [32], training_steps=k), data, 220_000)
+        _memory._activation_bytes(
+            NodePredictor(16, 8, hidden_channels=[32], training_steps=k), data, 220_000
+        )
         for k in (None, 1)
     )
     assert carrying > plain + 4 * 20_000 * 32

@@ -17,7 +17,7 @@ def train(model, optimizer, penalty=lambda: 0):
 
 
 def test_kernel_l2_is_the_papers_loss_term():
-    model = NodePredictor(4, 2, [3], kernel_l2=0.09, weight_decay=0).eval()
+    model = NodePredictor(4, 2, hidden_channels=[3], kernel_l2=0.09, weight_decay=0).eval()
     twin = copy.deepcopy(model)
     conv = twin.network.block.layers[0]
     train(model, model.configure_optimizers())
@@ -31,7 +31,7 @@ def test_kernel_l2_is_the_papers_loss_term():
 
 
 def test_unit_norm_holds_for_every_kernel_column_and_bias():
-    model = NodePredictor(4, 2, [3, 5], dense=True, unit_norm=True, init="paper")
+    model = NodePredictor(4, 2, hidden_channels=[3, 5], dense=True, unit_norm=True, init="paper")
     train(model, model.configure_optimizers())
     for parameter in model.parameters():
         assert parameter.detach().norm(dim=0).numpy() == pytest.approx(1, abs=1e-6)

@@ -1,7 +1,7 @@
 """Boosted trees on a node's columns and its neighbours', whose outputs join the network's."""
 
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse
@@ -17,8 +17,7 @@ from dfnets.data import (
     neighbour_labels,
     own_columns,
 )
-from dfnets.training._calibration import fit_calibration
-from dfnets.training._objectives import Objective
+from dfnets.predict._calibration import fit_calibration
 
 _FEWEST_NODES, _MOST_OUTPUTS = 200, 50
 _MOST_NODES_BY_OUTPUTS = 2**19
@@ -30,6 +29,17 @@ _OPTIONS = {"learning_rate": 0.05, "min_data_in_leaf": _FEWEST_IN_A_LEAF, "lambd
 _OPTIONS |= {"bagging_fraction": 0.8, "bagging_freq": 1}
 _OPTIONS |= {"deterministic": True, "force_col_wise": True, "verbosity": -1}
 _FOR_MANY_OUTPUTS = {"learning_rate": 0.12, "num_leaves": 12, "max_bin": 63}
+
+
+class Loss(Protocol):
+    """This is what trees must know of the loss that the network was trained on."""
+
+    width: int
+    weights: Tensor | None
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
+
+    def as_learned(self, labels: Tensor) -> Tensor: ...
 
 
 class Trees(NamedTuple):
@@ -148,7 +158,7 @@ def plan_trees(graph: PreparedGraph) -> tuple[Trees, np.ndarray]:
 def fit_trees(
     graph: PreparedGraph,
     later: PreparedGraph,
-    objective: Objective,
+    objective: Loss,
     outputs: Tensor,
     labels: Tensor,
 ) -> Trees | None:
@@ -177,7 +187,7 @@ def fit_trees(
     return trees._replace(share=share) if share else None
 
 
-def _boost(tables: Any, truths: Any, objective: Objective, task: str) -> list[str]:
+def _boost(tables: Any, truths: Any, objective: Loss, task: str) -> list[str]:
     """`tables` and `truths` are those of the training nodes, and of the validation nodes."""
     lightgbm = import_lightgbm()
     options: dict[str, Any] = _OPTIONS | {"num_threads": torch.get_num_threads()}

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from dfnets.data import Task
-from dfnets.training._metrics import best_threshold
 
 _IMBALANCED_BELOW = 0.3
 # One or two nodes give a rough threshold. That is better than none only if the class is very rare.
@@ -109,3 +108,18 @@ def _fit(logits: np.ndarray, truths: np.ndarray, shifted: int | None) -> tuple[f
     bounds = (0.02, 50.0), (-50.0, 50.0)
     scale, shift = scipy.optimize.minimize(loss_and_gradient, [1, 0], jac=True, bounds=bounds).x
     return float(scale), float(shift)
+
+
+def best_threshold(chances: Tensor, truths: Tensor) -> float:
+    """Returns the threshold with the highest F1, midway to the next lower probability."""
+    levels, hits, said = counts_from_each_level(chances, truths)
+    best = int((hits / (said + hits[-1])).argmax())
+    return float(levels[best : best + 2].double().sum()) / 2
+
+
+def counts_from_each_level(chances: Tensor, truths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the distinct chances, falling, and how many true and all cases reach each."""
+    ranked, order = chances.sort(descending=True)
+    is_last = torch.cat([ranked[:-1] != ranked[1:], truths.new_ones(1)])
+    last = is_last.nonzero()[:, 0]
+    return ranked[last], truths[order].cumsum(0)[last].double(), (last + 1).double()

@@ -1,0 +1,92 @@
+"""Configs and options, before any parser has seen them.
+
+An option is a pair such as `("model.steps", "3")`, and a config is the option `("config", name)`.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+import dfnets
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
+Overrides = Mapping[str, Any] | Iterable[tuple[str, Any]]
+Options = list[tuple[str, str]]
+
+_SURROGATE_PAIR = re.compile(r"(?<!\\)\\ud[89ab]..\\ud[c-f]..")
+
+
+def shipped_configs() -> Path:
+    """Returns the folder of the configs that come with the package."""
+    package = Path(dfnets.__file__).parent
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def find_config(name: str) -> str:
+    """Returns `name`, unless no such file exists and a config of that name is shipped."""
+    if name.lstrip().startswith("{") or (Path(name).exists() and not Path(name).is_dir()):
+        return name
+    shipped = shipped_configs() / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
+    if not shipped.is_file():
+        names = sorted(path.stem for path in shipped_configs().glob("*.yaml"))
+        raise FileNotFoundError(f"no config {name}; give a file, or one of {', '.join(names)}.")
+    return str(shipped)
+
+
+def load_config(name: str) -> dict[str, Any]:
+    """Returns the content of a config that is given as a file, a shipped name or JSON."""
+    found = find_config(name)
+    try:
+        config = yaml.safe_load(
+            found if found.lstrip().startswith("{") else Path(found).read_bytes()
+        )
+    except yaml.YAMLError as error:
+        raise ValueError(f"{name} is not valid YAML: {error}") from None
+    if not isinstance(config, dict | None):
+        raise ValueError(f"{name} is no config; see configs/files.yaml for one.")
+    return config or {}
+
+
+def as_text(value: Any) -> str:
+    """Writes a value as one would type it on a command line."""
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    text = json.dumps(value, separators=(",", ":"), default=str)
+    # JSON writes an emoji as two escapes, which YAML would read as two characters.
+    return _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
+
+
+def as_options(config: Config | None, overrides: Overrides = ()) -> Options:
+    """Joins a config and its overrides into one list of options."""
+    pairs = list(overrides.items() if isinstance(overrides, Mapping) else overrides)
+    first = [] if config is None else [("config", config)]
+    return [(key, as_text(value)) for key, value in (*first, *pairs)]
+
+
+def last_value(name: str, options: Options) -> Any:
+    """Returns the last value of an option, or else the last that a config gives it, or None."""
+    if (typed := dict(options).get(name)) is not None:
+        return None if typed == "null" else typed
+    found = None
+    for config in (load_config(value) for key, value in options if key == "config"):
+        with suppress(KeyError, TypeError):
+            stated: Any = reduce(getitem, name.split("."), config)
+            found = found if stated is None else stated
+    return found
+
+
+def section(name: str, options: Options) -> Iterator[tuple[str, str]]:
+    """Yields the options of one section, such as "data", those within configs included."""
+    for key, value in options:
+        if key == "config" and (part := load_config(value).get(name)):
+            yield name, as_text(part)
+        elif key.partition(".")[0] == name:
+            yield key, value

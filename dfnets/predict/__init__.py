@@ -1,0 +1,16 @@
+"""What turns new data into predictions. It knows no task, and trains no network."""
+
+from dfnets.predict._calibration import (
+    Calibration,
+    best_threshold,
+    counts_from_each_level,
+    fit_calibration,
+    is_calibration,
+    rare_class,
+)
+from dfnets.predict._explanation import Explanation
+from dfnets.predict._predictions import Predictions, save_table, table_of_batches
+from dfnets.predict._predictor import NetworkCall, Predictor, centred, in_precision
+from dfnets.predict._trees import Trees, are_trees, import_lightgbm, obstacle_to_trees, plan_trees
+
+__all__ = ["Predictor", "NetworkCall", "Predictions", "Explanation", "Calibration"]

@@ -1,0 +1,94 @@
+"""What a LightningModule adds to its checkpoints, so that the commands can open them."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pytorch_lightning import LightningModule
+from pytorch_lightning.trainer.states import TrainerFn
+
+from dfnets._lightning import adopted, derived
+from dfnets._plain import plain_part
+from dfnets.data import DataRecord, GraphDataModule, source_of
+from dfnets.nn import carried_state, load_carried_state
+from dfnets.training._checkpoints import FORMAT_VERSION, SECTION, data_record_in, uncompiled
+
+if TYPE_CHECKING:
+    _Module = LightningModule
+else:
+    _Module = object
+
+
+class Recorded(_Module):
+    """Mixes into a LightningModule: into `BaseTask` by its bases, and into others by `recorded`.
+
+    It extends only Lightning's own hooks, so that it hides no method of a user's.
+    """
+
+    # Defaults on the class also serve tasks that were pickled before these existed.
+    own_parts: Mapping[str, str] = {}
+    _given_settings: Mapping[str, Any] = {}  # of a module that may not save its own
+    _data_record = DataRecord()
+    _carried: Mapping[str, Any] | None = None  # of a resumed run, until its weights are loaded
+
+    def setup(self, stage: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if stage == "fit" and isinstance(data, GraphDataModule):
+            self._data_record = data.data_record()
+        super().setup(stage)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        data, record = getattr(self.trainer, "datamodule", None), self._data_record
+        checkpoint.pop("datamodule_hyper_parameters", None)
+        checkpoint["hyper_parameters"] = settings_of(self)
+        checkpoint["state_dict"] = {uncompiled(k): v for k, v in checkpoint["state_dict"].items()}
+        checkpoint[SECTION] = {
+            "format_version": FORMAT_VERSION,
+            "task": None if "task" in self.own_parts else type(self).__name__,
+            "data": record.source or (data and source_of(data)),
+            "schema": record.schema,
+            "inputs": record.inputs,
+            "parts": dict(self.own_parts),
+            "precision": self.trainer.precision,
+        }
+        if "optimizer_states" in checkpoint:  # all ranks write such a checkpoint together
+            checkpoint[SECTION]["carried"] = carried_state(self)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._data_record = data_record_in(checkpoint)
+        if self._trainer is not None and self.trainer.state.fn == TrainerFn.FITTING:
+            self._carried = checkpoint.get(SECTION, {}).get("carried")
+        if self._trainer is not None and self.trainer.precision == "64-true":
+            self.double()  # Lightning would do so only after rounding the loaded weights
+        super().on_load_checkpoint(checkpoint)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Loads weights whether or not a module was compiled, then or now."""
+        own = {uncompiled(name): name for name in self.state_dict()}
+        renamed = {own.get(uncompiled(name), name): value for name, value in state_dict.items()}
+        missing = super().load_state_dict(renamed, strict, **{"assign": True} if assign else {})
+        if self._carried:
+            load_carried_state(self, self._carried)
+            self._carried = None
+        return missing
+
+
+def recorded(module: Any, arguments: Mapping[str, Any]) -> Recorded:
+    """Lets a module of either Lightning, which was made from `arguments`, serve the commands."""
+    if not isinstance(module, Recorded):
+        kind = type(adopted(module))
+        module.__class__ = derived(kind, Recorded, kind)
+        module.own_parts = {"task": qualified_name(module)}
+        module._given_settings = plain_part(arguments)
+    return module
+
+
+def settings_of(task: Recorded) -> dict[str, Any]:
+    """Returns the settings that a task's checkpoints hold."""
+    return {**task._given_settings, **plain_part(task.hparams)}
+
+
+def qualified_name(instance: object) -> str:
+    return f"{type(instance).__module__}.{type(instance).__qualname__}"
