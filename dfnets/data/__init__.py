@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         whole_graph_loader,
     )
     from dfnets.data._prepared import PreparedGraph, cached, content_key, is_worth_caching
+    from dfnets.data._pyg import PyGDataset
     from dfnets.data._record import DataRecord, Fingerprint, are_inputs
     from dfnets.data._schema import Schema, encoder_of, is_schema, own_columns
 else:  # these load Lightning, and a Planetoid graph can be read with scipy alone
@@ -34,6 +35,7 @@ else:  # these load Lightning, and a Planetoid graph can be read with scipy alon
         "_graph_columns",
         "_module",
         "_prepared",
+        "_pyg",
         "_record",
         "_schema",
     )
@@ -45,6 +47,7 @@ else:  # these load Lightning, and a Planetoid graph can be read with scipy alon
 __all__ = [
     "Files",
     "Arrays",
+    "PyGDataset",
     "GraphDataModule",
     "NodeDataset",
     "Split",
