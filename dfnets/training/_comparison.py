@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dfnets.data import NodeDataset, own_columns
-from dfnets.predict import rare_class
+from dfnets.predict import import_lightgbm, rare_class
 from dfnets.training._metrics import score
 from dfnets.training._summary import line, shown
 
@@ -19,6 +20,7 @@ from dfnets.training._summary import line, shown
 _MOST_NODES = 20_000
 _MOST_LINEAR_OUTPUTS, _MOST_LINEAR_WEIGHTS = 50, 2**18
 _MOST_BOOSTED_CLASSES, _MOST_BOOSTED_COLUMNS, _FEWEST_BOOSTED_NODES = 10, 100, 200
+_BOOSTING = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
 _GROUPS = 20
 _CONFIDENCE = 0.99  # above 0.95, since the test cannot see what another seed would change
 
@@ -146,7 +148,7 @@ def _constant(data: NodeDataset, train: np.ndarray, count: int) -> Decisions:
 def _quick_models(
     data: NodeDataset, train: np.ndarray, val: np.ndarray, epochs: int
 ) -> dict[str, Decisions]:
-    from sklearn import ensemble, linear_model
+    from sklearn import linear_model
 
     width, outputs, is_classes = own_columns(data), data.num_classes, data.task == "multiclass"
     targets, rounds, models = data.labels[train], min(max(epochs, 30), 100), dict[str, Any]()
@@ -157,10 +159,13 @@ def _quick_models(
             models["ridge regression"] = linear_model.Ridge(solver="lsqr", max_iter=rounds)
     is_small = outputs <= (_MOST_BOOSTED_CLASSES if is_classes else 1)
     if is_small and width <= _MOST_BOOSTED_COLUMNS and len(train) >= _FEWEST_BOOSTED_NODES:
-        kind = "HistGradientBoosting" + ("Classifier" if is_classes else "Regressor")
-        models["boosted trees"] = getattr(ensemble, kind)(
-            max_iter=min(rounds, 50), early_stopping=False, random_state=0
-        )
+        with suppress(RuntimeError):  # a run without trees does not need LightGBM
+            lightgbm = import_lightgbm()
+            kind = lightgbm.LGBMClassifier if is_classes else lightgbm.LGBMRegressor
+            threads = torch.get_num_threads()
+            models["boosted trees"] = kind(
+                n_estimators=min(rounds, 50), n_jobs=threads, **_BOOSTING
+            )
     if not (width and models) or (is_classes and len(np.unique(targets)) < 2):
         return {}
     features = data.features.tocsr() if scipy.sparse.issparse(data.features) else data.features
