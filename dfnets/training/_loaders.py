@@ -27,7 +27,7 @@ from dfnets.data import (
 )
 from dfnets.graph import Partition, even_counts
 from dfnets.nn import Block, PrefilteredNet, edge_index_of, select
-from dfnets.ops import Backend, SparseFeatures, use_backend
+from dfnets.ops import Backend, SparseFeatures, sparsify, use_backend
 from dfnets.predict import NetworkCall
 from dfnets.training._shares import share_of
 
@@ -177,9 +177,12 @@ class EdgeList(OwnNetwork):
     def loader(self, task: Any, data: GraphDataModule, split: str) -> Any:
         device = task.trainer.strategy.root_device
         batch, graph = whole_graph_loader(data, split, device).batch, data.prepared_graph()
-        dense = graph.keep(("dense features", device), batch.features.to_dense)
+        dense = self.stored(task, graph, batch.features)
         edges = graph.edges(device)
         return Once(_EdgesBatch(dense, batch.operator, batch.nodes, batch.labels, *edges))
+
+    def stored(self, task: Any, graph: PreparedGraph, features: Block) -> Block:
+        return graph.keep(("dense features", features.device), features.to_dense)
 
     def outputs(self, network: Any, batch: Any, nodes: Tensor | None) -> Tensor:
         edges: tuple[Tensor, Tensor | None]
@@ -217,6 +220,18 @@ class EdgeList(OwnNetwork):
             )
         with use_backend(self.backend):
             return network(x, edge_index, **named)
+
+
+class SparseEdgeList(EdgeList):
+    """Gives one of PyG's own networks a read-only `x` that stays sparse, if the features are.
+
+    That spares the search for its zeros in every call. A user's network may edit its input.
+    """
+
+    def stored(self, task: Any, graph: PreparedGraph, features: Block) -> Block:
+        if not isinstance(features, SparseFeatures) or features.device.type != "cpu":
+            return super().stored(task, graph, features)
+        return graph.keep("sparsified features", lambda: sparsify(features.to_scipy()))
 
 
 class Prefiltered(WholeGraph):

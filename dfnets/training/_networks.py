@@ -38,6 +38,7 @@ from dfnets.training._loaders import (
     Prefiltered,
     QuickestFeatures,
     SolvedFromLabels,
+    SparseEdgeList,
     WholeGraph,
     WithKnownLabels,
 )
@@ -311,11 +312,15 @@ def own_network(given: NetworkFactory, settings: TrackedSettings) -> tuple[nn.Mo
     """Returns a user's network, with any PyG layers accelerated, and the way to feed it."""
     sizes, backend = settings.some("in_channels", "out_channels"), settings["backend"]
     network = given if isinstance(given, nn.Module) else given(**sizes)
-    if backend != "reference" and acceleration_report(network):
+    is_accelerated = backend != "reference" and bool(acceleration_report(network))
+    if is_accelerated:
         with warnings.catch_warnings(action="ignore"):  # the run's summary says what was fused
             accelerate(network)
-    feeding = OwnNetwork if getattr(network, "takes_operator", False) else EdgeList
-    return network, feeding(backend)
+    if getattr(network, "takes_operator", False):
+        return network, OwnNetwork(backend)
+    if is_accelerated and type(network).__module__.startswith("torch_geometric.nn.models."):
+        return network, SparseEdgeList(backend)
+    return network, EdgeList(backend)
 
 
 def preset_in_one_process(settings: Mapping[str, Any]) -> str | None:
