@@ -123,10 +123,11 @@ def operator_for(
     return cached_operator(model, laplacian, x, graph, edge_weight, lambda_max=bound, **settings)
 
 
-def lambda_max_of(model: nn.Module) -> float:
-    """Returns the frequency bound that the filters within a model are for, and 2 if it has none."""
+def lambda_max_of(model: nn.Module, default: float = 2.0) -> float:
+    """Returns the frequency bound that the filters within a model are for, if it has any."""
     filters = [getattr(module, "filter", None) for module in model.modules()]
-    return next((found.lambda_max for found in filters if hasattr(found, "lambda_max")), 2.0)  # type: ignore[union-attr]
+    bounds = (getattr(found, "lambda_max", None) for found in filters)
+    return next((bound for bound in bounds if bound is not None), default)
 
 
 @once_for_each_operator

@@ -159,8 +159,7 @@ class Predictor:
 
 def centred(data: GraphDataModule, network: nn.Module) -> GraphDataModule:
     """Returns the data with the operator that a network's filters are for, if it has any."""
-    has_filters = any(hasattr(getattr(m, "filter", None), "lambda_max") for m in network.modules())
-    return data.centred_for(lambda_max_of(network)) if has_filters else data
+    return data.centred_for(lambda_max_of(network, data.prepared_graph().lambda_max))
 
 
 @contextmanager

@@ -30,7 +30,7 @@ SETTINGS = [
 def test_exported_models_serve_other_graphs_without_dfnets(tmp_path):
     nodes, edges = torch.export.Dim.DYNAMIC, torch.export.Dim.DYNAMIC
     for number, settings in enumerate(SETTINGS):
-        model = NodePredictor(5, 3, [8, 8], steps=2, **settings)
+        model = NodePredictor(5, 3, hidden_channels=[8, 8], steps=2, **settings)
         example, other = ((torch.randn(n, 5), random_edges(n, 3 * n)) for n in (20, 33))
         model(*example).square().sum().backward()
         torch.optim.SGD(model.parameters(), 1e-3).step()
