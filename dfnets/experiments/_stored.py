@@ -50,7 +50,7 @@ def require_same_task(checkpoint: Checkpoint, task: Recorded, *, resumes: bool) 
     free = ["backend", "recompute", *(["trees"] if resumes else ["learning_rate", "lr"])]
     settings = settings_of(task)
     for key, value in checkpoint["hyper_parameters"].items():
-        if key not in free and settings.get(key) != value:
+        if key not in free and settings.get(key, value) != value:  # a module may add some later
             origin = "the data" if key in FROM_DATA else f"--model.{key}"
             raise ValueError(
                 f"{origin} gives {key}={settings.get(key)}, but the checkpoint was trained with "

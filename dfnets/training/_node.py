@@ -161,8 +161,8 @@ class NodePredictor(BaseTask):
             task=self.hparams["task"], class_names=names, encoding=None, self_loops=True
         )
 
-    def predictor(self) -> Predictor:
-        """Returns what turns new data into predictions: this network, with all that `fit` found."""
+    def as_predictor(self) -> Predictor:
+        """Returns this network with all that `fit` found, to turn new data into predictions."""
         return Predictor(
             self.network,
             self._data_record._replace(schema=self.schema),
@@ -189,11 +189,11 @@ class NodePredictor(BaseTask):
 
         `Files` and `Arrays` are encoded as the training data was, so the graph may be another.
         """
-        return self.predictor().predict(data, embeddings=embeddings)
+        return self.as_predictor().predict(data, embeddings=embeddings)
 
     def decide(self, outputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """Turns what `forward` returns into the predictions and probabilities of `predict`."""
-        return self.predictor().decide(outputs)
+        return self.as_predictor().decide(outputs)
 
     def calibrate(self, data: GraphDataModule) -> Tensor:
         """Fits any trees, the probabilities and any threshold, as `fit` does.
@@ -208,7 +208,7 @@ class NodePredictor(BaseTask):
             outputs, labels = self._outputs_and_labels(
                 trainer.precision_plugin.convert_input(batch)
             )
-        whole, outputs = self.predictor().calibrated(
+        whole, outputs = self.as_predictor().calibrated(
             data, self.objective, outputs, labels, trees=self.hparams["trees"]
         )
         self.trees, self.calibration = whole.trees, whole.calibration
@@ -219,7 +219,7 @@ class NodePredictor(BaseTask):
 
         `data` is as in `predict`, and `node` is an id.
         """
-        return self.predictor().explain(data, node, count)
+        return self.as_predictor().explain(data, node, count)
 
     def on_train_start(self) -> None:
         self.calibration = self.trees = None
@@ -257,7 +257,7 @@ class NodePredictor(BaseTask):
         """Returns what `forward` does for a batch, or with any trees for a DataModule's nodes."""
         if hasattr(batch, "operator"):
             return self.objective.in_units(self._outputs(batch, batch.nodes))
-        predictor = self.predictor()
+        predictor = self.as_predictor()
         return predictor.outputs(predictor.graph_of(batch))
 
     def training_loss(self, batch: Any) -> Tensor:
@@ -288,7 +288,7 @@ class NodePredictor(BaseTask):
                 f"the data's task is {data.dataset.task}, but the model's is "
                 f"{self.hparams['task']}; make the model with task=data.task."
             )
-        self.predictor().require_direction(data)
+        self.as_predictor().require_direction(data)
         if self.trainer.world_size > data.dataset.num_nodes:
             raise ValueError(
                 f"there are more processes than the {data.dataset.num_nodes} nodes; use fewer."

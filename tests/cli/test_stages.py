@@ -243,6 +243,13 @@ def write_frauds(in_val):
     write_files(y=np.where(is_fraud, "fraud", "ok"), x=x, split=split)
 
 
+def test_a_series_prints_the_names_that_a_run_does(capsys):
+    assert main([*command(FILES, "two"), "--repeats=2", "--compare=false"]) == 0
+    runs, _, series = capsys.readouterr().out.partition("Mean ± deviation")
+    of_a_run = re.findall(r"(\w+) [\d.]+%?(?:,|$)", re.search("Test: (.*)", runs)[1])
+    assert {"macro_f1", "rare_recall"} < set(of_a_run) == set(re.findall(r"test_(\w+)", series))
+
+
 def test_validation_nodes_of_one_class_are_refused(refused):
     write_frauds(in_val=0)
     assert "val nodes has 'fraud'" in refused(*command(FILES, "run"))
