@@ -6,6 +6,7 @@ whether the edges had weights. What that leaves open is settled by the rules of 
 
 from __future__ import annotations  # so that naming `io.Inputs` does not load Arrow
 
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,10 @@ from dfnets._migrations._parts import current_part
 _KINDS = {"number": "number", "time": "date", "category": "category", "text": "text"}
 _WEIGHTS = {"weights", "edgeweight", "w", "value", "strength"}
 _SOURCES = re.compile(r"(source|from)(node)?(id)?|src(id)?|nodea|startid|citing|id1|node1")
+_OPPOSITES = """source/target src/dst from/to start/end source/destination source/dest src/dest
+orig/dest origin/destination origin/dest sender/receiver sender/recipient payer/payee head/tail
+parent/child subject/object citing/cited follower/followee follower/followed out/in left/right 1/2
+0/1 a/b u/v"""
 _NO_WEIGHTS = re.compile(r"(?i)time|date|year|day|step|type|kind|label|class|id\b|index")
 _CLOCK = re.compile(r"(?i)(^|[\W_])(time|timestamp|ts|date|datetime|day|step|month|year|at)$")
 
@@ -35,8 +40,7 @@ def plan_of_earlier_run(
         missing_labels=_missing_labels(options, schema["class_names"]),
     )
     if files.has_edge_list:
-        table = files.node_file
-        plan = io.plan_ends(files, plan, table and io.possible_ids(table, plan.id_column))
+        plan = _with_ends(files, plan)
 
     was_weighted = None if inputs is None else inputs["weighted"]
     was_weighted = True if summary and summary["is_signed"] else was_weighted
@@ -49,6 +53,45 @@ def plan_of_earlier_run(
     if not plan.bipartite:
         return planned
     return planned.but(node_side=plan.node_side or _node_side(files, planned))
+
+
+def _with_ends(files: io.Inputs, plan: io.Plan) -> io.Plan:
+    """Two names that differed in a pair of opposite words led. Others kept the file's order."""
+    table = files.node_file
+    ids = None if table is None else io.possible_ids(table, plan.id_column)
+    if plan.source_column is not None or plan.target_column is not None:
+        return io.plan_ends(files, plan, ids)
+    try:
+        planned = io.plan_ends(files, plan, ids)
+    except ValueError:
+        if (ends := _likely_ends(files.edge_head(plan))) is None:
+            raise
+        return io.plan_ends(files, plan.but(source_column=ends[0], target_column=ends[1]), ids)
+    source, target = str(planned.source_column), str(planned.target_column)
+    head = files.edge_head(planned)
+    if _SOURCES.fullmatch(io.name_key(source)) or _are_opposites(source, target):
+        return planned
+    if _are_opposites(target, source) or head.lookup(source) > head.lookup(target):
+        return planned.but(source_column=target, target_column=source)
+    return planned
+
+
+def _likely_ends(head: io.Table) -> tuple[str, str] | None:
+    """The only pair of opposite names, or else the first two of three columns."""
+    names = (head.names or head.row(0))[:40]
+    pairs = [(a, b) for a, b in itertools.permutations(names, 2) if _are_opposites(a, b)]
+    if len(pairs) == 1:
+        return pairs[0]
+    is_numbered = len(head.columns[0].unique()) == len(head)
+    return ("column 1", "column 2") if head.width == 3 and not is_numbered else None
+
+
+def _are_opposites(source: str, target: str) -> bool:
+    first, second = (
+        {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)}
+        for name in (source, target)
+    )
+    return "/".join([*(first - second), *(second - first)]) in _OPPOSITES.split()
 
 
 def _kinds(parts: list[dict[str, Any]]) -> dict[str, str]:
@@ -77,10 +120,12 @@ def _weight(files: io.Inputs, plan: io.Plan, was_weighted: bool | None) -> str |
         return io.name_in_plan(table, named[0])
     if not files.has_edge_list:
         return None
-    if numbers := [name for name, kind in (plan.edge_columns or {}).items() if kind == "number"]:
-        return numbers[0]
     ends = [table.find(str(end), "an end") for end in (plan.source_column, plan.target_column)]
     following = max(ends) + 1
+    numbers = [name for name, kind in (plan.edge_columns or {}).items() if kind == "number"]
+    named = [name for name in numbers if not name.startswith("column ")]  # and so is no index
+    if named and table.names is not None:
+        return named[0]
     if following == table.width:
         return None
     is_third = (
