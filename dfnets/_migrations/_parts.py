@@ -20,6 +20,8 @@ def current_part(part: dict[str, Any]) -> dict[str, Any]:
         added = {"tokens": "items" if part.get("separator") else "spaced words"}
     elif kind == "matrix":
         added = {"size": part["width"], "names": None}
+    elif kind == "neighbours":
+        added = {"known": None}
     elif kind == "position":
         added = {"size": part["width"]}
     return part | added | {"version": PART_VERSION}

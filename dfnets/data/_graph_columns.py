@@ -61,23 +61,30 @@ class Links:
 
     def recall(self, stored: bytes) -> tuple[np.ndarray, np.ndarray]:
         """Returns the place here of each node that was remembered, or else -1, and their values."""
-        held, order = np.load(io.BytesIO(stored), allow_pickle=False), np.argsort(self.keys)
-
-        def places(keys: np.ndarray) -> np.ndarray:
-            found = order[np.searchsorted(self.keys, keys, sorter=order) % len(order)]
-            return np.where(self.keys[found] == keys, found, -1)
-
-        probes, nodes = places(held["probes"]), places(held["keys"])
-        a, b = probes[:, (probes >= 0).all(0)]
-        recur = np.count_nonzero(self.counts[a, b] + self.counts[b, a]) if len(a) else 0
-        if probes.size and 5 * recur <= len(a):  # the same ids may name other nodes
+        if not self.continues(stored):
             raise ValueError(
                 "this graph has few of the edges that the model was trained on, and the model "
                 "rests on the positions and labels of that graph. If this one grew from it, "
                 "include the earlier edges. If it is unrelated, train on it, or train a model for "
                 "any graph with --data.graph_columns false."
             )
-        return nodes, held["values"].astype(np.float32)
+        held = np.load(io.BytesIO(stored), allow_pickle=False)
+        return self._places(held["keys"]), held["values"].astype(np.float32)
+
+    def continues(self, stored: bytes) -> bool:
+        """Tells whether this is the graph that was remembered. Its ids alone do not show that."""
+        probes = self._places(np.load(io.BytesIO(stored), allow_pickle=False)["probes"])
+        a, b = probes[:, (probes >= 0).all(0)]
+        recur = np.count_nonzero(self.counts[a, b] + self.counts[b, a]) if len(a) else 0
+        return not probes.size or 5 * recur > len(a)
+
+    def _places(self, keys: np.ndarray) -> np.ndarray:
+        found = self._order[np.searchsorted(self.keys, keys, sorter=self._order) % len(self.keys)]
+        return np.where(self.keys[found] == keys, found, -1)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self.keys)
 
 
 def keys_of(ids: Any, count: int) -> np.ndarray:

@@ -17,16 +17,21 @@ _MOST_NEIGHBOUR_COLUMNS = 50_000
 
 @dataclasses.dataclass(frozen=True)
 class NeighboursPart(Part):
-    """Describes a node without features by which of the nodes with these `ids` it is joined to."""
+    """Describes a node without features by which of the nodes with these `ids` it is joined to.
+
+    `known` has a few edges by which the graph is recognised. Earlier releases stored none.
+    """
 
     kind = "neighbours"
     ids: list[str]
+    known: bytes | None
 
     @classmethod
     def fit(cls, raw: RawGraph, edge_index: np.ndarray) -> Self:
         degrees = np.bincount(edge_index.ravel(), minlength=raw.count)
         chosen = np.sort(np.argsort(-degrees, kind="stable")[:_MOST_NEIGHBOUR_COLUMNS])
-        return cls(_composed(chosen if raw.ids is None else raw.ids[chosen]))
+        known = Links(raw.keys, edge_index).remember(chosen[:0], np.empty(0))
+        return cls(_composed(chosen if raw.ids is None else raw.ids[chosen]), known)
 
     def column_names(self) -> list[str]:
         return [*(f"joined to {node}" for node in self.ids), "degree"]
@@ -49,10 +54,12 @@ class NeighboursPart(Part):
         ids = _composed(range(count) if raw.ids is None else raw.ids)
         columns = np.array([column_of.get(name, -1) for name in ids])
         [known] = np.nonzero(columns >= 0)
-        if is_alone and not len(known):
+        is_other = self.known is not None and not Links(raw.keys, edge_index).continues(self.known)
+        if is_other or (is_alone and not len(known)):
             raise ValueError(
-                "the model was trained without features, so it knows nodes by their neighbours' "
-                "ids, and this graph has none of those; train a model on this graph."
+                "the model was trained on no columns other than text, so it knows nodes by their "
+                "neighbours' ids, and this graph has few of those neighbours. If it grew from the "
+                "model's, include the earlier edges. Otherwise train a model on this graph."
             )
         present = np.ones(edge_index.shape[1], bool)
         joined = scipy.sparse.csr_array((present, tuple(edge_index)), (count, count))
