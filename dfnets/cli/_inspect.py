@@ -25,7 +25,11 @@ def run(command: str, arguments: list[str]) -> None:
 def _print_plan(plan: dict[str, Any]) -> None:
     """Shows what was set or decided, as a config has it. The rest is at its default."""
     defaults = inspect.signature(Files).parameters
-    filled = {name: value for name, value in plan.items() if value != defaults[name].default}
+    filled = {
+        name: value
+        for name, value in plan.items()
+        if value != defaults[name].default or name in ("weight_column", "time_column", "id_column")
+    }
     text = yaml.safe_dump(
         filled, default_flow_style=None, sort_keys=False, allow_unicode=True, width=96
     )

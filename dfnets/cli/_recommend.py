@@ -37,6 +37,10 @@ def run(command: str, arguments: list[str]) -> None:
     files = io.Inputs(asked, data.edges, command="recommend")
     plan, context = io.plan_edges(files, asked), files.context
     given, bipartite = io.read_interactions(files, plan), bool(plan.bipartite)
+    if plan.min_rating is not None and not np.any(given.weights):
+        raise ValueError(
+            f"no rating in {data.edges} reaches {plan.min_rating:g}; set a lower --data.min_rating."
+        )
     names, users = given.users, None
     if options.users:
         users = io.read_listed_ids(context.open(options.users), plan, given.users)

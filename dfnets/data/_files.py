@@ -151,7 +151,9 @@ class Files(GraphDataModule):
             raise ValueError("label_separator is empty; give a character such as |, or omit it.")
         splits = {"split_column": split_column, "split_file": split_file, "split_by": split_by}
         if len(both := [name for name, value in splits.items() if value is not None]) > 1:
-            raise ValueError(f"{both[0]} and {both[1]} both set the split; omit one.")
+            raise ValueError(
+                f"{both[0]} and {both[1]} both set the split; omit one, or set it to null."
+            )
         self._settings = dict(self.hparams) | tables
         # So that a checkpoint finds them from any folder.
         paths = paths_in(plain_part(self.hparams))

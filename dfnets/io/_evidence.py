@@ -29,8 +29,11 @@ def has_made_up_names(table: Table) -> bool:
 
 def starts_with_made_up_names(table: Table) -> bool:
     first = table.row(0)
-    if table.starts_as_pandas_writes() or (table.width > 2 and not first[0]):
-        return True  # the column of an index has no name
+    names_the_rows = not first[0] and first[1:] == table.columns[0][1 : table.width].to_pylist()
+    if table.starts_as_pandas_writes() or (table.width > 2 and names_the_rows):
+        return True
+    if table.width > 2 and not first[0] and not any(map(NUMBER.fullmatch, first)):
+        return len(pc.unique(table.columns[0])) == len(table)  # an index, which has no name
     places = range(table.width)
     if first in ([f"V{c + 1}" for c in places], [f"_c{c}" for c in places]):
         return True

@@ -86,14 +86,12 @@ class Inputs:
         if self._nodes is None:
             return None
         options = self._options
-        named = [options.id_column, *as_list(options.label_column)]
-        named = [name for name in named if name is not None] + [
-            *features_among(options.node_columns)
-        ]
-        known = set() if options.node_header is False else IDS | LABELS | name_keys(*named)
+        needed = [*as_list(options.id_column), *features_among(options.node_columns)]
+        known = IDS | LABELS | name_keys(*needed, options.label_column)
+        known = set() if options.node_header is False else known
         source = self.context.open(self._nodes, "nodes", options.node_separator)
         sheet = Sheet(options.node_sheet, "node_sheet", ("node", "vert"))
-        first, later = _read_parts(source, known, sheet, as_list(options.id_column))
+        first, later = _read_parts(source, known, sheet, needed[:1])
         return concatenate([first, *later]).contiguous()
 
     def node_table(self, plan: Plan) -> Table | None:

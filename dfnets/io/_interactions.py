@@ -63,6 +63,10 @@ def read_later_interactions(path: Any, plan: Plan, context: ReadContext) -> Inte
             f"{files.edge_source.path.name} has no {weight!r}, so each row counts 1"
         )
         plan = plan.but(weight_column=None)
+    if table is not None:
+        unused = [c for c in range(table.width) if c not in table.lookup(weight or "", False)]
+        if unused:
+            context.notes.append(f"ignored in {table.path.name}: {table.listed(unused)}")
     return read_interactions(files, plan)
 
 

@@ -13,7 +13,7 @@ from dfnets.io._graphs import with_one_spelling
 from dfnets.io._ids import check_ids, numbered, places_of, require_row_order, without_points
 from dfnets.io._options import Plan, features_among
 from dfnets.io._source import ReadContext
-from dfnets.io._table import TEXT, Table, as_list, matches, without_totals
+from dfnets.io._table import TEXT, TOTALS, Table, as_list, matches, without_totals
 from dfnets.io._values import is_gap, share_of_numbers
 
 
@@ -49,7 +49,8 @@ def join_nodes(graph: GraphFile, table: Table, plan: Plan) -> Nodes:
     if column is None:
         ids, among = numbered(len(table)), "the row numbers"
     else:
-        if places_of(table.columns[column][-1:], graph.names)[0] < 0:
+        last = table.columns[column][-1:]
+        if TOTALS.fullmatch(last[0].as_py()) and places_of(last, graph.names)[0] < 0:
             table = without_totals(table, column)
         table = _without_units(table, column, graph.names)
         check_ids(table, column)

@@ -83,6 +83,8 @@ def describe_edges(files: Inputs, plan: Plan) -> list[str]:
         lines = [f"{graph.path.name}: a matrix"]
     else:
         lines = _describe_table(table, roles, plan.edge_columns or {})
+        if plan.weight_column is None and plan.use_weights and graph.edges and graph.edges.width:
+            lines.append("  no weight; --data.weight_column names one")
     if plan.bipartite:
         lines.append("  the ends are two sets of nodes; --data.bipartite false makes them one")
     elif files.command == "recommend":

@@ -382,7 +382,9 @@ def _plan_weight_and_time(files: Inputs, table: Table, plan: Plan) -> Plan:
         if weight is None and files.command != "fit":
             _ask_about_numbers(files, table, plan, free)
     if time is None and plan.use_times and plan.split_by is not None:
-        _ask_about_time(table, [c for c in others if is_nameless or c != weight])
+        _ask_about_time(
+            table, str(plan.split_by), [c for c in others if is_nameless or c != weight]
+        )
     return plan.but(
         weight_column=None if weight is None else name_in_plan(table, weight),
         time_column=None if time is None else name_in_plan(table, time),
@@ -453,11 +455,18 @@ def _choose_time(
     return found[0] if len(found) == 1 else None
 
 
-def _ask_about_time(table: Table, others: list[int]) -> None:
+def _ask_about_time(table: Table, split_by: str, others: list[int]) -> None:
     """A split by time would train on later edges, if their time went unnoticed or were ignored."""
-    dated = [c for c in others if matches(sample(table.columns[c]), r"\d").mean() > 0.5]
-    if dated:
-        raise _time_question(table, sorted(dated, key=lambda c: not holds_times(table, c)))
+
+    def unlikelihood(column: int) -> tuple[bool, ...]:
+        is_named_alike = name_key(table.name(column)) in name_key(split_by)
+        is_whole_number = evidence.may_be_ids(table, column) and _holds_numbers(table, column)
+        return not is_named_alike, not holds_times(table, column), not is_whole_number
+
+    possible = [c for c in others if matches(sample(table.columns[c]), r"\d").mean() > 0.5]
+    possible = [c for c in possible if not _ID_LIKE.search(table.name(c))]
+    if possible:
+        raise _time_question(table, sorted(possible, key=unlikelihood))
 
 
 def _time_question(table: Table, columns: list[int]) -> ValueError:
@@ -636,9 +645,10 @@ def _choose_ids(table: Table, graph: GraphFile, plan: Plan) -> int | None:
     if are_rows and not kept and not (set(found) & set(named)):
         return None
     problem = f"it could be any of {table.listed(kept)}"
-    if not kept:
-        others = [column for column in free if column not in ignored]
-        problem = f"none of {table.listed(others)} holds the ids that the edges use"
+    if not found:
+        problem = f"none of {table.listed(free)} holds the ids that the edges use"
+    elif not kept:
+        problem = f"{table.listed(found)} would be it, but is ignored"
     example = option("id_column", table, [*kept, *found, *free, 0][0])
     raise question(table, f"the id column is ambiguous: {problem}", f"name it, as in {example}")
 
@@ -764,9 +774,10 @@ def _missing_labels(labels: Table, plan: Plan) -> list[str]:
     if share_of_numbers(distinct) == 1:  # among numbers, "none" and "-" are no classes either
         missing += [gap for gap in GAPS if gap not in map(str.lower, missing)]
     # Beside the classes 0, 1, 2 and so on, -1 means unlabelled. With -1, 0 and 1 it may not.
-    classes = set(distinct[: 10 * MOST_CLASSES_GUESSED**2].to_pylist())
-    counts_from_minus_one = classes == set(map(str, range(-1, len(classes) - 1)))
-    if plan.task not in ("auto", "multiclass") or len(classes) < 3 or not counts_from_minus_one:
+    if plan.task not in ("auto", "multiclass") or pc.index(distinct, "-1").as_py() < 0:
+        return missing
+    classes = set(distinct.to_pylist())
+    if len(classes) < 3 or classes != set(map(str, range(-1, len(classes) - 1))):
         return missing
     if len(classes) == 3:
         raise ValueError(
@@ -846,13 +857,15 @@ def _edge_kinds(files: Inputs, plan: Plan) -> dict[str, Kind]:
         return {}
     head = files.edge_head(plan) if files.has_edge_list else table
     ignored = {name_in_plan(head, column) for column in _ignored(files, head, plan)}
+    indices = {place_name(column) for column in head.matching({""})}
     stated = _stated_kinds(table, plan.edge_columns, "edge_columns")
     some = table.rows(np.arange(0, len(table), 1 + len(table) // _SAMPLED_EDGES)).contiguous()
     kinds, width = dict[str, Kind](), 0
     for column in range(table.width):
         if (name := table.name(column)) in ignored:
             continue
-        kind = stated.get(column) or _kind_of_edge_column(table, some, column)
+        is_index = name in indices or _is_named(table, column, usual.IDS)
+        kind = stated.get(column) or ("id" if is_index else _kind_of_edges(table, some, column))
         count = len(evidence.distinct_values(some, column) - {""}) if kind == "category" else 1
         fits = count <= _MOST_EDGE_CATEGORIES and width + count <= _MOST_EDGE_VALUES
         if kind == "text" or (kind in FEATURE_KINDS and not fits):
@@ -862,9 +875,8 @@ def _edge_kinds(files: Inputs, plan: Plan) -> dict[str, Kind]:
     return kinds
 
 
-def _kind_of_edge_column(table: Table, some: Table, column: int) -> Kind:
-    if _is_named(table, column, usual.IDS):
-        return "id"
+def _kind_of_edges(table: Table, some: Table, column: int) -> Kind:
+    """`some` of the table's rows show the kind."""
     try:
         kind = _kind_of(some, column, is_wanted=False)
         if kind == "number" and len(some) < len(table):

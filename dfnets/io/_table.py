@@ -19,6 +19,7 @@ from dfnets.io._source import ReadContext
 
 TEXT = pa.large_string()
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+TOTALS = re.compile(r"(?i)(grand )?(totals?|sum):?")
 TOO_LONG = (
     "more values than the header or the rows above; name every column, put quotes around text "
     "that holds the separator, and use decimal points in a file with commas."
@@ -224,7 +225,7 @@ def concatenate(parts: list[Table]) -> Table:
 
 def without_totals(table: Table, column: int) -> Table:
     """Drops a last row that has a word such as Total in `column`, and otherwise numbers."""
-    if not len(table) or not re.fullmatch(r"(?i)(grand )?(totals?|sum):?", table.cell(-1, column)):
+    if not len(table) or not TOTALS.fullmatch(table.cell(-1, column)):
         return table
     others = [cell for place, cell in enumerate(table.row(-1)) if cell and place != column]
     if not others or not all(re.match(r"\W{0,3}\d", cell) for cell in others):

@@ -262,3 +262,44 @@ def test_a_databases_gap_is_no_class_and_booleans_have_one_spelling():
     )
     assert (data.class_names, data.labelled.sum()) == (["FALSE", "True"], 80)
     assert data.encoding[1]["values"] == ["(null)", "<null>", "False", "TRUE"]
+
+
+def test_a_model_that_knows_nodes_by_their_neighbours_refuses_another_graph():
+    edges, nodes = payments()
+    options = {"label_column": "y", "graph_columns": False}
+    record = Files(edges, nodes[["id", "y"]], **options).data_record()
+    Files(edges[100:], nodes[["id"]]).as_trained(record, "predict")
+    with pytest.raises(ValueError, match="train a model on this graph"):
+        Files(edges.assign(payer=(edges.payer + 1) % COUNT), nodes).as_trained(record, "predict")
+
+
+def test_a_gap_in_the_first_row_makes_it_no_header(refused):
+    Path("e").write_text(",2,30\n1,2,40\n1,3,50\n")
+    assert "line 1: 'column 1' is empty" in refused("inspect", "--data.edges=e")
+
+
+@pytest.mark.parametrize(
+    ("header", "ends"),
+    [
+        (["child", "parent", "cost"], ("parent", "child")),
+        (["item", "user", "cost"], ("item", "user")),
+        (["who", "whom", "cost"], ("who", "whom")),
+    ],
+)
+def test_a_run_without_a_plan_keeps_the_ends_and_the_weight_that_it_had(header, ends):
+    edges, nodes = payments()
+    write(edges.assign(amount=edges.index % COUNT + 1).set_axis(header, axis=1), nodes)
+    typed = {"label_column": "y", "graph_columns": False, "directed": True}
+    then = dict(zip(("source_column", "target_column"), ends, strict=True))
+    run = Files("edges.csv", "nodes.csv", **typed, **then, weight_column="cost", bipartite=False)
+    record = run.data_record()._replace(source={"name": "Files", "arguments": typed})
+    assert_same(
+        Files("edges.csv", "nodes.csv", **typed).as_trained(record, "resume").dataset, run.dataset
+    )
+
+
+def test_the_index_that_pandas_writes_beside_the_edges_is_no_feature():
+    edges, nodes = payments()
+    write(edges, nodes)
+    edges.to_csv("indexed.csv")
+    assert_same(dataset("indexed.csv"), dataset())
