@@ -149,6 +149,7 @@ PYBIND11_MODULE(_cpu, module) {
   define_layer(module, "spmm_max", &cpu::LayerKernels::spmm_max);
   define_layer(module, "spmm_max_row_gradients", &cpu::LayerKernels::spmm_max_row_gradients);
   define_layer(module, "spmm_max_column_gradients", &cpu::LayerKernels::spmm_max_column_gradients);
+  define_layer(module, "unsorted_sum", &cpu::LayerKernels::unsorted_sum);
   define_layer(module, "spmm_heads", &cpu::LayerKernels::spmm_heads);
   define_layer(module, "sddmm", &cpu::LayerKernels::sddmm);
 }

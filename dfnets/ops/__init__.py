@@ -37,6 +37,7 @@ from dfnets.ops._sparse_features import Block, SparseFeatures, project, select, 
 from dfnets.ops._sparsify import as_block, densify, is_sparsified, sparsify
 from dfnets.ops._spmm import draw_key, launch_spmm, sddmm, spmm
 from dfnets.ops._spmm_max import spmm_max
+from dfnets.ops._unsorted_sum import gather_rows, unsorted_sum
 
 __all__ = [
     "feedback_filter",

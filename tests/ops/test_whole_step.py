@@ -6,8 +6,10 @@ import torch
 from dfnets.ops import (
     available_instruction_sets,
     dropout,
+    gather_rows,
     plain_torch,
     skipping_matmul_if_quicker,
+    unsorted_sum,
     use_instruction_set,
 )
 
@@ -53,3 +55,31 @@ def test_dropout_draws_the_mask_of_its_reference(kind, shape):
             y = dropout(x, 0.3)
             results.append((y, torch.autograd.grad(y, x, x.detach())))
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("width", [1, 19, 64])
+@pytest.mark.parametrize("averages", [False, True])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_sum_over_unsorted_edges(kind, width, averages, is_weighted):
+    edges = torch.stack([torch.randint(900, [5000]), torch.randint(700, [5000])])
+    x, weights = torch.randn(900, width).requires_grad_(), torch.randn(5000)
+    matrix = torch.zeros(800, 900).index_put_(
+        (edges[1], edges[0]), weights if is_weighted else torch.ones(5000), accumulate=True
+    )
+    if averages:
+        matrix /= edges[1].bincount(minlength=800).clamp_min(1)[:, None]
+    with use_instruction_set(kind):
+        found = unsorted_sum(x, edges, weights if is_weighted else None, 800, averages)
+        for rows, given in ((699, edges), (800, edges - 1), (800, edges + 1)):
+            assert unsorted_sum(x, given, None, rows, averages) is None
+        edges.zero_()
+        results = [(y, torch.autograd.grad(y.sin().sum(), x)) for y in (found, matrix @ x)]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_gathering_rows(kind):
+    x, index = torch.randn(90, 37).requires_grad_(), torch.randint(80, [9000])
+    with use_instruction_set(kind):
+        rows = gather_rows(x, index), x[index]
+        results = [(y, torch.autograd.grad(y.sin().sum(), x)) for y in rows]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

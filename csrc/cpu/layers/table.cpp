@@ -8,6 +8,7 @@
 #include "cpu/layers/skipping_matmul.h"
 #include "cpu/layers/spmm.h"
 #include "cpu/layers/spmm_max.h"
+#include "cpu/layers/unsorted_sum.h"
 
 namespace dfnets::cpu {
 
@@ -33,6 +34,7 @@ const LayerKernels DFNETS_LAYERS = {matmul,
                                     spmm_max,
                                     spmm_max_row_gradients,
                                     spmm_max_column_gradients,
+                                    unsorted_sum,
                                     spmm_heads,
                                     sddmm};
 

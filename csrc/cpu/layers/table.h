@@ -98,6 +98,9 @@ struct LayerKernels {
                                     bool shares_ties, const float* weights, const float* x,
                                     int64_t heads, int64_t channels, int64_t first, int64_t count,
                                     const int64_t* places, const float* records, float* of_x);
+  void (*unsorted_sum)(Share, const int64_t* sources, const int64_t* targets, int64_t edges,
+                       const float* weights, const int64_t* grouped, const float* x,
+                       int64_t source_count, int64_t target_count, int64_t width, float* result);
   void (*spmm_heads)(Share, const int64_t* offsets, const int32_t* columns, const float* weights,
                      const float* x, int64_t heads, int64_t channels, float* result);
   void (*sddmm)(Share, const int64_t* offsets, const int32_t* columns, const float* by_row,
