@@ -63,6 +63,9 @@ def scatter(
         call.outcome = call.outcome or f"it aggregates by {call.layer.aggr}"
         return None
     form = form_of(src)
+    if type(form) is _messages.Flattened and dim in (0, -2):
+        by_head = scatter(call, form.rows, index, 0, dim_size, reduce)
+        return None if by_head is None else by_head.flatten(1)
     return call.settle(_messages.aggregate(src, index, dim, dim_size, reduce, call.puts_off), form)
 
 

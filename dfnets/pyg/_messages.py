@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dfnets.graph import Adjacency
-from dfnets.ops import attention, densify, is_finite, is_sparsified, spmm, spmm_max
+from dfnets.ops import attention, densify, is_finite, is_sparsified, sddmm, spmm, spmm_max
 from dfnets.pyg._graphs import ON_A_GPU, Graph, NoSuchNodeError, needs_gradient
 from dfnets.pyg._lazy import Lazy, Scope, form_of, lazy, real, rule
 from dfnets.pyg._products import linear
@@ -48,6 +48,12 @@ class Score(NamedTuple):
 class Softmax(NamedTuple):
     score: Score
     factors: Tensor | None = None  # of dropout
+
+
+class Flattened(NamedTuple):
+    """Weighted rows of `[E, heads, C]`, as `[E, heads * C]`."""
+
+    rows: Lazy
 
 
 class Hop(NamedTuple):
@@ -278,6 +284,30 @@ def _scaled(rows: Lazy, other: Any, function: Callable[..., Tensor]) -> Tensor |
     return lazy(scope, weighted, shape, dtype, function, rows, other)
 
 
+def _weighed_dots(dots: Lazy, factor: Tensor) -> Tensor | None:
+    """Multiplies the inner products of each edge's ends by a tensor, as AGNN and HGT do."""
+    form, scope = dots.form, dots.scope
+    if factor.dtype != dots.dtype or factor.ndim > dots.ndim or not form.graph.gains(False):
+        return None
+    by_row, by_column = (
+        scope.for_backward(densify(real(x))) for x in (form.by_row, form.by_column)
+    )
+    if factor.numel() == 1 and is_finite(by_row):  # a node without edges would spread its NaN
+        factor = scope.for_later(factor)
+        scaled = form._replace(by_row=by_row * factor.reshape(()))
+        return lazy(scope, scaled, dots.shape, dots.dtype, operator.mul, dots, factor)
+    try:
+        matrix = form.graph.pattern((by_row.shape[0], by_column.shape[0]))
+    except NoSuchNodeError:
+        return None
+    if not dots.numel() or dots.dtype != torch.float32 or scope.kept:
+        return None
+    assert matrix.edges is not None
+    by_entry = sddmm(matrix, by_row.flatten(1), by_column.flatten(1), math.prod(dots.shape[1:]))
+    by_edge = torch.empty_like(by_entry).index_copy(0, matrix.edges, by_entry).view(dots.shape)
+    return (by_edge if form.scale == 1 else by_edge * form.scale) * factor
+
+
 @rule(torch.mul, Tensor.mul, Tensor.__mul__, Tensor.__rmul__)
 def _multiply(input: Any, other: Any) -> Tensor | None:
     left, right = input, other
@@ -294,6 +324,8 @@ def _multiply(input: Any, other: Any) -> Tensor | None:
         elif type(kind) is Score and kind.stage == "dot" and _is_number(other):
             form = kind._replace(scale=kind.scale * other)
             return lazy(own.scope, form, own.shape, own.dtype, operator.mul, own, other)
+        elif type(kind) is Score and kind.stage == "dot" and _is_dense(other):
+            return _weighed_dots(own, other)
         elif type(kind) is Score and kind.stage == "activated" and kind.edge_scores is None:
             is_vector = _is_dense(other) and other.shape in (own.shape[1:], (1, *own.shape[1:]))
             if is_vector and own.ndim > 1 and other.dtype == own.dtype:
@@ -404,6 +436,8 @@ def _reshape(input: Any, *sizes: Any) -> Tensor | None:
         return lazy(input.scope, form, shape, input.dtype, torch.reshape, input, shape)
     if type(form) is Gather and form.axis == 0 and form.is_plain:
         return _by_row(input, torch.reshape, (-1, *shape[1:]))
+    if type(form) is Gather and form.axis == 0 and (input.ndim, len(shape)) == (3, 2):
+        return lazy(input.scope, Flattened(input), shape, input.dtype, torch.reshape, input, shape)
     return None
 
 
