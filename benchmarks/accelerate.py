@@ -128,6 +128,19 @@ class WeightedSum(pyg.MessagePassing):
         return weight.view(-1, 1) * x_j
 
 
+class OneKind(nn.Module):
+    """A layer for several kinds of node and edge, on a graph with one of each."""
+
+    KIND = "node", "to", "node"
+
+    def __init__(self, layer: type[nn.Module]) -> None:
+        super().__init__()
+        self.layer = layer(WIDTH, WIDTH, metadata=(["node"], [self.KIND]), heads=8)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.layer({"node": x}, {self.KIND: edge_index})["node"]
+
+
 def messages(options: Options) -> Rows:
     layers = {
         "GAT": partial(pyg.GATConv, WIDTH, 8, 8),
@@ -139,6 +152,11 @@ def messages(options: Options) -> Rows:
         edges = load_edges(graph)
         x, count = torch.randn(int(edges.max()) + 1, WIDTH).requires_grad_(), edges.shape[1]
         cases = {name: (make(), edges) for name, make in layers.items()}
+        if graph == "pubmed":
+            relations = torch.randint(90, (count,))
+            cases["RGCN, 90 relations"] = pyg.RGCNConv(WIDTH, WIDTH, 90, 30), edges, relations
+            cases["HGT"] = OneKind(pyg.HGTConv), edges
+            cases["HAN"] = OneKind(pyg.HANConv), edges
         if graph == "tolokers":
             cases["a user's weighted sum"] = WeightedSum(), edges, torch.rand(count)
             cases["RGCN, 4 relations"] = (

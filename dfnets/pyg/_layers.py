@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_any_only, tree_map_only
 from dfnets._dispatch import can_read_values, is_ordinary
 from dfnets.graph import as_plain, is_trusted
 from dfnets.pyg._calls import (
+    FUSED,
     Call,
     Model,
     Record,
@@ -22,6 +23,7 @@ from dfnets.pyg._calls import (
     call_of,
     current_call,
     is_watched,
+    saving_hooks,
     suits_kernels,
     warn_if_nothing_is_fused,
 )
@@ -32,6 +34,7 @@ from dfnets.pyg._inspection import (
     is_layer,
     is_sealed,
     passing_obstacle,
+    plan_of,
     read_layer,
     reduction_of,
 )
@@ -39,8 +42,15 @@ from dfnets.pyg._lazy import Lazy, all_real, real
 from dfnets.pyg._messages import Gather, gather
 from dfnets.pyg._methods import Method
 from dfnets.pyg._reading import Reading, is_pygs, is_pygs_propagation
-from dfnets.pyg._shortcuts import POLYNOMIALS, compiled_propagate, planned_propagate, polynomial
-from dfnets.pyg._step import outside_step, resume, run_step, suspend
+from dfnets.pyg._relations import relational
+from dfnets.pyg._shortcuts import (
+    POLYNOMIALS,
+    compiled_propagate,
+    planned_propagate,
+    polynomial,
+    unsorted_propagate,
+)
+from dfnets.pyg._step import count_modes, outside_step, resume, run_step, suspend
 
 _TOO_SMALL = "its graphs are new and too small to gain"
 REPLACED = "one of its methods was replaced"
@@ -96,27 +106,54 @@ def is_patched_by_others(layer: Any, names: Sequence[str] = ()) -> bool:
 def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     if torch.compiler.is_compiling():
         return type(layer).forward(layer, *arguments, **options)
-    return outside_step(_begin_forward, layer, arguments, options)
-
-
-def _begin_forward(layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if count_modes() and (step := suspend()) is not None:
+        try:
+            return forward(layer, *arguments, **options)
+        finally:
+            resume(step)
     own, pygs, record = layer.__dict__, type(layer).forward, _record_of(layer)
     graph = arguments[1] if len(arguments) > 1 else options.get("edge_index")
     is_new, is_too_small = record.meet(graph)
     if is_too_small and is_pygs(pygs, "forward"):
-        if "_index_select" in own:  # even passing through these would show
-            for name in ("propagate", "_index_select", "_lift", "aggregate", "edge_updater"):
-                if is_ours(own.get(name)):
-                    own.pop(name, None)
-        record.outcomes[_TOO_SMALL] += 1
+        if "_index_select" in own:
+            _step_aside(layer)
+        if "propagate" not in own:
+            record.outcomes[_TOO_SMALL] += 1
         return run_step(layer, record, pygs, arguments, options)
     # PyG replaces `propagate` around explaining, and a released pickle has only two methods.
-    if type(own.get("propagate")) is not Method and not is_patched_by_others(layer):
+    is_whole = type(own.get("propagate")) is Method and "_index_select" in own
+    if not is_whole and not is_patched_by_others(layer):
         install(layer, record)
     obstacle, inputs = _TOO_SMALL if is_too_small else _obstacle(layer), None
     if not obstacle and is_sealed(layer, arguments, options):
         inputs = (*arguments, *options.values())
     return _run(Call(layer, record, is_new, obstacle, inputs), _forward, arguments, options)
+
+
+def _step_aside(layer: Any) -> None:
+    """On a stream of small graphs, even passing through the layer's methods would show."""
+    own = vars(layer)
+    is_plain = plan_of(layer) is not None and not is_patched_by_others(layer)
+    for name in ("propagate", "_index_select", "_lift", "aggregate", "edge_updater"):
+        if is_ours(own.get(name)):
+            own.pop(name, None)
+    if is_plain:
+        own["propagate"] = Method(_propagate_unsorted, layer, "propagate")
+
+
+def _propagate_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+    if torch.compiler.is_compiling():
+        return propagate(layer, *arguments, **options)
+    if count_modes() and (step := suspend()) is not None:
+        try:
+            return _propagate_unsorted(layer, *arguments, **options)
+        finally:
+            resume(step)
+    if saving_hooks() is not None or len(arguments) != 1 or _obstacle(layer):
+        return propagate(layer, *arguments, **options)
+    found = unsorted_propagate(layer, arguments[0], options)
+    _record_of(layer).outcomes[_TOO_SMALL if found is None else FUSED] += 1
+    return type(layer).propagate(layer, *arguments, **options) if found is None else found
 
 
 def _record_of(layer: Any) -> Record:
@@ -158,14 +195,18 @@ def _run(
 
 
 def _forward(call: Call, /, *arguments: Any, **options: Any) -> Any:
-    layer, pygs, result = call.layer, type(call.layer).forward, None
-    is_polynomial = getattr(pygs, "__qualname__", None) in POLYNOMIALS and not call.obstacle
-    if is_polynomial and has_pygs(layer, "forward", "message"):
-        result = polynomial(call, *arguments, **options)
-    if result is None:
-        return run_step(layer, call.record, pygs, arguments, options)
-    lin = layer._modules.get("lin")
-    return result if lin is None else run_step(lin, call.record, type(lin).__call__, (result,), {})
+    layer, pygs = call.layer, type(call.layer).forward
+    name = None if call.obstacle else getattr(pygs, "__qualname__", None)
+    if name == "RGCNConv.forward":
+        if (result := relational(call, *arguments, **options)) is not None:
+            return result
+    elif name in POLYNOMIALS and has_pygs(layer, "forward", "message"):
+        result, lin = polynomial(call, *arguments, **options), layer._modules.get("lin")
+        if result is not None and lin is not None:
+            return run_step(lin, call.record, type(lin).__call__, (result,), {})
+        if result is not None:
+            return result
+    return run_step(layer, call.record, pygs, arguments, options)
 
 
 def propagate(layer: Any, /, *arguments: Any, **options: Any) -> Any:

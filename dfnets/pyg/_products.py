@@ -1,7 +1,7 @@
 """Takes torch's matrix products to a kernel, where that is quicker than BLAS.
 
-Each function here has the arguments of torch's. It returns None to leave the call to torch, which
-also words every error.
+Each of `PRODUCTS` has the arguments of torch's function. It returns None to leave the call to
+torch, which also words every error.
 """
 
 from collections.abc import Callable
@@ -11,9 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._dispatch import is_ordinary
-from dfnets.ops import entries_if_few, matmul_if_quicker, skipping_matmul_if_quicker
+from dfnets.ops import entries_if_few, gather_rows, matmul_if_quicker, skipping_matmul_if_quicker
 
 FEWEST_ROWS = 2048  # for which the package's dense product beats BLAS
+_FEWEST_GATHERED = 2**14  # values
+
+
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """Returns `x @ weight`, by a kernel or else by torch."""
+    found = _matmul(x, weight)
+    return x @ weight if found is None else found
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Tensor | None:
@@ -35,7 +42,7 @@ def _matmul(input: Any, other: Any) -> Tensor | None:
         return _by_each_weight(input[0], other)
     if input.shape[0] != other.shape[0] or entries_if_few(input[0]) is None:
         return None
-    return torch.stack([_matmul_anyhow(x, weight) for x, weight in zip(input, other, strict=True)])
+    return torch.stack([product(x, weight) for x, weight in zip(input, other, strict=True)])
 
 
 def _mm(input: Any, mat2: Any) -> Tensor | None:
@@ -56,6 +63,14 @@ def _addmm(input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -
         return None
     start = input if beta == 1 else input * beta
     return _product(mat1, mat2 if alpha == 1 else mat2 * alpha, start)
+
+
+def _index(input: Any, index: Any) -> Tensor | None:
+    """Taking rows is a product too, and torch is slow to add up their gradients."""
+    if type(index) is not Tensor or not (_have_dimensions(2, input) and _have_dimensions(1, index)):
+        return None
+    is_large = index.shape[0] * input.shape[1] >= _FEWEST_GATHERED and input.is_contiguous()
+    return gather_rows(input, index) if is_large else None
 
 
 def _product(x: Tensor, weight: Tensor, bias: Any) -> Tensor | None:
@@ -83,11 +98,6 @@ def _by_each_weight(x: Tensor, weights: Tensor) -> Tensor | None:
     return found.unflatten(1, (count, width)).transpose(0, 1).contiguous()
 
 
-def _matmul_anyhow(x: Tensor, weight: Tensor) -> Tensor:
-    found = _product(x, weight, None)
-    return x @ weight if found is None else found
-
-
 def _is_dense(value: Any) -> bool:
     return is_ordinary(value) and value.layout == torch.strided and not value.is_nested
 
@@ -106,4 +116,5 @@ PRODUCTS: dict[Any, Callable[..., Tensor | None]] = {
     **dict.fromkeys([torch.mm, Tensor.mm, torch.spmm], _mm),
     **dict.fromkeys([torch.bmm, Tensor.bmm], _bmm),
     **dict.fromkeys([torch.addmm, Tensor.addmm], _addmm),
+    Tensor.__getitem__: _index,
 }

@@ -10,6 +10,7 @@ within the call, since that will run again when the call has ended.
 
 import sys
 from collections.abc import Callable, Iterable
+from itertools import islice
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -17,10 +18,10 @@ import torch
 from torch import Tensor, nn
 from torch._C import (
     _get_function_stack_at,
-    _len_torch_function_stack,
     _pop_torch_function_stack,
     _push_on_torch_function_stack,
 )
+from torch._C import _len_torch_function_stack as count_modes
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
@@ -100,9 +101,11 @@ def run_step(
     options: dict[str, Any],
 ) -> Any:
     """Calls the module's method, under the mode if its arguments are large enough to gain."""
-    outer = suspend()
+    outer = suspend() if count_modes() else None
     try:
-        if not _may_gain(module, record, (*arguments, *options.values())):
+        rows = _most_rows((*arguments, *options.values()))
+        is_tiny = rows is not None and rows < _FEWEST_ROWS_WITH_DROPOUT
+        if is_tiny or not _may_gain(module, record, rows):
             return method(module, *arguments, **options)
         with _Step(record.model, sys._getframe()):
             return method(module, *arguments, **options)
@@ -112,7 +115,7 @@ def run_step(
 
 def suspend() -> TorchFunctionMode | None:
     """Takes the mode away from code that neither drops nor multiplies. Returns it for `resume`."""
-    depth = _len_torch_function_stack()
+    depth = count_modes()
     if depth and type(_get_function_stack_at(depth - 1)) is _Step:
         return _pop_torch_function_stack()
     return None
@@ -134,20 +137,17 @@ def outside_step(function: Callable[..., Any], /, *arguments: Any, **options: An
 
 def _has_other_modes() -> bool:
     """Says whether someone else's mode may give a product another meaning."""
-    modes = map(_get_function_stack_at, range(_len_torch_function_stack()))
+    modes = map(_get_function_stack_at, range(count_modes()))
     return any(type(mode) not in (_Step, DeviceContext) for mode in modes)
 
 
-def _may_gain(module: nn.Module, record: Record, values: Iterable[Any]) -> bool:
-    rows = _most_rows(values)
-    if rows is not None and rows < _FEWEST_ROWS_WITH_DROPOUT:
-        return False
+def _may_gain(module: nn.Module, record: Record, rows: int | None) -> bool:
     if rows is not None and rows < FEWEST_ROWS:
         if record.drops is None:
             record.drops = any(map(_may_drop, module.modules()))
         if not (record.drops and module.training) or record.model.torch_masks:
             return False
-    if rows is None and not all(parameter.is_cpu for parameter in module.parameters()):
+    if rows is None and not all(first.is_cpu for first in islice(module.parameters(), 1)):
         return False
     if record.has_fast_path is None:
         record.has_fast_path = any(isinstance(m, nn.MultiheadAttention) for m in module.modules())
@@ -162,7 +162,7 @@ def _most_rows(values: Iterable[Any], depth: int = 3) -> int | None:
     for value in values:
         if isinstance(value, Tensor):
             rows = _rows_of(value)
-        elif depth and (parts := _parts_of(value)) is not None:
+        elif value is not None and depth and (parts := _parts_of(value)) is not None:
             rows = _most_rows(parts, depth - 1)
         else:
             continue

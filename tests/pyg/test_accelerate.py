@@ -200,8 +200,29 @@ def test_a_model_that_never_reaches_a_kernel_is_warned_once(recwarn):
         assert sum("sped up no layer" in str(each.message) for each in recwarn) == warnings
 
 
-def test_a_stream_of_small_graphs_is_left_to_pyg_and_the_report_counts_them():
-    layer = dfnets.accelerate(pyg.SAGEConv(4, 3))
+@pytest.mark.parametrize("make", [*TWO_SIDED, WEIGHTED[0], WEIGHTED[2], WEIGHTED[3]])
+@pytest.mark.parametrize("fewest", [0, 2**15])
+def test_a_stream_of_small_graphs_is_summed_unsorted(make, fewest, kernel_calls, monkeypatch):
+    monkeypatch.setattr("dfnets.pyg._shortcuts._FEWEST_FOR_KERNEL", fewest)
+    model, x = make(), torch.randn(13, 4).requires_grad_()
+    model(x, EDGES)
+    fast = dfnets.accelerate(copy.deepcopy(model))
+    for turn in range(12):
+        kernel_calls.clear()
+        edges = EDGES[:, turn:].clone()
+        found, expected = (results(each, (x, edges), [x]) for each in (fast, model))
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert kernel_calls == ["unsorted_sum"] * (0 if fewest else 2)
+    assert dfnets.acceleration_report(fast) == {"": "fused"}
+    with pytest.raises((IndexError, RuntimeError), match=r"13|out of"):
+        fast(x, EDGES + 3)
+    for each in (fast, model):
+        each.register_message_forward_hook(lambda _, __, out: out.abs())
+    torch.testing.assert_close(fast(x, EDGES.clone()), model(x, EDGES))
+
+
+def test_other_streams_of_small_graphs_are_left_to_pyg_and_the_report_counts_them():
+    layer = dfnets.accelerate(pyg.SAGEConv(4, 3, "max"))
     for _ in range(20):
         layer(torch.randn(13, 4), EDGES.clone())
     said = "fused in 9 of 20 calls; otherwise its graphs are new and too small to gain"

@@ -98,14 +98,38 @@ def test_every_layer(name, data):
     assert said == {"fused"} or name not in FUSED.split()
 
 
+class Joined(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x, edges):
+        return torch.cat(list(self.layer(x, edges).values()))
+
+
+@pytest.mark.parametrize("options", [{}, {"num_bases": 2}, {"num_blocks": 2}, {"aggr": "sum"}])
+@pytest.mark.parametrize("given", ["features", "two sides", "none", "NaN"])
+def test_many_relations_take_two_sparse_products(options, given, kernel_calls):
+    x, relations = torch.randn(12, 4).requires_grad_(), torch.arange(29) % 5 * 2
+    layer = pyg.RGCNConv(12 if given == "none" else 4, 6, 9, **options)
+    if given == "none" and "num_blocks" in options:  # which PyG refuses
+        layer = pyg.RGCNConv(12, 6, 9, root_weight=False, bias=False)
+    if given == "NaN":
+        layer.weight.data[1] = torch.nan
+    inputs = {"two sides": (x, torch.randn(14, 4)), "none": None}.get(given, x)
+    assert compare(layer, inputs, EDGES, relations, leaves=[x], rtol=1e-4, atol=1e-4) == {"fused"}
+    assert len(kernel_calls) == 3 * 4 or given == "NaN"
+    with pytest.raises((IndexError, RuntimeError)):
+        dfnets.accelerate(layer)(inputs, EDGES + 4, relations)
+
+
 def test_layers_of_several_kinds_of_node_or_of_input():
     kinds = [("a", "to", "b"), ("b", "to", "a")]
-    x, edges = {"a": torch.randn(13, 4), "b": torch.randn(11, 4)}, dict.fromkeys(kinds, EDGES)
+    x = {"a": torch.randn(13, 4).requires_grad_(), "b": torch.randn(11, 4).requires_grad_()}
+    edges = dict.fromkeys(kinds, EDGES)
     for kind in (pyg.HGTConv, pyg.HANConv):
-        model = kind(4, 4, metadata=(["a", "b"], kinds), heads=2)
-        torch.testing.assert_close(
-            dfnets.accelerate(copy.deepcopy(model))(x, edges), model(x, edges)
-        )
+        model = Joined(kind(4, 4, metadata=(["a", "b"], kinds), heads=2))
+        assert compare(model, x, edges, leaves=x.values(), rtol=1e-4, atol=1e-4) == {"fused"}
     compare(pyg.DNAConv(4, 2), torch.randn(13, 3, 4), EDGES)
 
 

@@ -7,6 +7,7 @@ import pickle
 import threading
 import weakref
 from functools import partial
+from types import MethodType
 
 import pytest
 import torch
@@ -128,6 +129,13 @@ def test_other_methods_and_mini_batches_are_covered(x, kernels):
     assert inspect.signature(fast.on_batch) == inspect.signature(model.on_batch)
 
 
+@pytest.mark.parametrize("first", [0, -NODES])
+def test_rows_that_are_picked_get_their_gradients(first, x, kernel_calls):
+    picked = torch.randint(first, NODES, [3000])
+    close(*(outcome(each, x) for each in with_twin(Net(lambda net, x: net.lin(x)[picked]))))
+    assert kernel_calls == ["unsorted_sum"] * (first == 0)
+
+
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @pytest.mark.parametrize("where", ["weight", "x", "upstream"])
 def test_what_is_not_finite_spreads_as_in_torch(value, where, x):
@@ -231,6 +239,7 @@ def test_second_derivatives_and_autocast(x):
         lambda net, x: torch.mm(x[None], net.weights[0]),
         lambda net, x: torch.bmm(x[None], net.weights),
         lambda net, x: torch.mm(x),
+        lambda net, x: x[torch.arange(NODES + 1)],
         lambda net, x: functional.linear(x, net.lin.weight, net.lin.bias[1:]),
         lambda net, x: functional.dropout(x, 1.5),
     ],
@@ -238,7 +247,7 @@ def test_second_derivatives_and_autocast(x):
 def test_errors_are_torchs_and_leave_no_mode_behind(code, x):
     said = []
     for model in with_twin(Net(code)):
-        with pytest.raises((RuntimeError, TypeError, ValueError)) as caught:
+        with pytest.raises((IndexError, RuntimeError, TypeError, ValueError)) as caught:
             model(x)
         said.append(str(caught.value))
     assert said[0] == said[1]
@@ -284,6 +293,23 @@ def test_copies_are_accelerated_models_of_their_own(duplicate, x, kernels):
     close(twin.encode(x), expected)
     assert kernels.count("skipping_matmul") == 2
     assert b"dfnets" not in pickle.dumps(dfnets.undo_acceleration(twin))
+
+
+def test_a_forward_on_the_module_itself_is_kept_and_covered(x, kernels):
+    model = Net(PRODUCTS["@"])
+    model.forward = MethodType(PRODUCTS["Linear"], model)
+    fast = copy.deepcopy(dfnets.accelerate(model))
+    close(fast(x), model.lin(x))
+    assert kernels == ["skipping_matmul"]
+    torch.compiler.reset()
+    close(torch.compile(fast, backend="eager")(x), model.lin(x))
+    close(dfnets.undo_acceleration(fast)(x), model.lin(x))
+
+
+def test_a_pickle_of_an_earlier_release_keeps_torchs_masks(x):
+    fast, model = with_twin(Net())
+    del vars(fast)["_record"].model.torch_masks
+    close(outcome(pickle.loads(pickle.dumps(fast)), x), outcome(model, x))
 
 
 class Homogeneous(nn.Module):
