@@ -123,9 +123,9 @@ def _weight(files: io.Inputs, plan: io.Plan, was_weighted: bool | None) -> str |
     ends = [table.find(str(end), "an end") for end in (plan.source_column, plan.target_column)]
     following = max(ends) + 1
     numbers = [name for name, kind in (plan.edge_columns or {}).items() if kind == "number"]
-    named = [name for name in numbers if not name.startswith("column ")]  # and so is no index
-    if named and table.names is not None:
-        return named[0]
+    numbers = [name for name in numbers if not name.startswith("column ")]  # an index is unnamed
+    if numbers and table.names is not None:
+        return numbers[0]
     if following == table.width:
         return None
     is_third = (

@@ -76,7 +76,7 @@ class Links:
         probes = self._places(np.load(io.BytesIO(stored), allow_pickle=False)["probes"])
         a, b = probes[:, (probes >= 0).all(0)]
         recur = np.count_nonzero(self.counts[a, b] + self.counts[b, a]) if len(a) else 0
-        return not probes.size or 5 * recur > len(a)
+        return bool(not probes.size or 5 * recur > len(a))
 
     def _places(self, keys: np.ndarray) -> np.ndarray:
         found = self._order[np.searchsorted(self.keys, keys, sorter=self._order) % len(self.keys)]
