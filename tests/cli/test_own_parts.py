@@ -88,7 +88,7 @@ def test_an_own_network_trains_resumes_predicts_and_plots(option, fit, refused):
     [
         ([SAGE], "native", "2 of 2 layers ran on the kernels"),
         ([SAGE, "--model.backend=reference"], "reference", "0 of 2 layers ran on the kernels"),
-        ([EDGE_CNN], "reference", "convs.0, convs.1: "),
+        ([EDGE_CNN], "reference", "network.convs.0, network.convs.1: its message"),
         ([PLAIN], None, " s; the best"),
     ],
 )

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from dfnets.data import NodeDataset, Split
+from dfnets.predict import best_threshold
 from dfnets.training._comparison import SAME_MODEL, compare
-from dfnets.training._metrics import best_threshold, score
+from dfnets.training._metrics import score
 
 
 @given(st.lists(st.tuples(st.integers(0, 8), st.booleans()), min_size=1))
