@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 import numpy as np
-import scipy.sparse
-import torch
 
 from dfnets._checks import one_of, whole_number
-from dfnets.data._dataset import NodeDataset
+from dfnets.data._dataset import NodeDataset, on_host
 from dfnets.data._encoder import Encoder
 from dfnets.data._graph_parts import EdgesPart, NeighboursPart, PositionPart
 from dfnets.data._labels import Labels, check_learnable, labels_from_array, no_labels
@@ -16,7 +14,7 @@ from dfnets.data._module import GraphDataModule
 from dfnets.data._parts import Matrix, MatrixPart, RawGraph
 from dfnets.data._scaling import checked_matrix, side_by_side
 from dfnets.data._splits import check_shares, complete_split, has_split, split_from_arrays
-from dfnets.graph import is_sparse, read_edges, sparse_entries, to_scipy
+from dfnets.graph import read_edges
 from dfnets.io import TaskChoice
 
 
@@ -64,13 +62,13 @@ class Arrays(GraphDataModule):
             features = getattr(graph, "x", None) if features is None else features
             labels = getattr(graph, "y", None) if labels is None else labels
             masks = (f"{part}_mask" for part in ("train", "val", "test"))
-            self._parts = {m: _on_host(getattr(graph, m)) for m in masks if hasattr(graph, m)}
+            self._parts = {m: on_host(getattr(graph, m)) for m in masks if hasattr(graph, m)}
         if split is not None:
             if len(split) != 3:
                 raise ValueError("split must have three parts: the train, val and test nodes.")
-            parts = zip(("train", "val", "test"), map(_on_host, split), strict=True)
+            parts = zip(("train", "val", "test"), map(on_host, split), strict=True)
             self._parts = {f"{n}_{'mask' if p.dtype == bool else 'idx'}": p for n, p in parts}
-        self._features, self._given_labels = _on_host(features), _on_host(labels)
+        self._features, self._given_labels = on_host(features), on_host(labels)
         rows = [
             a.shape[0] for a in (self._features, self._given_labels) if a is not None and a.ndim
         ]
@@ -85,7 +83,7 @@ class Arrays(GraphDataModule):
             matrix = Matrix(
                 "features", checked_matrix("features", self._features, count, gaps=False)
             )
-        raw = RawGraph(count, ids, np.stack([sources, targets]), _on_host(weights), matrix)
+        raw = RawGraph(count, ids, np.stack([sources, targets]), on_host(weights), matrix)
         encoder, labels = self._encoder(raw), self._labels(count)
         given, notes = None, list[str]()
         if has_split(self._parts):
@@ -101,7 +99,7 @@ class Arrays(GraphDataModule):
             ids,
             labels.names,
             encoder.to_plain(),
-            notes,
+            [] if self._reading.labels == "unread" else notes,  # they are all about the labels
             self._directed,
         )
 
@@ -134,16 +132,3 @@ class Arrays(GraphDataModule):
         if schema is None:
             check_learnable("labels", labels)
         return labels
-
-
-def _on_host(values: Any) -> Any:
-    if values is None or scipy.sparse.issparse(values):
-        return values
-    if is_sparse(values):
-        return to_scipy(sparse_entries("features", values))
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
-    array = np.asarray(values)
-    # numpy would turn a NaN among names into the name "nan".
-    return np.array(values, object) if array.dtype.kind == "U" else array

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+import torch
 
+from dfnets.graph import is_sparse, sparse_entries, to_scipy
 from dfnets.io import Task
 
 
@@ -27,6 +29,7 @@ class NodeDataset:
     """Holds a graph with its features, labels and split, as a `GraphDataModule` reads it.
 
     It does not change once it is made. `dataclasses.replace` makes another from it.
+    It takes tensors in place of arrays, and masks as the parts of a split, and converts them.
 
     Attributes:
         edge_index: `[2, E]` integers.
@@ -67,6 +70,13 @@ class NodeDataset:
     until: Callable[["NodeDataset", np.ndarray], "NodeDataset"] | None = None
     plan: dict[str, Any] | None = None
 
+    def __post_init__(self) -> None:
+        for name in ("edge_index", "features", "labels", "edge_weight"):
+            if isinstance(values := getattr(self, name), torch.Tensor):
+                object.__setattr__(self, name, on_host(values))
+        if not all(isinstance(part, np.ndarray) and part.dtype != bool for part in self.split):
+            object.__setattr__(self, "split", Split(*map(_as_indices, self.split)))
+
     @property
     def num_nodes(self) -> int:
         """This is N, the number of rows of the features."""
@@ -76,6 +86,26 @@ class NodeDataset:
     def labelled(self) -> np.ndarray:
         """This `[N]` array is true for the nodes that have a label."""
         return is_labelled(self.labels)
+
+
+def on_host(values: Any) -> Any:
+    if values is None or scipy.sparse.issparse(values):
+        return values
+    if is_sparse(values):
+        return to_scipy(sparse_entries("features", values))
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    array = np.asarray(values)
+    # numpy would turn a NaN among names into the name "nan".
+    return np.array(values, object) if array.dtype.kind == "U" else array
+
+
+def _as_indices(nodes: Any) -> np.ndarray:
+    nodes = on_host(nodes)
+    if not nodes.size:
+        return np.empty(0, np.int64)
+    return np.flatnonzero(nodes) if nodes.dtype == bool else nodes
 
 
 def is_labelled(labels: np.ndarray) -> np.ndarray:
