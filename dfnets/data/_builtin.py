@@ -36,7 +36,7 @@ class Planetoid(GraphDataModule):
         label_rate: Trains on this share of all nodes, drawn evenly by class from those that
             neither validate nor test; with "all_labelled", from all that do not test.
         split_seed: Draws them.
-        lambda_max: Centres the Laplacian. The model's filter must have the same.
+        lambda_max: Centres the Laplacian. A `NodePredictor` with filters uses theirs instead.
         one_hot_relations: Gives each of NELL's nodes without features a column of its own.
     """
 

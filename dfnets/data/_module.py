@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from dfnets._lazy import cached_property
+from dfnets._lightning import LightningDataModule
 from dfnets._plain import plain_part
 from dfnets.data._dataset import NodeDataset, normalize_rows
 from dfnets.data._prepared import PreparedGraph, spilled
@@ -82,7 +82,7 @@ class GraphDataModule(LightningDataModule):
             on) to use instead of the dataset's own split.
         normalize_features: Divides each node's features by the sum of their magnitudes.
         self_loops: As in `laplacian`.
-        lambda_max: As in `laplacian`. The model's filter must have the same.
+        lambda_max: As in `laplacian`. A `NodePredictor` with filters uses theirs instead.
     """
 
     _reading = Reading()
@@ -199,8 +199,8 @@ class GraphDataModule(LightningDataModule):
         return self._but(dataset=dataclasses.replace(self.dataset, split=unseen, unseen=None))
 
     def centred_for(self, lambda_max: float) -> Self:
-        """Returns a copy whose operator suits a model's filters, unless `lambda_max` was set."""
-        return self._but(_lambda_max=lambda_max if self._lambda_max == 2 else self._lambda_max)
+        """Returns a copy whose operator suits filters that were designed for this bound."""
+        return self._but(_lambda_max=lambda_max)
 
     def serve_with(self, make_loader: Callable[[str], Any] | None) -> None:
         """Lets a task make the loader of each split, or with None goes back to one batch each."""
