@@ -23,7 +23,7 @@ from benchmarks.common import mean_and_spread, print_header, print_row
 from dfnets._files import write_text
 from dfnets.data import Files, data_root, read_planetoid
 from dfnets.experiments import Ledger
-from dfnets.training import plan_trees
+from dfnets.predict import plan_trees
 
 PLAIN = {"architecture": "stack", "hidden_channels": [64], "dropout": 0.5, "weight_decay": 5e-4}
 PLAIN |= {"learning_rate": 0.01}

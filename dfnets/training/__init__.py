@@ -1,6 +1,6 @@
 """Tasks, what the commands do around them, and what records a run."""
 
-from dfnets.predict import Calibration, Explanation, Predictions, plan_trees
+from dfnets.predict import Calibration, Explanation, Predictions
 from dfnets.training._checkpoints import (
     SECTION,
     SafeCheckpointIO,

@@ -11,7 +11,8 @@ from torch_geometric.data import Data
 
 from dfnets.cli import main
 from dfnets.data import Files
-from dfnets.training import NodePredictor, plan_trees, read_checkpoint
+from dfnets.predict import plan_trees
+from dfnets.training import NodePredictor, read_checkpoint
 from tests.cli.test_predict import SAMPLES, predict
 from tests.cli.test_trust import FILES
 

@@ -11,7 +11,7 @@ import torch
 from sklearn import metrics
 
 from dfnets.cli import main
-from dfnets.training._calibration import fit_calibration
+from dfnets.predict import fit_calibration
 from tests.cli.test_predict import SAMPLES, predict
 from tests.data.people import people, write_people
 
