@@ -241,7 +241,7 @@ def test_a_split_by_time_resumes_is_compared_and_is_drawn(fit):
         ({}, {"joined": ["soon", "late"] * 250}, "needs numbers or clear dates"),
         ({}, {"joined": [2020, 2021] * 250}, "has 2 different times"),
         ({}, {"joined": range(COUNT)}, "write both in one unit"),
-        ({"paid_at": "2024-01-05"}, {}, "could say when an edge was made"),
+        ({"timestamp": "2024-01-05"}, {}, "could say when an edge was made"),
     ],
 )
 def test_times_that_cannot_split_are_refused(of_edges, of_nodes, said, refused):
