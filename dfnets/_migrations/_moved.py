@@ -20,12 +20,14 @@ _MOVED = {
     "ops._filter": "ops._feedback_filter",
     "training._calibration": "predict",
     "training._explanation": "predict",
-    "training._feeding": "training._loaders",
+    "training._feeding": "training._feedings",
+    "training._loaders": "training._feedings",
     "training._module": "training._node",
     "training._plateau": "training._optimizers",
     "training._predictions": "predict",
     "training._trees": "predict",
 }
+_RENAMED = {"training._feedings:EdgeList": "training._feedings:PyGCall"}
 
 
 class Csr(tuple):
@@ -42,7 +44,8 @@ def GraphCache() -> None:
 def _find(home: str, name: str) -> Any:
     if name.startswith("__"):  # tools that look through all modules must not import Lightning
         raise AttributeError(name)
-    return pkgutil.resolve_name(f"dfnets.{home}:{name}")
+    path = f"{home}:{name}"
+    return pkgutil.resolve_name(f"dfnets.{_RENAMED.get(path, path)}")
 
 
 for _old, _home in _MOVED.items():

@@ -12,7 +12,7 @@ from dfnets.data._graph_parts import EdgesPart, NeighboursPart, PositionPart
 from dfnets.data._labels import Labels, check_learnable, labels_from_array, no_labels
 from dfnets.data._module import GraphDataModule
 from dfnets.data._parts import Matrix, MatrixPart, RawGraph
-from dfnets.data._scaling import checked_matrix, side_by_side
+from dfnets.data._scaling import checked_matrix, joined_columns
 from dfnets.data._splits import check_shares, complete_split, has_split, split_from_arrays
 from dfnets.graph import read_edges
 from dfnets.io import TaskChoice
@@ -90,7 +90,7 @@ class Arrays(GraphDataModule):
             given = split_from_arrays("split", self._parts, count, self._seed, whole=False)
         return NodeDataset(
             raw.edge_index,
-            side_by_side(encoder.transform(raw).blocks()),
+            joined_columns(encoder.transform(raw).blocks()),
             labels.values,
             len(labels.names),
             complete_split(given, labels.values, self._shares, self._seed, notes),

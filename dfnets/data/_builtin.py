@@ -11,7 +11,7 @@ from dfnets.data._dataset import NodeDataset, Split
 from dfnets.data._download import data_root, fetch_missing
 from dfnets.data._module import GraphDataModule
 from dfnets.data._planetoid import NAMES, read_planetoid
-from dfnets.data._scaling import side_by_side
+from dfnets.data._scaling import joined_columns
 from dfnets.data._splits import draw_evenly, draw_stratified
 from dfnets.graph import MOST_NODES
 from dfnets.io import read_npz
@@ -158,7 +158,7 @@ class Heterophilous(GraphDataModule):
             )
         if self._split >= len(masks):
             raise ValueError(f"split must be below {len(masks)}, but it is {self._split}.")
-        features = side_by_side([features.astype(np.float32)])
+        features = joined_columns([features.astype(np.float32)])
         split = Split(*map(np.flatnonzero, masks[self._split]))
         return NodeDataset(edges.T, features, labels.astype(np.int64), int(labels.max()) + 1, split)
 

@@ -22,7 +22,7 @@ from dfnets.data._parts import (
     RawGraph,
     TextPart,
 )
-from dfnets.data._scaling import side_by_side
+from dfnets.data._scaling import joined_columns
 
 _SAMPLED_EDGES = 20_000
 _OF_NODES = NumberPart, DatePart, CategoryPart, TextPart, MatrixPart
@@ -140,7 +140,7 @@ class Encoded:
 
     def features_at(self, is_there: np.ndarray, is_made: np.ndarray) -> Any:
         """Returns the features of some period. The rows of later nodes are empty."""
-        features = side_by_side(self.blocks(is_made))
+        features = joined_columns(self.blocks(is_made))
         return scipy.sparse.diags_array(is_there, dtype=np.float32, format="csr") @ features
 
 

@@ -147,7 +147,7 @@ class PreparedGraph:
             **ALONG_AND_AGAINST if data.directed else {},
         )
         is_large = is_worth_caching(16 * np.shape(data.edge_index)[1])
-        return cached_operator(self.operator_key(), build) if is_large else build()
+        return _operator_from_disk(self.operator_key(), build) if is_large else build()
 
     def _both_ways(self, device: Device) -> tuple[Tensor, Tensor | None]:
         data = self.dataset
@@ -242,7 +242,7 @@ def cached(kind: str, key: str, make: Callable[[], Entry], *, is_optional: bool)
         return make() if entry is None else entry
 
 
-def cached_operator(key: str, build: Callable[[], GraphOperator]) -> GraphOperator:
+def _operator_from_disk(key: str, build: Callable[[], GraphOperator]) -> GraphOperator:
     entry = cached("operator", key, lambda: {"state": build().__getstate__()}, is_optional=True)
     return operator_from_state(entry["state"])
 

@@ -41,7 +41,7 @@ class Fingerprint(NamedTuple):
     linked: float
 
 
-class Inputs(TypedDict):
+class SeenData(TypedDict):
     """Holds a run's split, and the parts of its data's `Fingerprint` that are kept."""
 
     split: list[Tensor]  # the fingerprint's keys of the train, val and test nodes
@@ -63,13 +63,13 @@ class DataRecord(NamedTuple):
 
     source: dict[str, Any] | None = None
     schema: Schema | None = None
-    inputs: Inputs | None = None
+    inputs: SeenData | None = None
 
 
-def inputs_of(data: NodeDataset, found: Fingerprint) -> Inputs:
+def inputs_of(data: NodeDataset, found: Fingerprint) -> SeenData:
     is_numbered = _is_numbered(found.keys)
     keys = found.keys.astype(np.int32) if is_numbered else found.keys
-    return Inputs(
+    return SeenData(
         split=[torch.tensor(keys[np.sort(nodes).astype(np.int64)]) for nodes in data.split],
         numbered=is_numbered,
         digests=found.digests,
@@ -82,7 +82,7 @@ def inputs_of(data: NodeDataset, found: Fingerprint) -> Inputs:
 def are_inputs(stored: Any) -> bool:
     return (
         isinstance(stored, dict)
-        and stored.keys() == Inputs.__annotations__.keys()
+        and stored.keys() == SeenData.__annotations__.keys()
         and isinstance(stored["split"], list)
         and [isinstance(part, Tensor) for part in (*stored["split"], stored["filled"])]
         == [True] * 4
@@ -94,7 +94,7 @@ def are_inputs(stored: Any) -> bool:
 def kept_split(
     data: NodeDataset,
     now: Fingerprint,
-    inputs: Inputs | None,
+    inputs: SeenData | None,
     *,
     resumes: bool,
     is_same_source: bool,
@@ -158,7 +158,7 @@ def _unseen(own: Split, is_new: np.ndarray, is_given: bool) -> Split | None:
     return Split(val[:0], val, test) if len(val) or len(test) else None
 
 
-def _begins_as_in_training(data: NodeDataset, now: Fingerprint, inputs: Inputs) -> bool:
+def _begins_as_in_training(data: NodeDataset, now: Fingerprint, inputs: SeenData) -> bool:
     """Says whether the first rows of numbered nodes have the run's labels, or its features."""
     marks, digests = _marks(now.keys), inputs["digests"]
     [ends] = np.nonzero(marks.cumsum() == np.uint64(int(digests["nodes"], 16)))

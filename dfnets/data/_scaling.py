@@ -57,7 +57,7 @@ def is_far_outside(scaled: np.ndarray) -> np.ndarray:
     return 4 * (abs(scaled) > 8).sum(0) > np.maximum((scaled != 0).sum(0), 1)
 
 
-def side_by_side(blocks: list[Any]) -> Any:
+def joined_columns(blocks: list[Any]) -> Any:
     """One float32 matrix, sparse if most of it is zero."""
     counts = (b.nnz if scipy.sparse.issparse(b) else np.count_nonzero(b) for b in blocks)
     if sum(counts) < _SPARSE_BELOW * sum(block.shape[0] * block.shape[1] for block in blocks):

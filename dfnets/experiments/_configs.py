@@ -55,7 +55,7 @@ def load_config(name: str) -> dict[str, Any]:
     return config or {}
 
 
-def as_text(value: Any) -> str:
+def as_typed(value: Any) -> str:
     """Writes a value as one would type it on a command line."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
@@ -68,7 +68,7 @@ def as_options(config: Config | None, overrides: Overrides = ()) -> Options:
     """Joins a config and its overrides into one list of options."""
     pairs = list(overrides.items() if isinstance(overrides, Mapping) else overrides)
     first = [] if config is None else [("config", config)]
-    return [(key, as_text(value)) for key, value in (*first, *pairs)]
+    return [(key, as_typed(value)) for key, value in (*first, *pairs)]
 
 
 def last_value(name: str, options: Options) -> Any:
@@ -87,6 +87,6 @@ def section(name: str, options: Options) -> Iterator[tuple[str, str]]:
     """Yields the options of one section, such as "data", those within configs included."""
     for key, value in options:
         if key == "config" and (part := load_config(value).get(name)):
-            yield name, as_text(part)
+            yield name, as_typed(part)
         elif key.partition(".")[0] == name:
             yield key, value

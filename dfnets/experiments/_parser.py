@@ -19,7 +19,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets._lightning import advice_on, common_base, either
 from dfnets._text import as_written
-from dfnets.experiments._configs import Options, as_text, find_config, load_config, section
+from dfnets.experiments._configs import Options, as_typed, find_config, load_config, section
 from dfnets.training import NodePredictor, ReduceLROnPlateau
 
 CONFIG_VERSION = 1
@@ -142,7 +142,7 @@ def data_parser() -> ArgumentParser:
     return parser
 
 
-def parse(parser: ArgumentParser, options: Options) -> Namespace:
+def parse_options(parser: ArgumentParser, options: Options) -> Namespace:
     try:
         return parser.parse_args([_as_argument(*option) for option in options])
     except ArgumentError as error:
@@ -155,7 +155,7 @@ def _as_argument(key: str, value: str) -> str:
         text = as_written(value) if key.endswith(_TAKE_SEVERAL) or value == "null" else value
         if key.endswith("missing_labels") and isinstance(text, str):
             text = [text]
-        return f"--data={as_text({'init_args': {option[1]: text}})}"
+        return f"--data={as_typed({'init_args': {option[1]: text}})}"
     if key.endswith("help") and not value:
         return f"--{key}"
     return f"--{key}={find_config(value) if key == 'config' else value}"

@@ -26,7 +26,7 @@ from dfnets.experiments._parser import (
     instantiate,
     model_form,
     model_parser,
-    parse,
+    parse_options,
     run_parser,
 )
 from dfnets.experiments._ranks import first_hosts_file
@@ -75,7 +75,7 @@ class Settings:
             path = first_hosts_file(find_checkpoint(path, options), timeout)
             options = self._after_checkpoint(path, options, command)
         self._parser = run_parser(command, model_form(options))
-        self.values: Any = parse(self._parser, options)
+        self.values: Any = parse_options(self._parser, options)
         check_version("the config", self.values.format_version, CONFIG_VERSION)
 
     def instantiate(self) -> Any:
@@ -162,7 +162,7 @@ def load_workflow(checkpoint: Checkpoint, path: str, options: Options) -> Workfl
         options = [option for option in options if option[0] != "config"]
     options = list(section("model", [*as_options(stored_model(checkpoint)), *options]))
     parser = model_parser(model_form(options))
-    values = parse(parser, options)
+    values = parse_options(parser, options)
     built = instantiate(parser, values)
     workflow = make_workflow(values, built, None, checkpoint["hyper_parameters"])
     require_same_task(checkpoint, workflow.task, resumes=False)
@@ -184,7 +184,7 @@ def load_data(options: Options, checkpoint: Checkpoint | None = None, path: str 
         start |= {} if any(section("data", configs)) else stored_data(checkpoint)
         options = with_run_files(checkpoint, path, options)
     parser = data_parser()
-    values = parse(parser, list(section("data", [*as_options(start), *options])))
+    values = parse_options(parser, list(section("data", [*as_options(start), *options])))
     data = adopted(instantiate(parser, values).data)
     if checkpoint and isinstance(data, GraphDataModule):
         require_run_files(checkpoint, data)

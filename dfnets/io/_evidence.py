@@ -12,7 +12,7 @@ from dfnets.io._edge_list import GraphFile
 from dfnets.io._ids import places_of, without_points
 from dfnets.io._names import IDS
 from dfnets.io._options import Column
-from dfnets.io._table import NUMBER, TEXT, Table, as_numpy, chunks, matches, sample
+from dfnets.io._table import NUMBER, TEXT, Table, as_numpy, chunks, matches, sample_cells
 from dfnets.io._values import holds_times, is_gap, share_of_numbers
 from dfnets.io._words import words_in
 
@@ -62,7 +62,7 @@ def starts_with_a_node(table: Table, ids: Any) -> bool:
     is_id = places_of(pa.array(first, TEXT), ids) >= 0
     for column, cells in enumerate(table.columns[:MOST_COLUMNS]):
         recurs = bool(first[column]) and first[column] in cells[1:200].to_pylist()
-        if recurs or (is_id[column] and share_among(sample(cells, 50), ids) > 0.5):
+        if recurs or (is_id[column] and share_among(sample_cells(cells, 50), ids) > 0.5):
             return True
     return False
 
@@ -101,7 +101,7 @@ def shares_of_ids(table: Table, ids: Any) -> tuple[np.ndarray, list[int]]:
     shares = np.zeros(table.width)
     if ids is None:
         return shares, []
-    samples = [sample(cells) for cells in table.columns[:MOST_COLUMNS]]
+    samples = [sample_cells(cells) for cells in table.columns[:MOST_COLUMNS]]
     places = places_of(pa.concat_arrays(samples), ids).reshape(len(samples), -1)
     shares[: len(samples)] = (places >= 0).mean(1)
     counts = np.array([len(np.unique(found)) for found in places])
@@ -111,7 +111,7 @@ def shares_of_ids(table: Table, ids: Any) -> tuple[np.ndarray, list[int]]:
 
 def may_be_ids(table: Table, column: int) -> bool:
     """Fractions and dates are no ids."""
-    cells = without_points(sample(table.columns[column]))
+    cells = without_points(sample_cells(table.columns[column]))
     cells = cells.filter(pc.not_equal(cells, ""))
     is_other = matches(cells, r"^(-?\d*[.,]\d+|\d+[-/]\d\d?[-/]\d+\b.*)$")
     return bool(len(cells) and is_other.mean() < 0.2)
@@ -122,7 +122,7 @@ def holds_dates(table: Table, column: int) -> bool:
 
 
 def holds_unix_times(table: Table, column: int) -> bool:
-    has_nine_digits = matches(sample(table.columns[column]), r"^\d{9}|[eE]\+").any()
+    has_nine_digits = matches(sample_cells(table.columns[column]), r"^\d{9}|[eE]\+").any()
     return bool(has_nine_digits and holds_times(table, column))
 
 
@@ -166,8 +166,10 @@ def other_form(table: Table) -> str | None:
     if rows == 2 and width > 3 and all(is_number[2:]) == all(is_number[:2]):
         return f"an edge_index, with a row of sources and a row of targets; {remedy}"
     if width > 3 and 0 < len(last := table.columns[-1].filter(~is_gap(table.columns[-1]))) < rows:
-        firsts = pa.concat_arrays([sample(cells, _SAMPLED_ROWS) for cells in table.columns[:3]])
-        if is_sif(table) or share_among(sample(last), firsts) > 0.5:
+        firsts = pa.concat_arrays(
+            [sample_cells(cells, _SAMPLED_ROWS) for cells in table.columns[:3]]
+        )
+        if is_sif(table) or share_among(sample_cells(last), firsts) > 0.5:
             return f"an adjacency list, or SIF with several targets on a line; {remedy}"
     try:
         values = np.stack([as_numpy(c[:500].cast(pa.float64())) for c in table.columns[:500]], 1)
@@ -209,7 +211,7 @@ def share_words(cells: Any, are_lists: bool) -> bool:
 
     Words that nearly all have, as in "Person 17" or "a17@example.org", tell nothing.
     """
-    texts = [text.lower() for text in sample(cells, _SAMPLED_TEXTS).to_pylist() if text]
+    texts = [text.lower() for text in sample_cells(cells, _SAMPLED_TEXTS).to_pylist() if text]
     words = [set(text.split("|") if are_lists else words_in(text)) for text in texts]
     counts = Counter(word for found in words for word in found)
     telling = {word for word, count in counts.items() if 2 <= count < 0.9 * len(texts)}

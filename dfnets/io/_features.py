@@ -22,7 +22,7 @@ from dfnets.io._nodes import by_id
 from dfnets.io._options import Plan
 from dfnets.io._source import Source, check_count
 from dfnets.io._table import NUMBER, TEXT, Table, name_keys
-from dfnets.io._tables import Sheet, read_table
+from dfnets.io._table_formats import Sheet, read_table
 from dfnets.io._values import read_numbers
 
 _FREE_COLUMNS = 2**20  # the usual width of hashed features; each column costs a row of weights

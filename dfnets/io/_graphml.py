@@ -10,7 +10,7 @@ import pyarrow as pa
 from dfnets.io._edge_list import GraphFile
 from dfnets.io._source import Source, check_count
 from dfnets.io._table import TEXT, Table
-from dfnets.io._tables import table_of_values
+from dfnets.io._table_formats import table_of_values
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _TYPES: dict[str, Any] = {"boolean": lambda text: _TRUTHS[text.lower()]}

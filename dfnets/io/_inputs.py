@@ -13,7 +13,7 @@ from dfnets.io._nodes import Nodes, by_id, join_nodes, nodes_of_edges
 from dfnets.io._options import Plan, features_among
 from dfnets.io._source import ReadContext, Source
 from dfnets.io._table import Table, as_list, concatenate, name_keys
-from dfnets.io._tables import Sheet, read_parts
+from dfnets.io._table_formats import Sheet, read_parts
 
 Command = Literal["fit", "filter", "recommend"]
 Made = TypeVar("Made")

@@ -13,7 +13,7 @@ from dfnets.io._options import Plan
 from dfnets.io._plan import follow_plan
 from dfnets.io._source import ReadContext, Source
 from dfnets.io._table import name_keys
-from dfnets.io._tables import Sheet, read_table
+from dfnets.io._table_formats import Sheet, read_table
 
 
 class Interactions(NamedTuple):

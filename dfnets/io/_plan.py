@@ -41,7 +41,7 @@ from dfnets.io._matrices import LABEL_ARRAYS, first_of
 from dfnets.io._nodes import check_links, prefixed_names
 from dfnets.io._notes import list_option, option, question
 from dfnets.io._options import FEATURE_KINDS, Column, Kind, NodeSide, Plan, Task, features_among
-from dfnets.io._table import NUMBER, TEXT, Table, as_list, as_numpy, matches, name_key, sample
+from dfnets.io._table import NUMBER, TEXT, Table, as_list, as_numpy, matches, name_key, sample_cells
 from dfnets.io._tasks import MOST_CLASSES_GUESSED, task_of_numbers
 from dfnets.io._values import (
     GAPS,
@@ -463,7 +463,7 @@ def _ask_about_time(table: Table, split_by: str, others: list[int]) -> None:
         is_whole_number = evidence.may_be_ids(table, column) and _holds_numbers(table, column)
         return not is_named_alike, not holds_times(table, column), not is_whole_number
 
-    possible = [c for c in others if matches(sample(table.columns[c]), r"\d").mean() > 0.5]
+    possible = [c for c in others if matches(sample_cells(table.columns[c]), r"\d").mean() > 0.5]
     possible = [c for c in possible if not _ID_LIKE.search(table.name(c))]
     if possible:
         raise _time_question(table, sorted(possible, key=unlikelihood))
@@ -655,16 +655,18 @@ def _choose_ids(table: Table, graph: GraphFile, plan: Plan) -> int | None:
 
 def _holding_ends(table: Table, graph: GraphFile, columns: list[int]) -> list[int]:
     """The columns that hold all ends of the edges, or else those that hold a good part."""
-    ends = sample(graph.names, 1000)
+    ends = sample_cells(graph.names, 1000)
     if graph.sides is not None:
-        ends = pa.concat_arrays([ends, sample(prefixed_names(graph), 1000)])
+        ends = pa.concat_arrays([ends, sample_cells(prefixed_names(graph), 1000)])
     found = {}
     for column in columns:
         cells = table.columns[column]
         share = evidence.share_among(ends, cells) * (1 if graph.sides is None else 2)
         if share < 1 and len(pc.unique(cells[:2000])) < 0.9 * len(cells[:2000]):
             continue  # amounts that repeat may pass for a few ids
-        if share >= 0.3 or (share and evidence.share_among(sample(cells), graph.names) >= 0.5):
+        if share >= 0.3 or (
+            share and evidence.share_among(sample_cells(cells), graph.names) >= 0.5
+        ):
             found[column] = share
     if len(found) > 1:
         distinct = {
@@ -702,7 +704,7 @@ def _ids_of_signal(signal: Table, graph: GraphFile) -> int | None:
     found = [
         column
         for column in columns
-        if evidence.share_among(sample(signal.columns[column]), graph.names) > least[column]
+        if evidence.share_among(sample_cells(signal.columns[column]), graph.names) > least[column]
     ]
     if len(found) > 1:
         remedy = f"name it, as in {option('id_column', signal, found[0])}"

@@ -20,7 +20,7 @@ from dfnets.io._options import Plan
 from dfnets.io._plan import plan_signal
 from dfnets.io._source import ReadContext, Source
 from dfnets.io._table import NUMBER, TEXT, Table, as_numpy, name_keys
-from dfnets.io._tables import Sheet, read_table
+from dfnets.io._table_formats import Sheet, read_table
 from dfnets.io._values import is_gap, read_numbers
 from dfnets.io._writing import write_table
 

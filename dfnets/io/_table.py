@@ -289,7 +289,7 @@ def filled_width(row: list[str]) -> int:
     return max((place for place, cell in enumerate(row, 1) if cell), default=0)
 
 
-def sample(cells: Any, count: int = 2000) -> Any:
+def sample_cells(cells: Any, count: int = 2000) -> Any:
     """Returns at most `count` cells, taken evenly from all of an Arrow array."""
     if len(cells) <= count:
         return joined(cells)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from dfnets.io._table import TEXT, Table, as_numpy, joined, matches, sample
+from dfnets.io._table import TEXT, Table, as_numpy, joined, matches, sample_cells
 
 # What a spreadsheet shows where a formula failed, in English, German, French and Spanish.
 _ERRORS = """#n/a #ref! #value! #div/0! #name? #num! #null! #spill! #calc! #error! #nv #bezug!
@@ -121,9 +121,9 @@ def _odd_cell(table: Table, row: int, column: int, found: Values, remedy: str) -
 
 def share_of_numbers(cells: Any) -> float:
     """Estimates the share of numbers and amounts among the cells that are no gaps."""
-    some = sample(cells)
+    some = sample_cells(cells)
     if is_gap(some).any():
-        some = sample(cells.filter(~is_gap(cells)))
+        some = sample_cells(cells.filter(~is_gap(cells)))
     if not len(some) or _plain_numbers(some) is not None:
         return float(len(some) > 0)
     readings = _readings(_split_units(some)[0])
@@ -141,7 +141,7 @@ def parse_numbers(table: Table, column: int) -> Values:
     if (values := _plain_numbers(cells)) is None or not np.isfinite(values).all():
         values = _plain_numbers(pc.if_else(gaps := is_gap(cells), "nan", cells))
     # 1.200 is plain, yet means 1200 among decimal commas.
-    some = sample(cells.filter(~gaps) if gaps.any() else cells)
+    some = sample_cells(cells.filter(~gaps) if gaps.any() else cells)
     may_group = table.context.decimal == "," or matches(some, _NUMBER_WITH[","]).all()
     if values is None or (may_group and pc.any(pc.match_substring(cells, ".")).as_py()):
         values, unit, doubt = _written_numbers(table, column, joined(cells))
@@ -211,7 +211,9 @@ def _clear_mark(readings: dict[str, np.ndarray]) -> str | None:
 
 def _mark_of_other_columns(table: Table) -> str | None:
     if table.decimal_marks is None:
-        written = (sample(c) for place, c in enumerate(table.columns) if place not in table.numbers)
+        written = (
+            sample_cells(c) for place, c in enumerate(table.columns) if place not in table.numbers
+        )
         found = (_readings(_split_units(c)[0]) for c in written if share_of_numbers(c) > 0.5)
         table.decimal_marks = set(filter(None, map(_clear_mark, found)))
     return min(table.decimal_marks) if len(table.decimal_marks) == 1 else None
@@ -220,14 +222,14 @@ def _mark_of_other_columns(table: Table) -> str | None:
 def date_format(cells: Any) -> tuple[str | None, bool]:
     """Returns the format that reads most cells as dates, and whether another does as well."""
     filled = cells.filter(~is_gap(cells))
-    if not len(filled) or matches(sample(filled), _DATE).mean() <= 0.5:
+    if not len(filled) or matches(sample_cells(filled), _DATE).mean() <= 0.5:
         return None, False
     distinct = pc.unique(filled)
     dated = distinct.filter(matches(distinct, _DATE))
     if np.isnan(_seconds(dated, _ISO)).mean() <= _MOST_ODD:
         return _ISO, False
     with warnings.catch_warnings(action="ignore"):  # that a day comes first after all
-        texts = sample(dated, 12).to_pylist()
+        texts = sample_cells(dated, 12).to_pylist()
         guesses = [guess_datetime_format(t, dayfirst=day) for t in texts for day in (False, True)]
     forms = [form for form in guesses if form and not re.match("%Y.%d", form)] or _SHORT_YEARS
     readings = {form: _seconds(dated, form) for form in dict.fromkeys(forms)}
@@ -281,7 +283,7 @@ def _seconds_exactly(cells: Any, form: str) -> np.ndarray:
 
 def holds_times(table: Table, column: int) -> bool:
     """Tells whether a column has dates, or numbers that can only be years, days or Unix times."""
-    cells = sample(table.columns[column])
+    cells = sample_cells(table.columns[column])
     if (values := _plain_numbers(cells.filter(~is_gap(cells)))) is None or not len(values):
         return date_format(cells)[0] is not None
     low, high = values.min(), values.max()

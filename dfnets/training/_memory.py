@@ -19,7 +19,7 @@ from dfnets.data import GraphBatch, GraphDataModule
 from dfnets.graph import laplacian
 from dfnets.nn import FeedbackConv, lambda_max_of
 from dfnets.ops import AllocationWatcher, SparseFeatures
-from dfnets.training._loaders import block_columns
+from dfnets.training._feedings import block_columns
 from dfnets.training._networks import TrackedSettings, build_network
 from dfnets.training._optimizers import filter_coefficients
 

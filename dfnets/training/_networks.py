@@ -32,13 +32,13 @@ from dfnets.nn import (
 )
 from dfnets.ops import Backend, column_lengths
 from dfnets.pyg import accelerate, acceleration_report
-from dfnets.training._loaders import (
-    EdgeList,
+from dfnets.training._feedings import (
     OwnNetwork,
     Prefiltered,
+    PyGCall,
     QuickestFeatures,
     SolvedFromLabels,
-    SparseEdgeList,
+    SparsePyGCall,
     WholeGraph,
     WithKnownLabels,
 )
@@ -319,8 +319,8 @@ def own_network(given: NetworkFactory, settings: TrackedSettings) -> tuple[nn.Mo
     if getattr(network, "takes_operator", False):
         return network, OwnNetwork(backend)
     if is_accelerated and type(network).__module__.startswith("torch_geometric.nn.models."):
-        return network, SparseEdgeList(backend)
-    return network, EdgeList(backend)
+        return network, SparsePyGCall(backend)
+    return network, PyGCall(backend)
 
 
 def preset_in_one_process(settings: Mapping[str, Any]) -> str | None:

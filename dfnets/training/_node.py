@@ -22,7 +22,7 @@ from dfnets.nn import NetworkFactory, as_blocks, operator_for
 from dfnets.predict import Calibration, Explanation, Predictions, Predictor, Trees, centred
 from dfnets.training._checkpoints import SECTION
 from dfnets.training._consistency import passes_for
-from dfnets.training._loaders import WholeGraph
+from dfnets.training._feedings import WholeGraph
 from dfnets.training._metrics import calibration_error, class_metrics, score
 from dfnets.training._networks import (
     ARCHITECTURES,

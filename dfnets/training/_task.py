@@ -24,6 +24,7 @@ from dfnets.training._optimizers import (
     MakeOptimizer,
     MakeScheduler,
     PlateauSteps,
+    ReduceLROnPlateau,  # noqa: F401  (pickled tasks name it here)
     parameter_groups,
     scheduled,
 )

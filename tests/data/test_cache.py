@@ -8,7 +8,7 @@ import torch
 import dfnets.data._prepared
 from dfnets.data import Arrays, PowerLaw
 from dfnets.nn import PrefilteredNet
-from dfnets.training._loaders import filtered_features
+from dfnets.training._feedings import filtered_features
 
 CPU = torch.device("cpu")
 
@@ -60,7 +60,7 @@ def test_without_a_cache_a_graph_is_kept_in_memory_but_filtered_features_are_not
 
 
 def test_features_filtered_in_blocks_on_disk_give_the_whole_models_outputs(folder, monkeypatch):
-    monkeypatch.setattr("dfnets.training._loaders._BLOCK_BYTES", 1)
+    monkeypatch.setattr("dfnets.training._feedings._BLOCK_BYTES", 1)
     data = PowerLaw(200, 900, features=40)
     batch = data.batch("val")
     for steps in (2, 3):

@@ -24,7 +24,7 @@ from dfnets.io import (
     plan_edges,
     write_table,
 )
-from dfnets.io._tables import Sheet, read_table
+from dfnets.io._table_formats import Sheet, read_table
 from dfnets.io._values import plain_truths
 
 

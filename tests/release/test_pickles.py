@@ -65,3 +65,19 @@ def test_an_accelerated_pickle_is_still_accelerated(later):
     model(*inputs)
     assert set(dfnets.acceleration_report(model).values()) == {"fused"}
     assert b"dfnets" not in pickle.dumps(dfnets.undo_acceleration(model))
+
+
+@pytest.mark.parametrize(
+    ("stored", "now"),
+    [
+        ("_loaders.EdgeList", "PyGCall"),
+        ("_loaders.WholeGraph", "WholeGraph"),
+        ("_calibration.Calibration", "Calibration"),
+        ("_trees.Trees", "Trees"),
+        ("_predictions.Explanation", "Explanation"),
+        ("_task.ReduceLROnPlateau", "ReduceLROnPlateau"),
+    ],
+)
+def test_what_a_trained_tasks_pickle_names_is_found(stored, now):
+    module, name = stored.split(".")
+    assert pickle.loads(f"cdfnets.training.{module}\n{name}\n.".encode()).__name__ == now

@@ -171,7 +171,7 @@ class OwnNetwork(WholeGraph):
             return super().predict(network, graph)
 
 
-class EdgeList(OwnNetwork):
+class PyGCall(OwnNetwork):
     """Makes PyG's call, with dense features and an `edge_index`."""
 
     def loader(self, task: Any, data: GraphDataModule, split: str) -> Any:
@@ -222,7 +222,7 @@ class EdgeList(OwnNetwork):
             return network(x, edge_index, **named)
 
 
-class SparseEdgeList(EdgeList):
+class SparsePyGCall(PyGCall):
     """Gives one of PyG's own networks a read-only `x` that stays sparse, if the features are.
 
     That spares the search for its zeros in every call. A user's network may edit its input.
