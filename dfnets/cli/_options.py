@@ -1,15 +1,17 @@
 """What the commands share in reading their options."""
 
 import os
+from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jsonargparse import ArgumentError, ArgumentParser
+from jsonargparse import ArgumentParser
 
 from dfnets._text import as_written, printable
+
+_SHORT_FLAGS = {"-c": "--config", "-h": "--help"}
 
 
 def parse(
@@ -25,42 +27,30 @@ def parse(
         arguments: The command line.
         sections: Limits the options of `fit` to such as `--data.*`. None takes them all.
     """
-    of_fit: list[tuple[str, str]] = []
-
-    def declare(*flags: str, help: str = "as in fit") -> None:
-        key = flags[-1].removeprefix("--")
-        bare: Any = {"nargs": "?", "const": ""} if key.endswith(("help", "print_config")) else {}
-        collect = _Collector(key, of_fit)
-        parser.add_argument(*flags, type=collect, dest="of_fit", metavar="...", help=help, **bare)
-
-    if not parser.add_help:
-        declare("-h", "--help")
-    declare("-c", "--config", help="a file, or the name of a shipped config")
-    declare("--data", help="as in fit, and so are --data.*")
-    declare("--data.help", help="lists the options of a DataModule, such as Files")
-    # jsonargparse has no wildcard, so each flag that occurs is declared.
-    for flag in {word.partition("=")[0] for word in arguments if word.startswith("--")} - {"--"}:
-        if sections is None or flag[2:].partition(".")[0] in sections:
-            with suppress(ArgumentError):  # it is declared already
-                declare(flag)
-    return parser.parse_args(arguments), of_fit
-
-
-class _Collector:
-    """The type of an option that is only passed on. The parser calls it with each value."""
-
-    def __init__(self, key: str, options: list[tuple[str, str]]) -> None:
-        self.key, self.options = key, options
-
-    def __call__(self, value: str) -> None:
-        self.options.append((self.key, value))
-        if self.key == "data.help":  # shown at once, before a required option is missed
+    own_keys = {*parser.get_defaults().keys(), *(["help"] if parser.add_help else [])}
+    own, of_fit, words = list[str](), list[tuple[str, str]](), deque(arguments)
+    while words:
+        word = words.popleft()
+        flag, equals, value = word.partition("=")
+        key = _SHORT_FLAGS.get(flag, flag).removeprefix("--")
+        is_passed_on = sections is None or key.partition(".")[0] in ("config", *sections)
+        if key == flag or key in own_keys or not is_passed_on:
+            own.append(word)
+            continue
+        if not equals and words and not words[0].startswith("--"):
+            value = words.popleft()
+        elif not equals and not key.endswith(("help", "print_config")):
+            parser.error(f"argument {flag}: expected one argument")
+        of_fit.append((key, value))
+        if key == "data.help":  # shown at once, before a required option is missed
             from dfnets.experiments import load_data
 
-            load_data(self.options[-1:])
-
-    def __repr__(self) -> str:
-        return "str"  # as the help shows it
+            load_data(of_fit[-1:])
+    if parser.add_help:  # only for --help to list them
+        parser.add_argument("-c", "--config", help="a file, or the name of a shipped config")
+        parser.add_argument("--data", help="as in fit, and so are --data.*")
+        parser.add_argument("--data.help", help="lists the options of a DataModule, such as Files")
+    return parser.parse_args(own), of_fit
 
 
 def add_edge_options(parser: ArgumentParser) -> None:
