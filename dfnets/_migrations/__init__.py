@@ -3,6 +3,9 @@
 Importing it lets pickles find the modules that have moved.
 """
 
+from typing import TYPE_CHECKING
+
+from dfnets._lazy import load_on_use
 from dfnets._migrations import _moved
 from dfnets._migrations._checkpoints import CHECKPOINT_GLOBALS, current_task_state
 from dfnets._migrations._experiments import (
@@ -12,7 +15,11 @@ from dfnets._migrations._experiments import (
     study_of_format_1,
 )
 from dfnets._migrations._parts import PART_VERSION, current_part
-from dfnets._migrations._plans import plan_of_earlier_run
+
+if TYPE_CHECKING:
+    from dfnets._migrations._plans import plan_of_earlier_run
+else:  # it loads Arrow
+    __getattr__ = load_on_use(__name__, "_plans")
 
 __all__ = [
     "CHECKPOINT_GLOBALS",

@@ -4,8 +4,6 @@ They kept the options as they were typed, the names of the columns that became f
 whether the edges had weights. What that leaves open is settled by the rules of their time.
 """
 
-from __future__ import annotations  # so that naming `io.Inputs` does not load Arrow
-
 import itertools
 import re
 from collections.abc import Mapping
@@ -13,6 +11,12 @@ from typing import Any
 
 from dfnets import io
 from dfnets._migrations._parts import current_part
+from dfnets.io._cells import MISSING_LABELS, name_in_plan
+from dfnets.io._evidence import possible_ids
+from dfnets.io._ids import numbered
+from dfnets.io._nodes import prefixed_names
+from dfnets.io._plan import declares_two_sets, plan_ends, plan_node_roles
+from dfnets.io._values import GAPS, holds_times
 
 _KINDS = {"number": "number", "time": "date", "category": "category", "text": "text"}
 _WEIGHTS = {"weights", "edgeweight", "w", "value", "strength"}
@@ -32,7 +36,7 @@ def plan_of_earlier_run(
     parts = [current_part(part) for part in schema["encoding"]]
     summary = next((part for part in parts if part["kind"] == "edges"), None)
     of_edges = [current_part(part) for part in summary["columns"]] if summary else []
-    is_konect = io.declares_two_sets(files) and all("version" in p for p in schema["encoding"])
+    is_konect = declares_two_sets(files) and all("version" in p for p in schema["encoding"])
     plan = options.but(
         node_columns=_kinds(parts),
         edge_columns=_kinds(of_edges),
@@ -49,7 +53,7 @@ def plan_of_earlier_run(
         plan = plan.but(time_column=summary["clock"] if summary else _clock(files, plan))
 
     # The side is provisional, so that nothing is asked which the run's own rule settles.
-    planned = io.plan_node_roles(files, plan.but(node_side="sources" if plan.bipartite else None))
+    planned = plan_node_roles(files, plan.but(node_side="sources" if plan.bipartite else None))
     if not plan.bipartite:
         return planned
     return planned.but(node_side=plan.node_side or _node_side(files, planned))
@@ -58,15 +62,15 @@ def plan_of_earlier_run(
 def _with_ends(files: io.Inputs, plan: io.Plan) -> io.Plan:
     """Two names that differed in a pair of opposite words led. Others kept the file's order."""
     table = files.node_file
-    ids = None if table is None else io.possible_ids(table, plan.id_column)
+    ids = None if table is None else possible_ids(table, plan.id_column)
     if plan.source_column is not None or plan.target_column is not None:
-        return io.plan_ends(files, plan, ids)
+        return plan_ends(files, plan, ids)
     try:
-        planned = io.plan_ends(files, plan, ids)
+        planned = plan_ends(files, plan, ids)
     except ValueError:
         if (ends := _likely_ends(files.edge_head(plan))) is None:
             raise
-        return io.plan_ends(files, plan.but(source_column=ends[0], target_column=ends[1]), ids)
+        return plan_ends(files, plan.but(source_column=ends[0], target_column=ends[1]), ids)
     source, target = str(planned.source_column), str(planned.target_column)
     head = files.edge_head(planned)
     if _SOURCES.fullmatch(io.name_key(source)) or _are_opposites(source, target):
@@ -103,8 +107,8 @@ def _missing_labels(options: io.Plan, classes: list[str]) -> Any:
     if options.missing_labels is not None:
         return options.missing_labels
     if options.task == "multiclass" and all(name.isdecimal() for name in classes):
-        return [*io.MISSING_LABELS, *io.GAPS, "-1"]
-    return io.MISSING_LABELS
+        return [*MISSING_LABELS, *GAPS, "-1"]
+    return MISSING_LABELS
 
 
 def _weight(files: io.Inputs, plan: io.Plan, was_weighted: bool | None) -> str | int | None:
@@ -113,11 +117,11 @@ def _weight(files: io.Inputs, plan: io.Plan, was_weighted: bool | None) -> str |
     if table is None:
         return None if was_weighted is False else "weight"
     if plan.weight_column is not None and plan.use_weights:
-        return io.name_in_plan(table, table.find(plan.weight_column, "weight_column"))
+        return name_in_plan(table, table.find(plan.weight_column, "weight_column"))
     if was_weighted is False or not plan.use_weights:
         return None
     if named := table.matching({"weight"}) or table.matching(_WEIGHTS):
-        return io.name_in_plan(table, named[0])
+        return name_in_plan(table, named[0])
     if not files.has_edge_list:
         return None
     ends = [table.find(str(end), "an end") for end in (plan.source_column, plan.target_column)]
@@ -133,7 +137,7 @@ def _weight(files: io.Inputs, plan: io.Plan, was_weighted: bool | None) -> str |
         and not _SOURCES.fullmatch(io.name_key(table.name(ends[0])))
         and (was_weighted or not _NO_WEIGHTS.search(table.name(following)))
     )
-    return io.name_in_plan(table, following) if table.names is None or is_third else None
+    return name_in_plan(table, following) if table.names is None or is_third else None
 
 
 def _clock(files: io.Inputs, plan: io.Plan) -> str | None:
@@ -144,7 +148,7 @@ def _clock(files: io.Inputs, plan: io.Plan) -> str | None:
     free = [column for column in range(table.width) if column not in ignored]
     same = [c for c in table.matching({io.name_key(str(plan.split_by))}) if c in free]
     named = [c for c in free if _CLOCK.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", table.name(c)))]
-    timed = [column for column in free if io.holds_times(table, column)]
+    timed = [column for column in free if holds_times(table, column)]
     found = same or [column for column in named if column in timed] or named or timed
     return table.name(found[0]) if found else None
 
@@ -155,8 +159,8 @@ def _node_side(files: io.Inputs, plan: io.Plan) -> io.NodeSide:
     if table is None or graph.sides is None:
         return "prefixed"
     column = None if plan.id_column is None else table.find(plan.id_column, "id_column")
-    ids = io.numbered(len(table)) if column is None else table.columns[column]
-    if (io.places_of(io.prefixed_names(graph), ids) >= 0).any():
+    ids = numbered(len(table)) if column is None else table.columns[column]
+    if (io.places_of(prefixed_names(graph), ids) >= 0).any():
         return "prefixed"
     is_held, first = io.places_of(graph.names, ids) >= 0, graph.sides.first
     sides = is_held[:first], is_held[first:]

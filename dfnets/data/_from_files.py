@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dfnets import io
-from dfnets._migrations import plan_of_earlier_run
+from dfnets import _migrations, io
 from dfnets._plain import plain
 from dfnets.data._dataset import NodeDataset, Split, is_labelled
 from dfnets.data._encoder import Encoder, Period
@@ -17,7 +16,7 @@ from dfnets.data._labels import Labels, check_learnable, labels_from_array, no_l
 from dfnets.data._leaks import Leak, find_leaks
 from dfnets.data._module import Reading
 from dfnets.data._parts import Matrix, RawGraph
-from dfnets.data._scaling import checked_matrix, side_by_side
+from dfnets.data._scaling import checked_matrix, joined_columns
 from dfnets.data._splits import complete_split, has_split, split_from_arrays
 from dfnets.data._timeline import Timeline, split_by_time
 
@@ -57,7 +56,7 @@ def read_dataset(settings: Mapping[str, Any], reading: Reading) -> NodeDataset:
     notes = [*io.describe_plan(files, plan), *dict.fromkeys(raw.notes), *encoder.describe()]
     return NodeDataset(
         raw.edge_index,
-        side_by_side(blocks),
+        joined_columns(blocks),
         labels.values,
         len(labels.names),
         split,
@@ -108,7 +107,7 @@ def _planned(settings: Mapping[str, Any], reading: Reading) -> tuple[io.Inputs, 
         options = options.but(label_column=None, **dict.fromkeys(_SPLIT_OPTIONS))
     files = io.Inputs(options, *given)
     if not _is_complete(options):
-        options = plan_of_earlier_run(files, options, schema, inputs)
+        options = _migrations.plan_of_earlier_run(files, options, schema, inputs)
     return files, io.follow_plan(files, options)
 
 

@@ -9,29 +9,25 @@ from typing import TYPE_CHECKING
 from dfnets._lazy import load_on_use
 from dfnets.io._matrices import LABEL_ARRAYS, first_of, read_npz
 from dfnets.io._options import Kind, NodeSide, Plan, TableInMemory, Task, TaskChoice, features_among
-from dfnets.io._source import ReadContext, Source, is_table
+from dfnets.io._source import ReadContext, is_table
 from dfnets.io._tasks import MOST_CLASSES_GUESSED, task_of_numbers
 from dfnets.io._words import words_in
 from dfnets.io._writing import prepare_table_path, write_table
 
 if TYPE_CHECKING:
     from dfnets.io._cells import (
-        MISSING_LABELS,
         SPLIT_WORDS,
         emptied,
         label_numbers,
         label_places,
-        name_in_plan,
         places_among,
         read_times,
         spell_missing,
         without_errors,
     )
-    from dfnets.io._edge_list import GraphFile
-    from dfnets.io._evidence import possible_ids
-    from dfnets.io._features import FeatureFile, read_split_table
+    from dfnets.io._features import read_split_table
     from dfnets.io._graphs import edge_times
-    from dfnets.io._ids import comparable, numbered, places_of, without_points
+    from dfnets.io._ids import comparable, places_of, without_points
     from dfnets.io._inputs import Inputs
     from dfnets.io._interactions import (
         Interactions,
@@ -39,23 +35,16 @@ if TYPE_CHECKING:
         read_later_interactions,
         read_listed_ids,
     )
-    from dfnets.io._nodes import Nodes, prefixed_names
     from dfnets.io._notes import describe_edges, describe_plan, list_option
     from dfnets.io._plan import (
-        declares_two_sets,
         follow_plan,
         make_plan,
         plan_edges,
-        plan_ends,
-        plan_node_roles,
     )
-    from dfnets.io._signals import Signal, read_signal_on_graph, write_signal
+    from dfnets.io._signals import read_signal_on_graph, write_signal
     from dfnets.io._table import TEXT, Table, as_list, as_numpy, name_key
     from dfnets.io._values import (
-        GAPS,
-        Values,
         date_format,
-        holds_times,
         is_gap,
         parse_dates,
         parse_numbers,
