@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -21,6 +21,11 @@ Config = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Mapping[str, Any] | Iterable[tuple[str, Any]]
 Options = list[tuple[str, str]]
 
+# The options of `Files` whose values are the user's own text.
+TEXT_OPTION = re.compile(r"split_by|missing_labels|(?!graph_)\w+_(?:columns?|sheet|separator)")
+_TEXT_TAG, _NULL_TAG = "tag:yaml.org,2002:str", "tag:yaml.org,2002:null"
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d*")
+_EXPONENT = re.compile(r"[-+]?[\d._]+[eE][-+]?\d+")  # text to YAML, but a number to the parser
 _SURROGATE_PAIR = re.compile(r"(?<!\\)\\ud[89ab]..\\ud[c-f]..")
 
 
@@ -43,16 +48,67 @@ def find_config(name: str) -> str:
 
 def load_config(name: str) -> dict[str, Any]:
     """Returns the content of a config that is given as a file, a shipped name or JSON."""
-    found = find_config(name)
-    try:
-        config = yaml.safe_load(
-            found if found.lstrip().startswith("{") else Path(found).read_bytes()
-        )
-    except yaml.YAMLError as error:
-        raise ValueError(f"{name} is not valid YAML: {error}") from None
+    with _as_yaml(name):
+        root, _ = _read_config(name)
+        config = root and yaml.SafeLoader("").construct_document(root)
     if not isinstance(config, dict | None):
         raise ValueError(f"{name} is no config; see configs/files.yaml for one.")
     return config or {}
+
+
+def config_argument(name: str) -> str:
+    """Returns a config as the parser must get it: its path, or its text if that needed quotes."""
+    with _as_yaml(name):
+        root, was_quoted = _read_config(name)
+    return yaml.serialize(root, allow_unicode=True) if was_quoted else find_config(name)
+
+
+@contextmanager
+def _as_yaml(name: str) -> Iterator[None]:
+    try:
+        yield
+    except yaml.YAMLError as error:
+        raise ValueError(f"{name} is not valid YAML: {error}") from None
+
+
+def _read_config(name: str) -> tuple[Any, bool]:
+    """Returns a config's YAML nodes, and whether any name of a column or label got quotes.
+
+    Without them `007` would be read as 7, and `no` as false.
+    """
+    found = find_config(name)
+    text = found if found.lstrip().startswith("{") else Path(found).read_bytes()
+    root = yaml.compose(text, yaml.SafeLoader)
+    misread = [scalar for scalar in _names_in(root) if _would_be_retyped(scalar)]
+    for scalar in misread:
+        scalar.tag, scalar.style = _TEXT_TAG, "'"
+    return root, bool(misread)
+
+
+def _names_in(config: yaml.Node | None) -> Iterator[yaml.Node]:
+    """Yields the nodes that hold the user's own text among a config's options of `Files`."""
+    data = _entries(_entries(config).get("data"))
+    if "class_path" in data and not str(data["class_path"].value).endswith("Files"):
+        return
+    for option, node in (data | _entries(data.get("init_args"))).items():
+        if not TEXT_OPTION.fullmatch(option) or node.tag == _NULL_TAG:
+            continue
+        if isinstance(node, yaml.MappingNode):
+            yield from (key for key, _ in node.value)
+        else:
+            yield from node.value if isinstance(node, yaml.SequenceNode) else [node]
+
+
+def _entries(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+    return {str(key.value): value for key, value in pairs}
+
+
+def _would_be_retyped(node: yaml.Node) -> bool:
+    """A whole number stays one, since it reads back as it was written."""
+    if not isinstance(node, yaml.ScalarNode) or node.style or _WHOLE_NUMBER.fullmatch(node.value):
+        return False
+    return node.tag != _TEXT_TAG or bool(_EXPONENT.fullmatch(node.value))
 
 
 def as_typed(value: Any) -> str:

@@ -1,6 +1,5 @@
 """The parser, which knows every option of a run, checks their types and imports their classes."""
 
-import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -19,7 +18,14 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets._lightning import advice_on, common_base, either
 from dfnets._text import as_written
-from dfnets.experiments._configs import Options, as_typed, find_config, load_config, section
+from dfnets.experiments._configs import (
+    TEXT_OPTION,
+    Options,
+    as_typed,
+    config_argument,
+    load_config,
+    section,
+)
 from dfnets.training import NodePredictor, ReduceLROnPlateau
 
 CONFIG_VERSION = 1
@@ -27,11 +33,7 @@ RANK_TIMEOUT = 600.0
 # The arguments of a task that the data sets, and the DataModule's attribute for each.
 FROM_DATA = {"in_channels": "num_features", "out_channels": "num_classes", "task": "task"}
 FROM_DATA["directed"] = "directed"
-# The options of `Files` whose values are the user's own text, and those that may hold several.
-_TEXT_OPTION = re.compile(
-    r"data\.(?:init_args\.)?(split_by|missing_labels|(?!graph_)\w+_(?:columns?|sheet|separator))"
-)
-_TAKE_SEVERAL = ("label_column", "columns", "missing_labels")
+_TAKE_SEVERAL = ("label_column", "columns", "missing_labels")  # of the options that are text
 _TRAINER_DEFAULTS = {
     "accelerator": "cpu",
     "devices": 1,
@@ -144,21 +146,38 @@ def data_parser() -> ArgumentParser:
 
 def parse_options(parser: ArgumentParser, options: Options) -> Namespace:
     try:
-        return parser.parse_args([_as_argument(*option) for option in options])
+        values = parser.parse_args([_as_argument(*option) for option in options])
     except ArgumentError as error:
         raise ValueError(advice_on(str(error)) or str(error)) from None
+    for name in _named_null(options):
+        if f"data.init_args.{name}" in values:
+            values[f"data.init_args.{name}"] = "null"
+    return values
+
+
+def _named_null(options: Options) -> list[str]:
+    """Lists the data's options that a config sets to the text "null", which the parser drops."""
+    written: dict[str, Any] = {}
+    for key, value in section("data", options):
+        if key == "data" and value.lstrip().startswith("{"):
+            content = load_config(value)
+            written |= content.get("init_args") or content
+        else:
+            written.pop(key.rpartition(".")[2], None)
+    return [name for name in written if written[name] == "null" and TEXT_OPTION.fullmatch(name)]
 
 
 def _as_argument(key: str, value: str) -> str:
-    if option := _TEXT_OPTION.fullmatch(key):
+    name = key.removeprefix("data.").removeprefix("init_args.")
+    if key.startswith("data.") and TEXT_OPTION.fullmatch(name):
         # The parser would read "Q1: topic" as a mapping, "|" as nothing, and [00] as a number.
         text = as_written(value) if key.endswith(_TAKE_SEVERAL) or value == "null" else value
         if key.endswith("missing_labels") and isinstance(text, str):
             text = [text]
-        return f"--data={as_typed({'init_args': {option[1]: text}})}"
+        return f"--data={as_typed({'init_args': {name: text}})}"
     if key.endswith("help") and not value:
         return f"--{key}"
-    return f"--{key}={find_config(value) if key == 'config' else value}"
+    return f"--{key}={config_argument(value) if key == 'config' else value}"
 
 
 def instantiate(parser: ArgumentParser, values: Namespace) -> Any:

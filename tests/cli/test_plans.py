@@ -114,6 +114,27 @@ def test_names_and_options_stay_text_through_the_config_and_the_checkpoint(separ
     )
 
 
+@pytest.mark.parametrize("label", ["007", "no", "1.10", "1e3", "2020-01-01", "'null'"])
+def test_names_in_a_config_file_stay_as_they_are_written(label, fit):
+    edges, nodes = payments()
+    name, noise = label.strip("'"), np.random.default_rng(1).normal(size=(3, COUNT)).round(2)
+    nodes = nodes[["id"]].assign(**dict(zip(["on", "0.50", "null"], noise, strict=True)))
+    nodes[name] = np.array(["00", "0", "1"])[nodes.id % 3]
+    edges.iloc[:, :2].to_csv("edges.csv", index=False)
+    nodes.to_csv("nodes.csv", index=False)
+    own = f"label_column: {label}, missing_labels: [00], node_columns: {{on: ignored}}"
+    own += ", edges: edges.csv, nodes: nodes.csv, feature_columns: [0.50], id_column: id"
+    own += "" if name == "null" else ", ignore_columns: 'null'"
+    Path("own.yaml").write_text(f"data:\n  class_path: Files\n  init_args: {{{own}}}\n")
+    first = fit("run", "--compare=false", config="own.yaml", epochs=2)
+    for options in ([], ["--config=own.yaml"], ["--config=run/config.yaml"]):
+        assert list(predict("--labels", *options))[-2:] == ["probability_0", "probability_1"]
+    again = fit("again", config="run/config.yaml", epochs=2)
+    assert again["val_loss"] == first["val_loss"]
+    stored = read_checkpoint("again/best.ckpt")["dfnets"]["data"]["arguments"]
+    assert stored == read_checkpoint("run/best.ckpt")["dfnets"]["data"]["arguments"]
+
+
 def test_a_plan_makes_the_same_plan_and_dataset():
     edges, nodes = payments()
     edges.to_csv("edges.csv", header=False, index=False, sep=" ")
