@@ -77,7 +77,12 @@ def _sum_fits(x: Tensor, edges: Tensor, weights: Tensor | None, rows: int, _: bo
 
 
 def _along(
-    x: Tensor, edges: Tensor, weights: Tensor | None, rows: int, averages: bool, is_backward: bool
+    x: Tensor,
+    edges: Tensor,
+    weights: Tensor | None,
+    rows: int,
+    averages: bool,
+    is_backward: bool = False,
 ) -> Tensor:
     count, sources = edges.shape[1], address_of(edges)
     targets = sources + count * edges.itemsize
@@ -108,7 +113,7 @@ def _gather_backward(_: Needed, upstream: Tensor, x: Tensor, index: Tensor) -> G
 _sum = Op(
     "unsorted_sum",
     _sum_reference,
-    lambda *arguments: (_along(*arguments, is_backward=False),),
+    lambda *arguments: (_along(*arguments),),
     _sum_backward,
     fits=_sum_fits,
     unread=lambda _: ["x"],

@@ -124,7 +124,7 @@ def unsorted_propagate(layer: Any, edges: Any, given: dict[str, Any]) -> Tensor 
     sources, targets = edges.unbind()
     try:
         messages = source.index_select(0, sources)
-        if weights is not None:
+        if weights is not None and plan.weight is not None:
             messages = layer.message(x_j=messages, **{plan.weight: weights})
         result = messages.new_zeros(rows, *messages.shape[1:]).index_add_(0, targets, messages)
     except (IndexError, RuntimeError):

@@ -158,7 +158,8 @@ def _may_gain(module: nn.Module, record: Record, rows: int | None) -> bool:
 
 def _most_rows(values: Iterable[Any], depth: int = 3) -> int | None:
     """Returns the size of the largest tensor on the CPU, or None if there is no tensor at all."""
-    most = None
+    most: int | None = None
+    rows: int | None
     for value in values:
         if isinstance(value, Tensor):
             rows = _rows_of(value)
