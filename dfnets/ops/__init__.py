@@ -34,7 +34,7 @@ from dfnets.ops._norms import column_lengths, layer_norm
 from dfnets.ops._self_check import TOLERANCES, kernel_error
 from dfnets.ops._skipping_matmul import entries_if_few, is_finite, skipping_matmul_if_quicker
 from dfnets.ops._sparse_features import Block, SparseFeatures, project, select, select_rows
-from dfnets.ops._sparsify import as_block, densify, is_sparsified, sparsify
+from dfnets.ops._sparsify import as_block, as_sparsified, densify, is_sparsified, sparsify
 from dfnets.ops._spmm import draw_key, launch_spmm, sddmm, spmm
 from dfnets.ops._spmm_max import spmm_max
 from dfnets.ops._unsorted_sum import gather_rows, unsorted_sum

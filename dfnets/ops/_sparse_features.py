@@ -170,6 +170,20 @@ class SparseFeatures:
         # X times a constant `[B, N, 1]`, so that products become batches.
         return self._replace(_row_scale=scale.detach())
 
+    def copies(self) -> list["SparseFeatures"]:
+        # The batch that `scale_rows` has noted, as one plain matrix for each of its members.
+        assert self._row_scale is not None
+        plain = self._replace(_row_scale=None)._plain("copies")
+        matrix, rows = plain._exact, plain._exact.entry_rows()
+        by_column, found = matrix.transposed().values, []
+        for scale in self._row_scale[..., 0].to(matrix.values.dtype):
+            scaled = matrix._replace(
+                values=matrix.values * scale.index_select(0, rows),
+                column_values=by_column * scale.index_select(0, matrix.rows),
+            )
+            found.append(plain._replace()._store(scaled))
+        return found
+
     def select_rows(self, nodes: Tensor) -> "SparseFeatures":
         return self._replace(_nodes=nodes if self._nodes is None else self._nodes[nodes])
 

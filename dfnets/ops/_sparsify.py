@@ -80,6 +80,11 @@ def as_block(tensor: Tensor) -> Tensor | SparseFeatures:
     return densify(tensor) if features is None else features
 
 
+def as_sparsified(features: SparseFeatures) -> Tensor:
+    """Returns a sparsified tensor that shares the memory of features without batch norm."""
+    return Sparsified(TwinForms(features), features.shape, features.dtype, features.device)
+
+
 class Sparsified(Tensor):
     """Has no memory of its own.
 
@@ -298,7 +303,7 @@ def _dropout(input: Any, p: Any = 0.5, training: Any = True, inplace: Any = Fals
         features = SparseFeatures(scipy.sparse.csr_array(input.shape)).to(input.device, input.dtype)
     else:
         features = features.dropout(p)
-    return Sparsified(TwinForms(features), features.shape, features.dtype, features.device)
+    return as_sparsified(features)
 
 
 def _product(x: Any, weight: Any, bias: Any = None) -> Any:

@@ -10,7 +10,15 @@ from torch import Tensor
 from dfnets._checks import fraction, non_negative, positive, whole_number
 from dfnets.graph import Partition, partition_of
 from dfnets.nn import Block
-from dfnets.ops import Backend, SparseFeatures, activate, consistency, sum_over_ranks, use_backend
+from dfnets.ops import (
+    Backend,
+    SparseFeatures,
+    activate,
+    as_block,
+    consistency,
+    sum_over_ranks,
+    use_backend,
+)
 from dfnets.training._networks import TrackedSettings
 
 Run = Callable[[Any, Tensor | None], Tensor]
@@ -84,6 +92,7 @@ def drop_nodes(
     scale = activate(
         ones, "linear", probability, None if partition is None else partition.own.start
     )
+    features = as_block(features) if isinstance(features, Tensor) else features
     if isinstance(features, SparseFeatures):
         return features.scale_rows(scale)  # one product then serves all copies
     return features * scale

@@ -27,7 +27,7 @@ from dfnets.data import (
 )
 from dfnets.graph import Partition, even_counts
 from dfnets.nn import Block, PrefilteredNet, edge_index_of, select
-from dfnets.ops import Backend, SparseFeatures, sparsify, use_backend
+from dfnets.ops import Backend, SparseFeatures, as_sparsified, sparsify, use_backend
 from dfnets.predict import NetworkCall
 from dfnets.training._shares import share_of
 
@@ -190,7 +190,10 @@ class PyGCall(OwnNetwork):
             edges = batch.edge_index, batch.edge_weight
         else:  # from a loader of the user's own
             edges = edge_index_of(batch.operator), None
-        return select(self._call(network, batch.features.to_dense(), *edges), nodes)
+        x = self._inputs(batch)
+        if isinstance(x, Tensor) and x.ndim == 2:
+            return select(self._call(network, x, *edges), nodes)
+        return select(torch.stack([self._call(network, one, *edges) for one in x]), nodes)
 
     def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
         like = next(network.parameters())
@@ -208,9 +211,11 @@ class PyGCall(OwnNetwork):
         dense = batch.features.to_dense()
         return _EdgesBatch(dense, batch.operator, batch.nodes, batch.labels, edge_index, None)
 
+    def _inputs(self, batch: Any) -> Tensor | list[Tensor]:
+        """Returns the `x` of a call, or one for each of several passes."""
+        return batch.features.to_dense()
+
     def _call(self, network: Any, x: Tensor, edge_index: Tensor, weights: Tensor | None) -> Tensor:
-        if x.ndim == 3:
-            return torch.stack([self._call(network, one, edge_index, weights) for one in x])
         named = {}
         if weights is not None and "edge_weight" in inspect.signature(network.forward).parameters:
             named["edge_weight"] = weights.to(x.dtype)
@@ -232,6 +237,14 @@ class SparsePyGCall(PyGCall):
         if not isinstance(features, SparseFeatures) or features.device.type != "cpu":
             return super().stored(task, graph, features)
         return graph.keep("sparsified features", lambda: sparsify(features.to_scipy()))
+
+    def _inputs(self, batch: Any) -> Tensor | list[Tensor]:
+        has_dropped_nodes = isinstance(batch, _EdgesBatch) and not isinstance(
+            batch.features, Tensor
+        )
+        if not has_dropped_nodes:
+            return super()._inputs(batch)
+        return [as_sparsified(copy) for copy in batch.features.copies()]
 
 
 class Prefiltered(WholeGraph):

@@ -4,7 +4,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pytorch_lightning import Trainer
 from torch_geometric.data import Data
+from torch_geometric.nn import GCN, GIN, GraphSAGE
 from torchmetrics.functional.classification import multiclass_f1_score
 
 from dfnets import SparseFeatures
@@ -37,3 +39,18 @@ def test_features_are_made_sparse_where_that_is_quicker(filled, settings, is_spa
     stored = task.feeding.stored(task, graph, graph.features())
     assert isinstance(stored, SparseFeatures) == is_sparse
     assert torch.equal(stored.to_dense(), graph.features())
+
+
+@pytest.mark.parametrize("kind", [GraphSAGE, GCN, GIN])
+@pytest.mark.parametrize("settings", [{}, {"passes": 3, "node_dropout": 0.4}])
+def test_pygs_networks_learn_the_same_from_sparse_features(kind, settings):
+    x = torch.randn(60, 200) * (torch.rand(60, 200) < 0.05)
+    edges, weights = random_edges(60, 90), []
+    for features in (x, x.to_sparse()):
+        torch.manual_seed(0)
+        task = NodePredictor(200, 3, network=kind(200, 4, 2, 3), **settings)
+        task.optimize_with(lambda groups: torch.optim.SGD(groups, 0.1))
+        data = Arrays(edges, features, torch.arange(60) % 3)
+        Trainer(max_epochs=3, accelerator="cpu", barebones=True).fit(task, data)
+        weights.append(task.state_dict())
+    torch.testing.assert_close(*weights)
