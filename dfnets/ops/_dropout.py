@@ -1,7 +1,11 @@
 """Dropout that stands in for torch's: it takes any shape, and saves no tensor for backward."""
 
+import sys
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from dfnets._dispatch import is_ordinary
 from dfnets._native import modules
@@ -9,6 +13,8 @@ from dfnets.ops._kernel import Op, is_key, launch
 from dfnets.ops._spmm import draw_key, kept_entries
 
 _LINEAR = 0  # as in csrc/cpu/layers/table.h
+_LEAST_REUSED, _MOST_REUSED = 2**23, 2**28  # bytes
+_last_storage = WeakIdKeyDictionary()  # by input
 
 
 def dropout(x: Tensor, probability: float, inplace: bool = False) -> Tensor:
@@ -31,10 +37,31 @@ def _reference(x: Tensor, key: Tensor, probability: float) -> Tensor:
     return x * kept / (1 - probability)
 
 
+def _allocate_like(x: Tensor) -> Tensor:
+    """Faulting in fresh pages takes longer than filling them, and on a virtual machine far longer.
+
+    So for as long as a large, constant input lives, its results take turns in the same memory.
+    """
+    is_reused = not x.requires_grad and _LEAST_REUSED <= x.nbytes <= _MOST_REUSED
+    storage: Any = _last_storage.pop(x, None) if is_reused else None
+    # Two references are this variable and the argument, and one use is that of the Python object.
+    is_free = (
+        storage is not None
+        and sys.getrefcount(storage) == 2
+        and torch._C._storage_Use_Count(storage._cdata) == 1
+    )
+    if is_free and storage.nbytes() == x.nbytes and not storage.is_shared():
+        result = x.new_empty(0).set_(storage, 0, x.shape)
+    else:
+        result = torch.empty_like(x)
+        modules["cpu"].prefer_huge_pages(result.data_ptr(), result.nbytes)
+    if is_reused:
+        _last_storage[x] = result.untyped_storage()
+    return result
+
+
 def _run(x: Tensor, key: Tensor, probability: float) -> Tensor:
-    result, size = torch.empty_like(x), x.numel()
-    # Faulting in a fresh tensor's small pages takes several times as long as filling them.
-    modules["cpu"].prefer_huge_pages(result.data_ptr(), result.nbytes)
+    result, size = _allocate_like(x), x.numel()
     launch("activate", size, 4 * size, x, None, 1, size, _LINEAR, key, probability, 0, result)
     return result
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from dfnets.ops import (
     available_instruction_sets,
@@ -83,3 +84,23 @@ def test_gathering_rows(kind):
         rows = gather_rows(x, index), x[index]
         results = [(y, torch.autograd.grad(y.sin().sum(), x)) for y in rows]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "hold", [lambda y: y[5:], torch.Tensor.numpy, torch.Tensor.untyped_storage, torch.to_dlpack]
+)
+def test_dropout_reuses_only_memory_that_nobody_holds(kind, hold, monkeypatch):
+    monkeypatch.setattr("dfnets.ops._dropout._LEAST_REUSED", 0)
+    x = torch.ones(40, 50)
+    with use_instruction_set(kind):
+        first = dropout(x, 0.5).data_ptr()
+        others = [torch.empty_like(x) for _ in range(9)]  # one would take it if it had been freed
+        y = dropout(x, 0.5)
+        assert y.data_ptr() == first not in [other.data_ptr() for other in others]
+        held = hold(y)
+        del y
+        assert dropout(x, 0.5).data_ptr() != first
+        del held
+        storage = StorageWeakRef(dropout(x, 0.5).untyped_storage())
+        del x
+        assert storage.expired()
