@@ -209,7 +209,7 @@ def _may_alias(part: Tensor, tensors: list[Tensor]) -> bool:
     return part.untyped_storage().data_ptr() in [t.untyped_storage().data_ptr() for t in tensors]
 
 
-def _gcn_norm(
+def quick_gcn_norm(
     edge_index: Tensor,
     edge_weight: Any = None,
     num_nodes: Any = None,
@@ -218,10 +218,10 @@ def _gcn_norm(
     flow: str = "source_to_target",
     dtype: Any = None,
 ) -> tuple[Tensor, Tensor] | None:
-    if edge_weight is not None or improved or not _suits_numpy(edge_index, num_nodes, dtype):
+    if edge_weight is not None or improved or not suits_numpy(edge_index, num_nodes, dtype):
         return None
     pairs = (
-        _with_loops(edge_index.numpy(), num_nodes) if add_self_loops else edge_index.numpy().copy()
+        with_loops(edge_index.numpy(), num_nodes) if add_self_loops else edge_index.numpy().copy()
     )
     weights = _symmetric_weights(pairs, pairs[int(flow == "source_to_target")], num_nodes)
     return torch.from_numpy(pairs), torch.from_numpy(weights).to(dtype)
@@ -237,26 +237,29 @@ def _chebyshev_norm(
     batch: Any = None,
 ) -> tuple[Tensor, Tensor] | None:
     is_usual = edge_weight is None and lambda_max is None and normalization == "sym"
-    if not (is_usual and _suits_numpy(edge_index, num_nodes, dtype)):
+    if not (is_usual and suits_numpy(edge_index, num_nodes, dtype)):
         return None
-    pairs = _with_loops(edge_index.numpy(), num_nodes)
+    pairs = with_loops(edge_index.numpy(), num_nodes)
     weights = -_symmetric_weights(pairs, pairs[0, :-num_nodes], num_nodes)
     weights[-num_nodes:] = 0  # the loops stay, since a mean counts them
     return torch.from_numpy(pairs), torch.from_numpy(weights).to(dtype)
 
 
 # Without weights, these give what PyG's functions do, and on a small graph far sooner.
-_QUICK_NORMS: dict[str, Callable[..., Any]] = {"gcn_norm": _gcn_norm, "__norm__": _chebyshev_norm}
+_QUICK_NORMS: dict[str, Callable[..., Any]] = {
+    "gcn_norm": quick_gcn_norm,
+    "__norm__": _chebyshev_norm,
+}
 
 
-def _suits_numpy(edges: Tensor, num_nodes: Any, dtype: Any) -> bool:
+def suits_numpy(edges: Tensor, num_nodes: Any, dtype: Any) -> bool:
     if dtype not in (torch.float32, torch.float64) or not num_nodes or edges.dtype != torch.int64:
         return False
     is_listed = edges.layout == torch.strided and Graph.can_read(edges) and route(edges) == "direct"
     return is_listed and bool(edges.numpy().view(np.uint64).max(initial=0) < num_nodes)
 
 
-def _with_loops(pairs: np.ndarray, count: int) -> np.ndarray:
+def with_loops(pairs: np.ndarray, count: int) -> np.ndarray:
     """Returns the edges between different nodes, and then a loop for each node."""
     is_proper = pairs[0] != pairs[1]
     proper = pairs if is_proper.all() else pairs.compress(is_proper, 1)

@@ -48,8 +48,8 @@ from dfnets.pyg._shortcuts import (
     compiled_propagate,
     planned_propagate,
     polynomial,
-    unsorted_propagate,
 )
+from dfnets.pyg._small_graphs import FORWARDS, unsorted_propagate
 from dfnets.pyg._step import count_modes, outside_step, resume, run_step, suspend
 
 _TOO_SMALL = "its graphs are new and too small to gain"
@@ -119,6 +119,8 @@ def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
             _step_aside(layer)
         if "propagate" not in own:
             record.outcomes[_TOO_SMALL] += 1
+        elif pygs.__qualname__ in FORWARDS:
+            return run_step(layer, record, _forward_unsorted, arguments, options)
         return run_step(layer, record, pygs, arguments, options)
     # PyG replaces `propagate` around explaining, and a released pickle has only two methods.
     is_whole = type(own.get("propagate")) is Method and "_index_select" in own
@@ -139,6 +141,23 @@ def _step_aside(layer: Any) -> None:
             own.pop(name, None)
     if is_plain:
         own["propagate"] = Method(_propagate_unsorted, layer, "propagate")
+
+
+def _forward_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+    pygs = type(layer).forward
+    x, edges, *others = (*arguments, None, None)
+    is_usual = type(x) is type(edges) is Tensor and x.ndim == 2 and x.is_cpu
+    is_usual = is_usual and all(other is None for other in (*others, *options.values()))
+    names = pygs.__code__.co_varnames[1 : pygs.__code__.co_argcount]
+    is_usual = (
+        is_usual and len(arguments) <= len(names) and {*options} <= {*names[len(arguments) :]}
+    )
+    if is_usual and not _obstacle(layer) and is_sealed(layer, arguments, options):
+        found = FORWARDS[pygs.__qualname__](layer, x, edges)
+        if found is not None:
+            _record_of(layer).outcomes[FUSED] += 1
+            return found
+    return pygs(layer, *arguments, **options)
 
 
 def _propagate_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:

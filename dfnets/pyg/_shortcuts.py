@@ -9,13 +9,12 @@ from torch import Tensor
 
 from dfnets._dispatch import is_recorded, route
 from dfnets.nn import appnp, mean_of_powers, power
-from dfnets.ops import densify, is_finite, unsorted_sum
+from dfnets.ops import densify, is_finite
 from dfnets.pyg._calls import FUSED, Call, suits_kernels
 from dfnets.pyg._graphs import Graph, NoSuchNodeError, edge_sum, needs_gradient
 from dfnets.pyg._inspection import Plan, passing_obstacle, plan_of, reduction_of
 from dfnets.pyg._messages import Gather, put_off, reduce_rows
 
-_FEWEST_FOR_KERNEL = 2**15  # edges times channels
 # An earlier compiler cannot hand a module to a function that it runs while tracing.
 _PLANS_COMPILE = torch.__version__ >= "2.13"
 # The `forward` of these is one polynomial of the graph, and so one call of the filter.
@@ -95,44 +94,6 @@ def planned_propagate(call: Call, graph: Graph, given: dict[str, Any]) -> Tensor
         return None
     form = Gather(x, graph, True, x.ndim - 2, weights)
     return call.settle(reduce_rows(call.scope, form, rows, dtype, plan.reduce, call.puts_off), form)
-
-
-def unsorted_propagate(layer: Any, edges: Any, given: dict[str, Any]) -> Tensor | None:
-    """Serves a sum or mean of weighted rows on a graph that is too small to be worth sorting.
-
-    On the very smallest, torch's own operations are quicker than the way to a kernel.
-    """
-    plan, x = plan_of(layer), given.get("x")
-    source, target = x if type(x) is tuple else (x, x)
-    if plan is None or plan.reduce not in ("sum", "mean") or layer.flow != "source_to_target":
-        return None
-    if not (type(edges) is type(source) is type(target) is Tensor and given.get("size") is None):
-        return None
-    shape, averages = source.shape, plan.reduce == "mean"
-    if not (edges.is_cpu and Graph.can_read(edges) and edges.layout == source.layout):
-        return None
-    if layer.node_dim not in (0, -len(shape)) or edges.layout != torch.strided:
-        return None
-    weights, rows = None if plan.weight is None else given.get(plan.weight), target.shape[0]
-    if weights is None and plan.needs_weight:
-        return None
-    if len(shape) == 2 and edges.shape[1] * shape[1] >= _FEWEST_FOR_KERNEL:
-        is_plain = weights is None or type(weights) is Tensor
-        found = unsorted_sum(source, edges, weights, rows, averages) if is_plain else None
-        if found is not None:
-            return found
-    sources, targets = edges.unbind()
-    try:
-        messages = source.index_select(0, sources)
-        if weights is not None and plan.weight is not None:
-            messages = layer.message(x_j=messages, **{plan.weight: weights})
-        result = messages.new_zeros(rows, *messages.shape[1:]).index_add_(0, targets, messages)
-    except (IndexError, RuntimeError):
-        return None  # PyG says what is wrong
-    if not averages:
-        return result
-    counts = targets.bincount(minlength=rows).clamp_min_(1)
-    return result / counts.view(-1, *[1] * (result.ndim - 1))
 
 
 def compiled_propagate(layer: Any, edge_index: Any, given: dict[str, Any]) -> Any:

@@ -203,7 +203,7 @@ def test_a_model_that_never_reaches_a_kernel_is_warned_once(recwarn):
 @pytest.mark.parametrize("make", [*TWO_SIDED, WEIGHTED[0], WEIGHTED[2], WEIGHTED[3]])
 @pytest.mark.parametrize("fewest", [0, 2**15])
 def test_a_stream_of_small_graphs_is_summed_unsorted(make, fewest, kernel_calls, monkeypatch):
-    monkeypatch.setattr("dfnets.pyg._shortcuts._FEWEST_FOR_KERNEL", fewest)
+    monkeypatch.setattr("dfnets.pyg._small_graphs._FEWEST_FOR_KERNEL", fewest)
     model, x = make(), torch.randn(13, 4).requires_grad_()
     model(x, EDGES)
     fast = dfnets.accelerate(copy.deepcopy(model))
@@ -212,13 +212,36 @@ def test_a_stream_of_small_graphs_is_summed_unsorted(make, fewest, kernel_calls,
         edges = EDGES[:, turn:].clone()
         found, expected = (results(each, (x, edges), [x]) for each in (fast, model))
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
-    assert kernel_calls == ["unsorted_sum"] * (0 if fewest else 2)
+    assert kernel_calls == ["unsorted_sum"] * (0 if fewest and model.aggr != "mean" else 2)
     assert dfnets.acceleration_report(fast) == {"": "fused"}
     with pytest.raises((IndexError, RuntimeError), match=r"13|out of"):
         fast(x, EDGES + 3)
     for each in (fast, model):
         each.register_message_forward_hook(lambda _, __, out: out.abs())
     torch.testing.assert_close(fast(x, EDGES.clone()), model(x, EDGES))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"heads": 3, "concat": False, "negative_slope": 0.4},
+        {"heads": 2, "add_self_loops": False, "bias": False},
+        {"residual": True},
+        {"dropout": 0.5},
+        {"flow": "target_to_source"},
+        {"aggr": "mean", "edge_dim": 2},
+    ],
+)
+def test_attention_on_a_stream_of_small_graphs(options):
+    model, x = pyg.GATConv(4, 3, **options), torch.randn(13, 4).requires_grad_()
+    fast = dfnets.accelerate(copy.deepcopy(model))
+    for turn in [*range(12), 29]:
+        edges = EDGES[:, turn:].clone()
+        found, expected = (results(each, (x, edges), [x]) for each in (fast, model))
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    with pytest.raises(TypeError, match="edge_weight"):
+        fast(x, EDGES.clone(), edge_weight=None)
 
 
 def test_other_streams_of_small_graphs_are_left_to_pyg_and_the_report_counts_them():
