@@ -8,6 +8,7 @@
 #include "cpu/adjacency.h"
 #include "cpu/dispatch.h"
 #include "cpu/feedback_filter.h"
+#include "cpu/gaps.h"
 #include "cpu/interning.h"
 #include "cpu/layers/run.h"
 #include "cpu/ordering.h"
@@ -95,6 +96,21 @@ PYBIND11_MODULE(_cpu, module) {
                              python::address<double>(t[4])};
     const py::gil_scoped_release unlocked;
     cpu::submatrix(matrix, kept, scale, count, out, cpu::kernels_portable, threads);
+  });
+  module.def("fill_gaps", [](const py::tuple& whole, const py::tuple& t, double tolerance,
+                             int64_t most_steps, py::handle signal, int threads) {
+    const Csr matrix = python::csr(whole);
+    const cpu::Gaps gaps{python::address<int64_t>(t[0]),
+                         python::address<double>(t[1]),
+                         python::address<double>(t[2]),
+                         python::size(t[3]),
+                         t[4].cast<double>(),
+                         t[5].cast<double>()};
+    double* y = python::address<double>(signal);
+    const py::gil_scoped_release unlocked;
+    const cpu::Filling found =
+        cpu::fill_gaps(matrix, gaps, tolerance, most_steps, y, cpu::kernels_portable, threads);
+    return std::pair{found.steps, found.error};
   });
   py::class_<cpu::Dictionary>(module, "Dictionary", py::module_local())
       .def(py::init<uint64_t>())

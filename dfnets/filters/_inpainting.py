@@ -1,7 +1,7 @@
 """Fills a signal's gaps with the smoothest values that agree with the rest."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from dfnets._checks import non_negative, positive
+from dfnets._dispatch import as_array, route
+from dfnets._native import csr_addresses, modules
 from dfnets.filters._correctors import System, by_chebyshev
 from dfnets.filters._inputs import as_tensor, like
 from dfnets.filters._polynomials import series
-from dfnets.filters._rounding import hop_error, precision_for, unit_of
+from dfnets.filters._rounding import MOST_SHARE, hop_error, precision_for, unit_of
 from dfnets.filters._solve import ConvergenceError, Solution, solve_filter
 from dfnets.graph import (
     HOW_TO_CENTRE,
@@ -28,6 +30,8 @@ from dfnets.ops import feedback_filter
 
 _MARGINS = [0.04 / 10**power for power in range(8)]  # guesses of 1 - the rate of convergence
 _MOST_STEPS = 1_000_000
+_MOST_KERNEL_STEPS = 20_000
+_MOST_COLUMNS_ALONE = 3  # more are quicker side by side, in the filter's registers
 _TOO_WEAK = (
     "some gaps are tied to the known values so weakly, beside the graph's other weights, that the "
     "tolerance cannot be promised; raise the weakest weights or tolerance, or use float64."
@@ -55,6 +59,15 @@ class UnreachableError(ValueError):
         )
 
 
+class _Unknowns(NamedTuple):
+    """Holds the nodes to solve for, in the operator's order: the gaps, or with smoothing all."""
+
+    rows: Tensor
+    weights: Tensor  # the system's diagonal, for each of them
+    is_known: Tensor  # for each node
+    smoothing: float
+
+
 def inpaint(
     operator: GraphOperator,
     x: Tensor | np.ndarray,
@@ -67,6 +80,7 @@ def inpaint(
 
     The result y minimises |y - x|^2 over the known entries, plus `smoothing` times y' L y for the
     uncentred Laplacian L. It is differentiable in x. Columns with the same gaps share a solve.
+    Up to three of them are solved by conjugate gradients on the CPU, and more by Chebyshev series.
 
     Args:
         operator: An undirected graph's Laplacian. With `normalization=None` a gap becomes the
@@ -112,7 +126,8 @@ def inpaint(
         y = torch.cat([part.signal for part in found], 1)[:, places]
     y = y.unflatten(1, signal.shape[::2]).movedim(0, 1) if signal.ndim == 3 else y
     steps, products, errors = zip(*(part[1:4] for part in found), strict=True)
-    return Solution(like(y, x), max(steps), sum(products), max(errors), "chebyshev")  # type: ignore[type-var]
+    method = max(found, key=lambda part: part.steps).method
+    return Solution(like(y, x), max(steps), sum(products), max(errors), method)  # type: ignore[type-var]
 
 
 def _as_columns(signal: Tensor) -> Tensor:
@@ -138,21 +153,70 @@ def _mask(known: Any, x: Any, signal: Tensor) -> Tensor:
 def _solve(
     operator: GraphOperator, x: Tensor, known: Tensor, smoothing: float, tolerance: float
 ) -> Solution:
-    """Divided by its diagonal, the system is y = B y + b: a first-order filter on the matrix B.
-
-    Without smoothing only the gaps are unknowns, and the known values enter once, through b.
-    """
+    """Solves for columns that have the same gaps."""
     _require_reachable(operator, known)
-    order, (joining, diagonal, of_edges, of_diagonal) = operator.order.long(), _parts(operator)
-    is_known = known.index_select(0, order)
-    [kept] = (torch.ones_like(is_known) if smoothing else ~is_known).nonzero(as_tuple=True)
+    _, diagonal, _, of_diagonal = _parts(operator)
+    is_known = known.index_select(0, operator.order)
+    is_unknown = torch.ones_like(is_known) if smoothing else ~is_known
+    kept = torch.from_numpy(np.flatnonzero(as_array(is_unknown))).to(x.device)  # torch's is slower
     if not len(kept):
         return Solution(x.clone(), 0, 0, 0.0, "chebyshev")
     smoothing *= operator.unit  # everything here is in the unit of the stored matrix
-    weights = is_known.double() / smoothing + diagonal if smoothing else diagonal[kept]
+    weights = is_known.double() / smoothing + diagonal if smoothing else diagonal.take(kept)
     if weights.min() <= of_diagonal:
         raise ConvergenceError(_TOO_WEAK)
-    given, free = torch.where(known[:, None], x, 0), order.index_select(0, kept)
+    unknowns = _Unknowns(kept, weights, is_known, smoothing)
+    given = torch.where(known[:, None], x, 0)
+    is_few = x.shape[1] <= _MOST_COLUMNS_ALONE
+    if is_few and not given.requires_grad and route(given, weights) == "direct":
+        found = _by_kernel(operator, given, unknowns, tolerance)
+        if found is not None:
+            return found
+    return _by_filter(operator, given, unknowns, tolerance)
+
+
+def _by_kernel(
+    operator: GraphOperator, given: Tensor, unknowns: _Unknowns, tolerance: float
+) -> Solution | None:
+    """Runs csrc/cpu/gaps.cpp on each column. Returns None unless it proves the tolerance."""
+    joining, _, of_edges, of_diagonal = _parts(operator)
+    kept, weights, _, smoothing = unknowns
+    rounding = unit_of(given.dtype)
+    if rounding > (1 - MOST_SHARE) * tolerance:
+        return None
+    result, steps, errors = torch.empty_like(given), [], []
+    for column, filled in zip(given.unbind(1), result.unbind(1), strict=True):
+        y = column.index_select(0, operator.order).double()
+        sources = y / smoothing if smoothing else torch.zeros_like(weights)
+        addresses = kept.data_ptr(), weights.data_ptr(), sources.data_ptr()
+        taken, error = modules["cpu"].fill_gaps(
+            csr_addresses(joining),
+            (*addresses, len(kept), of_edges, of_diagonal),
+            tolerance - rounding,
+            _MOST_KERNEL_STEPS,
+            y.data_ptr(),
+            torch.get_num_threads(),
+        )
+        error += rounding * (1 + error)
+        if error > tolerance:
+            return None
+        torch.index_select(y.to(given.dtype), 0, _rows_of_nodes(operator), out=filled)
+        steps.append(taken)
+        errors.append(error)
+    products = sum(steps) + 2 * len(steps)  # the first residual and the last
+    return Solution(result, max(steps), products, max(errors), "cg")
+
+
+def _by_filter(
+    operator: GraphOperator, given: Tensor, unknowns: _Unknowns, tolerance: float
+) -> Solution:
+    """Divided by its diagonal, the system is y = B y + b: a first-order filter on the matrix B.
+
+    The known values enter once, through b.
+    """
+    joining, diagonal, of_edges, of_diagonal = _parts(operator)
+    kept, weights, is_known, smoothing = unknowns
+    free = operator.order.index_select(0, kept).long()
     matrix = submatrix(joining, kept, 1 / weights)
     rate, products = _rate(matrix)
     matrix = matrix.with_spectrum(Spectrum(rate, True, math.sqrt(weights.max() / weights.min())))
@@ -160,7 +224,7 @@ def _solve(
     reach = math.sqrt(max(weights.max(), diagonal.max()) / weights.min()) / (1 - rate)
     stored, hop = of_edges + of_diagonal / float(weights.min()), 1 + hop_error(operator)
     dtype, left, rounding = precision_for(
-        x.dtype, tolerance, lambda dtype: reach * (stored + unit_of(dtype) * hop), 1
+        given.dtype, tolerance, lambda dtype: reach * (stored + unit_of(dtype) * hop), 1
     )
     pulled, factors = given.to(dtype), 1 / (weights * (smoothing or 1))
     if not smoothing:  # in a gap, the weighted sum of the neighbours
@@ -172,7 +236,7 @@ def _solve(
         found = solve_filter(matrix, forcing, [-1.0], [1.0], tolerance=left, max_steps=_MOST_STEPS)
     except ConvergenceError as error:
         raise error if not forcing.isfinite().all() else ConvergenceError(_TOO_WEAK) from None
-    y = given.index_copy_(0, free, found.signal.to(x.dtype))
+    y = given.index_copy_(0, free, found.signal.to(given.dtype))
     return found._replace(
         signal=y, products=found.products + products, error=found.error + rounding
     )
@@ -199,7 +263,7 @@ def _parts(operator: GraphOperator) -> tuple[Adjacency, Tensor, float, float]:
         is_exact = np.array_equal(joining.sum(1), diagonal)  # as it is for whole weights
         errors = (0.0 if is_exact else precision), 0.0
     edges = Adjacency.from_scipy(joining, symmetric=True)
-    return edges, torch.from_numpy(diagonal).to(operator.device), *errors
+    return edges, torch.from_numpy(diagonal).to(operator.device, torch.float64), *errors
 
 
 def _rate(matrix: GraphOperator) -> tuple[float, int]:
@@ -220,6 +284,8 @@ def _rate(matrix: GraphOperator) -> tuple[float, int]:
 
 def _require_reachable(operator: GraphOperator, known: Tensor) -> None:
     count, components = _components(operator)
+    if count == 1 and known.any():
+        return
     has_value = np.zeros(count, bool)
     has_value[components[known.cpu().numpy()]] = True
     if not has_value.all():
@@ -232,4 +298,9 @@ def _components(operator: GraphOperator) -> tuple[int, np.ndarray]:
     stored = operator.adjacency(torch.float64).to_scipy()
     # The matrix is symmetric, so this finds the same without making its transpose.
     count, labels = scipy.sparse.csgraph.connected_components(stored, connection="strong")
-    return count, labels[inverse_order(operator.order).cpu().numpy()]
+    return count, labels[_rows_of_nodes(operator).cpu().numpy()]
+
+
+@once_for_each_operator
+def _rows_of_nodes(operator: GraphOperator) -> Tensor:
+    return inverse_order(operator.order)
