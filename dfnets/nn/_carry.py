@@ -25,7 +25,6 @@ from dfnets.graph import GraphOperator, Partition, once_for_each_operator
 from dfnets.ops import (
     Backend,
     Basis,
-    column_lengths,
     feedback_filter,
     rows_on_first_rank,
     sum_over_ranks,
@@ -286,8 +285,9 @@ def _sample(matrix: Tensor) -> Tensor:
 def _norms(partition: Partition | None, *signals: Tensor) -> list[float]:
     """Returns the norm of each over all ranks, which so take the same decisions."""
     dtype = torch.promote_types(signals[0].dtype, torch.float32)
-    lengths = [column_lengths(signal.detach().flatten(0, -2).to(dtype)) for signal in signals]
-    squares = torch.stack(lengths).square().sum(1)
+    flat = [signal.detach().flatten().to(dtype) for signal in signals]
+    with torch.autocast(flat[0].device.type, enabled=False):
+        squares = torch.stack([values.dot(values) for values in flat])  # the quickest pass
     return (squares if partition is None else sum_over_ranks(squares)).sqrt().tolist()
 
 
