@@ -159,7 +159,17 @@ class SlabRun {
             rows.size(),
             slab_.channels,
             job_.pattern_scale ? call_.matrix.offsets + rows.begin : nullptr,
-            divides};
+            divides,
+            false};
+  }
+
+  bool streams_to(const Signal& output) const {
+    const int64_t row_bytes = call_.channels * sizeof(T);
+    const bool is_dense = output.channel_stride == 1 && output.node_stride == call_.channels;
+    const bool is_lines =
+        slab_.channels == slab_.width && slab_.width * sizeof(T) % kCacheLine == 0;
+    const void* batch = static_cast<T*>(output.data) + slab_.batch * output.batch_stride;
+    return is_dense && is_lines && should_stream(batch, call_.matrix.rows, row_bytes);
   }
 
   void add_factors(const Term& term, T* factors) const {
@@ -170,7 +180,9 @@ class SlabRun {
 
   void use(const Pass& pass, const T* value, Range chunk) const {
     if (pass.emit != kNone) {
-      kernels_.unpack(value, bias_, node_rows(call_.outputs[pass.emit], chunk, false));
+      NodeRows<T> to = node_rows(call_.outputs[pass.emit], chunk, false);
+      to.stream = streams_to(call_.outputs[pass.emit]);
+      kernels_.unpack(value, bias_, to);
     }
     if (pass.sum) kernels_.accumulate(value, 1, chunk.size(), at(kSum, chunk));
     if (pass.ramp_weight != 0) {

@@ -106,7 +106,8 @@ struct Hops {
         for (int v = 0; v < kVectors; ++v)
           total[v] += Row::vectors(h.factors[t])[v] * Row::load(own, v);
       }
-      Row::store(h.out + row * h.out_stride, total);
+      T* out = h.out + row * h.out_stride;
+      h.stream ? Row::template store<true>(out, total) : Row::store(out, total);
     };
     for (int64_t row = 0; row < h.rows;) {
       if (h.gathered) {
@@ -161,20 +162,19 @@ struct Hops {
           row = run<0>(h, row, kStride, scale, finish);
       }
     }
-#ifdef __x86_64__
-    if (h.stream) __builtin_ia32_sfence();
-#endif
   }
 
   static void choose(const Hop<T>& h) {
+    void (*chosen)(const Hop<T>&) = any;
     if constexpr (Width > 1) {
       const bool packed = h.gathered_stride == kStride && h.out_stride == kStride;
       if (h.gathered && packed && !h.per_channel && h.added_count < 3) {
         static constexpr void (*kByAdded[])(const Hop<T>&) = {common<0>, common<1>, common<2>};
-        return kByAdded[h.added_count](h);
+        chosen = kByAdded[h.added_count];
       }
     }
-    any(h);
+    chosen(h);
+    if (h.stream) finish_streaming();
   }
 };
 

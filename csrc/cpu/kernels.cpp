@@ -10,7 +10,7 @@ namespace dfnets::cpu {
 namespace {
 
 constexpr int kAccumulators = 8;
-constexpr int kPrefetchRows = 12;
+constexpr int kPrefetchRows = 24;
 
 template <typename T, int Width>
 struct Slab : SlabRow<T, Width> {
@@ -32,7 +32,7 @@ struct Slab : SlabRow<T, Width> {
         factor = nodes.divides ? 1 / root : root;
       }
       T* node = nodes.data + nodes.order[row] * nodes.node_stride;
-      if (row + kPrefetchRows < nodes.rows) {
+      if (!nodes.stream && row + kPrefetchRows < nodes.rows) {
         Row::prefetch(nodes.data + nodes.order[row + kPrefetchRows] * nodes.node_stride);
       }
       if (nodes.channel_stride != 1) {
@@ -63,10 +63,14 @@ struct Slab : SlabRow<T, Width> {
   }
 
   static void unpack(const T* slab, const T* shift, const NodeRows<T>& to) {
+    const bool streams = to.stream;
     for_each_node(
         to,
         [=](T* node, int64_t row, int c, int count, T factor) {
           const Register own = factor * *vectors(slab + row * Width + c) + *vectors(shift + c);
+          if constexpr (Row::kBytes >= 16) {
+            if (streams) return Row::stream(vectors(node + c), own);
+          }
           if (count > 0) store_first(node + c, own, count);
         },
         [=](T* node, int64_t row, T factor) {
@@ -74,6 +78,7 @@ struct Slab : SlabRow<T, Width> {
             node[c * to.channel_stride] = factor * slab[row * Width + c] + shift[c];
           }
         });
+    if (streams) finish_streaming();
   }
 
   static void accumulate(const T* slab, T weight, int64_t rows, T* total) {

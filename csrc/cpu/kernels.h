@@ -46,6 +46,7 @@ struct NodeRows {
   int channels;
   const int64_t* offsets;  // if given, each row is multiplied by the root of its length,
   bool divides;            // or divided by it
+  bool stream;             // as in a hop; the slab then covers whole cache lines of each row
 };
 
 template <typename T>

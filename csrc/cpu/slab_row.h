@@ -6,6 +6,13 @@
 namespace dfnets::cpu {
 namespace {
 
+// Other cores see streamed stores only after this.
+DFNETS_INLINE void finish_streaming() {
+#ifdef __x86_64__
+  __builtin_ia32_sfence();
+#endif
+}
+
 // A `Bfloat16` row is stored as bfloat16. Each stored vector holds two of its vectors, in the low
 // and the high half of each lane, so that no instruction set needs a shuffle.
 template <typename T, int Width, bool Bfloat16 = false>
@@ -56,12 +63,6 @@ struct SlabRow {
     }
   }
 
- private:
-  // A NaN with a full payload would otherwise wrap around to zero.
-  static DFNETS_INLINE Bits rounded(Register value) {
-    return value == value ? Bits(value) + 0x8000u : Bits{} + 0x7fc00000u;
-  }
-
   // A store that does not first read its cache line from memory.
   static DFNETS_INLINE void stream(Vector* to, Vector value) {
 #if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
@@ -73,6 +74,12 @@ struct SlabRow {
 #else
     *to = value;
 #endif
+  }
+
+ private:
+  // A NaN with a full payload would otherwise wrap around to zero.
+  static DFNETS_INLINE Bits rounded(Register value) {
+    return value == value ? Bits(value) + 0x8000u : Bits{} + 0x7fc00000u;
   }
 };
 

@@ -3,11 +3,12 @@
 #include "cpu/dispatch.h"
 #include "cpu/memory.h"
 #include "cpu/team.h"
+#include "cpu/tiling.h"
 
 namespace dfnets::cpu {
 namespace {
 
-constexpr int64_t kChunkRows = 64;
+constexpr int64_t kChunkRows = 256;
 constexpr int64_t kChunkEntries = 2048;
 constexpr int64_t kCachedBytes = 512 << 10;
 
@@ -32,7 +33,8 @@ void spmm_as(const SpmmCall& call, const Kernels& kernels, int most_threads) {
   const T* values = static_cast<const T*>(matrix.values);
   const int threads =
       useful_threads(most_threads, 1.0 * (matrix.entries + matrix.rows) * call.channels);
-  const bool prefetch = call.dense_rows * call.channels * int64_t{sizeof(T)} > kCachedBytes;
+  const int64_t row_bytes = call.channels * sizeof(T);
+  const bool prefetch = call.dense_rows * row_bytes > kCachedBytes;
   T scale[kWidest];
   std::fill_n(scale, kWidest, static_cast<T>(1 / (1 - call.dropout)));
   prefer_huge_pages(call.result, matrix.rows * call.channels * sizeof(T));
@@ -58,6 +60,7 @@ void spmm_as(const SpmmCall& call, const Kernels& kernels, int most_threads) {
         call.key ? dropout_mask(call.key, call.dropout, call.transposed) : DropoutMask{};
     Hop<T> hop{};
     hop.gathered_stride = hop.out_stride = call.channels;
+    hop.stream = should_stream(call.result, matrix.rows, row_bytes);
 
     const Range rows = team.share_rows(matrix);
     for (int64_t begin = rows.begin; begin < rows.end; begin += hop.rows) {

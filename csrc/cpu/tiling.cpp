@@ -10,8 +10,8 @@
 namespace dfnets::cpu {
 namespace {
 
-constexpr int kCacheLine = 64;
 constexpr int64_t kPrivateCacheBytes = 512 << 10;
+constexpr int64_t kLeastStreamedBytes = 6 << 20;
 constexpr int kLongRow = 16;
 constexpr int kHotSlots = 3;  // a hop gathers one slot, adds one and stores one
 
@@ -55,6 +55,11 @@ int power_of_two_from(int64_t count, int most) {
 }  // namespace
 
 void assume_cache_bytes(int64_t bytes) { assumed_cache_bytes = bytes; }
+
+bool should_stream(const void* data, int64_t rows, int64_t row_bytes) {
+  const bool is_aligned = (reinterpret_cast<uintptr_t>(data) | row_bytes) % kCacheLine == 0;
+  return is_aligned && rows * row_bytes > std::min(kLeastStreamedBytes, cache_bytes());
+}
 
 Tiling choose_tiling(const FilterCall& call, int value_bytes, int widest, int64_t slots,
                      int threads) {

@@ -7,6 +7,8 @@
 
 namespace dfnets::cpu {
 
+constexpr int kCacheLine = 64;
+
 struct Slab {
   int64_t batch;
   int64_t first_channel;
@@ -24,6 +26,10 @@ struct Tiling {
 
 Tiling choose_tiling(const FilterCall& call, int value_bytes, int widest, int64_t slots,
                      int threads);
+
+// Says whether rows of this size are better written with streamed stores: they are too many to stay
+// in cache, and each is whole cache lines.
+bool should_stream(const void* data, int64_t rows, int64_t row_bytes);
 
 // Overrides the size of the last-level cache, so that tests reach every tiling on small graphs.
 // 0 restores the machine's.

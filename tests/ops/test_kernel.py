@@ -104,6 +104,7 @@ def test_every_tiling_and_thread_count(instruction_set, count, cache, threads, c
         operator = random_laplacian(1100, 2500, directed=True)
         compare(operator, operands((1100, 96), 2, 1), 2)
         compare(operator, operands((1100, 96), 0, 4), 1, basis="chebyshev")
+        compare(operator, operands((2, 1100, 48), 1, 1, (True, True)), 2)
 
 
 @given(

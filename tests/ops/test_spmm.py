@@ -5,8 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dfnets._native import available_instruction_sets, use_instruction_set
 from dfnets.graph import Adjacency
-from dfnets.ops import draw_key, sddmm, spmm, use_backend
+from dfnets.ops import draw_key, launch_spmm, sddmm, spmm, use_backend
 from tests.graph.test_adjacency import PAIRS
 from tests.support import assert_close, random_edges, value_and_gradients
 
@@ -76,3 +77,18 @@ def test_edited_indices_are_refused(heads):
     matrix.columns[3] = 6
     with pytest.raises(ValueError, match="out of range"):
         spmm(matrix, torch.ones(6, 2))
+
+
+@pytest.mark.parametrize("instruction_set", available_instruction_sets())
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("channels", [8, 16, 24, 48, 112, 256])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_streamed_results_are_the_same(instruction_set, dtype, channels, shift, cache_bytes):
+    """Only rows that are whole cache lines can be streamed; a shifted result has none."""
+    matrix = Adjacency.from_edges(*random_edges(600, 900), (600, 600)).with_dtype(dtype)
+    x, key = torch.randn(600, channels, dtype=dtype), draw_key(torch.device("cpu"))
+    out = torch.full((shift + x.numel(),), torch.nan, dtype=dtype)[shift:].view_as(x)
+    with use_instruction_set(instruction_set):
+        expected = spmm(matrix, x, key, 0.3)
+        cache_bytes(1)
+        assert launch_spmm(matrix, x, key, 0.3, out=out).equal(expected)
