@@ -20,9 +20,33 @@ struct Product {
   float* result;
 };
 
+// Memory that the next block of rows will need. Each tile fetches a few lines of it, so that the
+// products do not stop for it.
+struct Ahead {
+  const float *next = nullptr, *end = nullptr;
+  int64_t step = 0;
+
+  Ahead() = default;
+  Ahead(const float* begin, int64_t count, int64_t tiles)
+      : next(begin), end(begin + count), step(tiles ? count / tiles + 1 : 0) {}
+
+  DFNETS_INLINE void fetch() {
+    constexpr int kLine = 16;
+    const int64_t count = least(step, end - next);
+    for (int64_t at = 0; at < count; at += kLine) __builtin_prefetch(next + at, 0, 2);
+    next += count;
+  }
+};
+
+// At least so many tiles make a result of this size.
+int64_t tiles_in(int64_t rows, int64_t width) {
+  return (rows + 7) / 8 * ((width - 1) / (kTileVectors * kLanes) + 1);
+}
+
 // A tile fills up to 3/4 of the registers.
 template <int Vectors, bool Transposed>
-void multiply_columns(const Product& shared, int64_t begin, int64_t end, int64_t column) {
+void multiply_columns(const Product& shared, int64_t begin, int64_t end, int64_t column,
+                      Ahead* ahead) {
   constexpr int kRows = Vectors == kTileVectors ? 6 : 8;
   const Product p = shared;
   const int64_t row_stride = Transposed ? 1 : p.stride, depth_stride = Transposed ? p.stride : 1;
@@ -30,6 +54,8 @@ void multiply_columns(const Product& shared, int64_t begin, int64_t end, int64_t
   const auto lanes = [&](int v) { return v + 1 < Vectors ? kLanes : last_lanes; };
   const auto tile = [&](int64_t row, int64_t rows) DFNETS_LAMBDA {
     const auto own = [&](int r) { return row + least(r, rows - 1); };  // the last row may repeat
+    ahead[0].fetch();
+    ahead[1].fetch();
     Floats total[kRows][Vectors] = {};
     const float* left = p.left;
     for (const float *right = p.right + column, *last = right + p.depth * p.width; right != last;
@@ -59,13 +85,15 @@ void multiply_columns(const Product& shared, int64_t begin, int64_t end, int64_t
 }
 
 template <bool Transposed>
-void multiply(const Product& p, int64_t begin, int64_t end) {
+void multiply(const Product& p, int64_t begin, int64_t end, Ahead first = {}, Ahead second = {}) {
+  Ahead ahead[] = {first, second};
   static constexpr decltype(&multiply_columns<1, Transposed>) kByVectors[] = {
       multiply_columns<1, Transposed>, multiply_columns<2, Transposed>,
       multiply_columns < kTileVectors == 4 ? 3 : 2, Transposed >,
       multiply_columns<kTileVectors, Transposed>};
   for (int64_t column = 0; column < p.width; column += kTileVectors * kLanes) {
-    kByVectors[least((p.width - column - 1) / kLanes, kTileVectors - 1)](p, begin, end, column);
+    kByVectors[least((p.width - column - 1) / kLanes, kTileVectors - 1)](p, begin, end, column,
+                                                                         ahead);
   }
 }
 
@@ -74,7 +102,10 @@ void matmul(Share share, const float* left, int64_t depth, const float* right, i
             const float* start, int64_t start_stride, float* result) {
   const Product p{left, depth, depth, right, width, start, start_stride, result};
   for (int64_t row = share.begin; row < share.end; row += kBlockRows) {
-    multiply<false>(p, row, least(row + kBlockRows, share.end));
+    const int64_t next = least(row + kBlockRows, share.end);
+    const int64_t rows = least(kBlockRows, share.end - next), tiles = tiles_in(kBlockRows, width);
+    multiply<false>(p, row, next, {left + next * depth, rows * depth, tiles},
+                    {result + next * width, rows * width, tiles});
   }
 }
 
@@ -87,9 +118,12 @@ void transposed_matmul(Share share, const float* left, int64_t depth, const floa
     const int64_t end = least(first + kSummedRows, share.end);
     for (int64_t row = first; row < end; row += kBlockRows) {
       const float* start = row == first ? nullptr : share.spare;
-      multiply<true>({left + row * depth, depth, least(kBlockRows, end - row), right + row * width,
-                      width, start, width, share.spare},
-                     0, depth);
+      const int64_t next = least(row + kBlockRows, end);
+      const int64_t rows = least(kBlockRows, share.end - next), tiles = tiles_in(depth, width);
+      multiply<true>({left + row * depth, depth, next - row, right + row * width, width, start,
+                      width, share.spare},
+                     0, depth, {left + next * depth, rows * depth, tiles},
+                     {right + next * width, rows * width, tiles});
     }
     for (int64_t i = 0; i < depth * width; ++i) share.sums[i] += share.spare[i];
   }

@@ -19,6 +19,8 @@ void column_sums(Share share, const float* x, int64_t width, bool of_squares) {
       for (int64_t c = 0; c < width; c += kLanes) {
         Floats total = {};
         for (int64_t row = block; row < least(block + kCachedRows, end); ++row) {
+          // The processor's own prefetching does not follow a walk down the columns of a block.
+          __builtin_prefetch(x + least(row + kCachedRows, end - 1) * width + c);
           const Floats value = load(x + row * width + c, width - c);
           total += of_squares ? value * value : value;
         }
