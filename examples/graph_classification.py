@@ -1,8 +1,10 @@
-"""Classifies whole graphs, in mini-batches from PyG's loader: is a molecule mutagenic?
+"""A task and a DataModule of your own: is a molecule mutagenic? It classifies whole graphs.
 
-One fold, and then all ten for both kinds of layer, which go on after an interruption:
+One fold and its predictions, and then all ten folds for both kinds of layer, which go on after an
+interruption:
 
-    dfnets fit --config examples/graph_classification.yaml
+    dfnets fit --config examples/graph_classification.yaml --trainer.default_root_dir runs/mutag
+    dfnets predict --ckpt_path runs/mutag/best.ckpt --config runs/mutag/config.yaml
     python -m examples.graph_classification
 
 MUTAG is by Debnath et al. (1991), in the form of Kriege and Mutzel (2012).
@@ -39,6 +41,7 @@ class Molecules(LightningDataModule):
         with tempfile.TemporaryDirectory() as scratch:  # the data's own folder may be read-only
             kind = type("Mutag", (TUDataset,), {"processed_dir": scratch})
             graphs = kind(str(data_root()), "MUTAG")
+        self.graphs = graphs
         self.num_features, self.num_classes = graphs.num_features, graphs.num_classes
         splitter = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
         folds = [[graphs[i] for i in held] for _, held in splitter.split(graphs.y, graphs.y)]
@@ -53,6 +56,9 @@ class Molecules(LightningDataModule):
 
     def test_dataloader(self) -> DataLoader:
         return DataLoader(self.test, self.batch_size)
+
+    def predict_dataloader(self) -> DataLoader:
+        return DataLoader(self.graphs, batch_size=self.batch_size)  # all, in their order
 
 
 class GraphClassifier(BaseTask):
@@ -82,6 +88,10 @@ class GraphClassifier(BaseTask):
 
     def test_step(self, batch: Any) -> None:
         self._score("test", batch)
+
+    def predict_step(self, batch: Any) -> dict[str, Tensor]:
+        """Returns the columns that `dfnets predict` writes."""
+        return {"atoms": batch.ptr.diff(), "mutagenic": self(batch).softmax(1)[:, 1]}
 
     def _score(self, split: str, batch: Any) -> Tensor:
         logits = self(batch)

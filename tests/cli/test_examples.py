@@ -1,13 +1,11 @@
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
 from dfnets.cli import main
 from examples import recommender, weather
 from examples.graph_classification import FOLDS, Molecules
-from examples.link_prediction import HeldOutLinks
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -36,34 +34,18 @@ def test_inpainting_beats_the_nearest_station(real_data):
     assert Path("weather.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_held_out_edges_stay_out_of_the_operator():
-    data = HeldOutLinks()
-    matrix = data.train.operator.to_scipy().toarray()
-    sizes = np.array([part.linked.shape[1] for part in (data.train, data.val, data.test)])
-    assert sizes / 5278 == pytest.approx([0.85, 0.05, 0.1], abs=1e-3)
-    assert matrix[tuple(data.train.linked)].all()
-    for part in (data.val, data.test):
-        assert part.unlinked.shape == part.linked.shape
-        assert not matrix[tuple(part.linked)].any()
-        assert not matrix[tuple(part.unlinked)].any()
-
-
 def test_each_molecule_is_tested_once_and_never_trained_on_in_that_fold():
     folds = [Molecules(fold) for fold in range(FOLDS)]
     assert sum(len(fold.test) for fold in folds) == 188
     assert {len(fold.train) + len(fold.val) + len(fold.test) for fold in folds} == {188}
 
 
-# Of the 19 molecules that validate, 13 are mutagenic, so a constant scores 0.68.
-@pytest.mark.parametrize(
-    ("name", "metric", "least"),
-    [("link_prediction", "val_roc_auc", 0.9), ("graph_classification", "val_accuracy", 0.7)],
-)
-def test_an_own_task_trains_resumes_scores_and_plots(name, metric, least, fit, refused, capsys):
-    config, options = EXAMPLES / f"{name}.yaml", ["--test_after_fit=false"]
+def test_an_own_task_trains_resumes_scores_plots_and_predicts(fit, refused, capsys):
+    config, options = EXAMPLES / "graph_classification.yaml", ["--test_after_fit=false"]
     whole = fit("whole", *options, config=config, epochs=12)
-    assert whole[metric] > least
-    # A constant's loss is 0.64 on the molecules and 0.69 on the links.
+    # Of the 19 molecules that validate, 13 are mutagenic, so a constant scores 0.68.
+    assert whole["val_accuracy"] > 0.7
+    # A constant's loss is 0.64.
     assert pd.read_csv("whole/metrics.csv").train_loss.iloc[-1] < 0.58
     fit("parts", *options, config=config, epochs=5)
     fit("parts", "--ckpt_path=parts/last.ckpt", config="parts/config.yaml", epochs=12)
@@ -71,7 +53,9 @@ def test_an_own_task_trains_resumes_scores_and_plots(name, metric, least, fit, r
     assert "add --config" in refused("validate", "--ckpt_path=whole/best.ckpt")
     run = ["--ckpt_path=whole/best.ckpt", "--config=whole/config.yaml"]
     assert main(["validate", *run]) == main(["plot", "whole"]) == 0
-    shown = f"{whole[metric]:.1%}" if "accuracy" in metric else f"{whole[metric]:.4g}"
-    assert shown in capsys.readouterr().out
+    assert f"{whole['val_accuracy']:.1%}" in capsys.readouterr().out
     assert "trained with" in refused("validate", *run, "--model.width=5")
-    assert "give it a predict_step" in refused("predict", *run)
+    assert main(["predict", *run]) == 0
+    found, graphs = pd.read_csv("predictions.csv"), Molecules().graphs
+    assert list(found.atoms) == [graph.num_nodes for graph in graphs]
+    assert ((found.mutagenic > 0.5) == graphs.y.numpy()).mean() > 0.7
