@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from dfnets.data._builtin import Digits, Heterophilous, Planetoid, PowerLaw
     from dfnets.data._files import Files
     from dfnets.data._graph_columns import neighbour_features, neighbour_labels
+    from dfnets.data._held_out import HeldOutEdges
+    from dfnets.data._link_files import read_pairs
+    from dfnets.data._link_graph import LinkGraph, places_in
     from dfnets.data._module import (
         GraphBatch,
         GraphDataModule,
@@ -38,6 +41,9 @@ else:  # these load Lightning, and a Planetoid graph can be read with scipy alon
         "_pyg",
         "_record",
         "_schema",
+        "_link_graph",
+        "_held_out",
+        "_link_files",
     )
 
     def __dir__() -> list[str]:
@@ -48,6 +54,7 @@ __all__ = [
     "Files",
     "Arrays",
     "PyGDataset",
+    "HeldOutEdges",
     "GraphDataModule",
     "NodeDataset",
     "Split",

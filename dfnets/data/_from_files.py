@@ -27,7 +27,7 @@ _SPLIT_OPTIONS = ("split_column", "split_by", "split_file")
 def read_dataset(settings: Mapping[str, Any], reading: Reading) -> NodeDataset:
     """`settings` are the arguments of `Files`."""
     schema = reading.record.schema
-    files, plan = _planned(settings, reading)
+    files, plan = planned(settings, reading)
     graph, raw = files.graph(plan), raw_graph(files, plan)
     if settings["directed"] and graph.is_undirected:
         raise ValueError(f"{graph.path} says that it is undirected; omit --data.directed.")
@@ -69,7 +69,7 @@ def read_dataset(settings: Mapping[str, Any], reading: Reading) -> NodeDataset:
         settings["directed"],
         edge_values=encoded.edge_values,
         until=partial(timeline.dataset, encoded.features_at) if timeline else None,
-        plan=_as_options(plan.but(task=labels.task) if labels.names else plan),
+        plan=as_options(plan.but(task=labels.task) if labels.names else plan),
     )
 
 
@@ -87,7 +87,7 @@ def raw_graph(files: io.Inputs, plan: io.Plan) -> RawGraph:
     return RawGraph(count, ids, nodes.edge_index, graph.weights, matrix, nodes.table, edges, notes)
 
 
-def _planned(settings: Mapping[str, Any], reading: Reading) -> tuple[io.Inputs, io.Plan]:
+def planned(settings: Mapping[str, Any], reading: Reading) -> tuple[io.Inputs, io.Plan]:
     """Makes a plan for a new model. A trained one has its own."""
     (source, schema, inputs), options = reading.record, io.Plan.among(settings)
     given = [settings[name] for name in _FILES]
@@ -127,7 +127,7 @@ def _over_stored(options: io.Plan, stored: Mapping[str, Any]) -> io.Plan:
     return io.Plan.among({**stored, **dict.fromkeys(dropped), **typed})
 
 
-def _as_options(plan: io.Plan) -> dict[str, Any]:
+def as_options(plan: io.Plan) -> dict[str, Any]:
     """Returns the plan as arguments of `Files`, apart from the files themselves."""
     options = dataclasses.asdict(plan.but(split_file=None))
     return plain({k: v for k, v in options.items() if k not in ("split_file", "min_rating")})

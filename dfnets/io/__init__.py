@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         spell_missing,
         without_errors,
     )
+    from dfnets.io._edge_list import GraphFile
     from dfnets.io._features import read_split_table
     from dfnets.io._graphs import edge_times
     from dfnets.io._ids import comparable, places_of, without_points
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
         follow_plan,
         make_plan,
         plan_edges,
+        plan_ends,
     )
     from dfnets.io._signals import read_signal_on_graph, write_signal
     from dfnets.io._table import TEXT, Table, as_list, as_numpy, name_key

@@ -9,8 +9,18 @@ from dfnets.predict._calibration import (
     rare_class,
 )
 from dfnets.predict._explanation import Explanation
+from dfnets.predict._links import (
+    FOLDS,
+    best_in_lists,
+    score_pairs,
+    shortlist_size,
+    similarity_of,
+    top_links,
+)
+from dfnets.predict._pair_columns import PairColumns, count_columns
 from dfnets.predict._predictions import Predictions, save_table, table_of_batches
 from dfnets.predict._predictor import NetworkCall, Predictor, centred, in_precision
+from dfnets.predict._similarity import Similarity
 from dfnets.predict._trees import Trees, are_trees, import_lightgbm, obstacle_to_trees, plan_trees
 
 __all__ = ["Predictor", "NetworkCall", "Predictions", "Explanation", "Calibration"]

@@ -9,6 +9,7 @@ from dfnets.training._checkpoints import (
     read_checkpoint,
 )
 from dfnets.training._finishing import lacking_parts, require_finished
+from dfnets.training._link import LinkPredictor
 from dfnets.training._metrics import is_validation
 from dfnets.training._networks import LAYERS, FilterSettings, NetworkSettings, apply_unit_norm
 from dfnets.training._node import NodePredictor
@@ -21,11 +22,12 @@ from dfnets.training._summary import printed_name
 from dfnets.training._task import BaseTask, workflow_of
 from dfnets.training._workflow import Workflow
 
-TASKS: dict[str, type[BaseTask]] = {task.__name__: task for task in (NodePredictor,)}
+TASKS: dict[str, type[BaseTask]] = {task.__name__: task for task in (NodePredictor, LinkPredictor)}
 """These are the package's own tasks, which a checkpoint may name."""
 
 __all__ = [
     "NodePredictor",
+    "LinkPredictor",
     "NetworkSettings",
     "Predictions",
     "RunRecorder",

@@ -209,7 +209,7 @@ def test_format_1_still_scores_and_resumes(fit):
 @pytest.mark.usefixtures("tiny_data")
 @pytest.mark.filterwarnings("error:the chosen network does not read")
 def test_every_shipped_config_trains(config, fit):
-    options = write_people() if config.stem in ("files", "minibatch") else []
+    options = write_people() if config.stem in ("files", "minibatch", "links") else []
     assert fit("run", *options, config=config, epochs=2)["best_epoch"] in (1, 2)
 
 

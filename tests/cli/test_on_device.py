@@ -27,10 +27,11 @@ CONFIGS = {structure(path): path for path in sorted(shipped_configs().rglob("*.y
 @pytest.mark.parametrize("config", CONFIGS.values(), ids=lambda path: path.stem)
 @pytest.mark.usefixtures("tiny_data")
 def test_every_kind_of_shipped_model_scores_as_on_the_cpu(config, fit, second_device, capsys):
-    options = write_people() if config.stem in ("files", "minibatch") else []
+    options = write_people() if config.stem in ("files", "minibatch", "links") else []
     options += ["--data.nodes=300", "--data.edges=900"] if config.stem == "power_law" else []
     metrics = fit("run", *options, second_device.fit_option, config=config, epochs=1)
-    assert (metrics["device"], metrics["backend"]) == (second_device.device.type, "native")
+    backend = None if config.stem == "links" else "native"  # its network has no graph layer
+    assert (metrics["device"], metrics["backend"]) == (second_device.device.type, backend)
     capsys.readouterr()
     assert main(["test", "--ckpt_path=run/best.ckpt"]) == 0
     on_cpu = float(re.search(r"\bloss ([^,\s]+)", capsys.readouterr().out)[1])

@@ -1,0 +1,141 @@
+"""A graph as link prediction sees it, and the split of its edges.
+
+A *row* is a line of the edge list. An *edge* is two different nodes that any row joins, either way.
+Edges are held out whole, so that no repeated or reversed row gives one away.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dfnets.data._dataset import NodeDataset, Split
+from dfnets.data._splits import cut_by_time
+from dfnets.graph import distinct_edges, read_edges
+
+_FEWEST_EDGES = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class LinkDataset(NodeDataset):
+    """Holds a graph without labels, none of whose features is made from its edges.
+
+    Attributes:
+        edge_times: `[E]`, if the rows say when they were made. NaN means that it always was there.
+        is_target: `[N]`, if the sources and the targets are two sets of nodes.
+        plain_ids: The ids as the edge list spells them, which two sets may share.
+    """
+
+    edge_times: np.ndarray | None = None
+    is_target: np.ndarray | None = None
+    plain_ids: np.ndarray | None = None
+
+
+class LinkGraph:
+    """Numbers the nodes by their ids, so that nothing depends on the order of a file's rows.
+
+    That order would also leak: nodes that are numbered as they occur have linked neighbours.
+
+    Args:
+        keys: A number for each node, as in a `Fingerprint`.
+
+    Attributes:
+        places: `[N]`, the number here of each of the dataset's nodes.
+        ids: `[N]`, as the edge list spells them.
+        edges: `[2, E]`, sorted, with the lower node first.
+        times: `[E]`, when each edge was first made. None if the rows tell no order.
+        is_ordered: Whether it matters which node of a pair comes first.
+    """
+
+    def __init__(self, data: LinkDataset, keys: np.ndarray) -> None:
+        order = np.argsort(keys, kind="stable")
+        self.places, self.num_nodes = np.argsort(order), data.num_nodes
+        self.ids = order if data.plain_ids is None else data.plain_ids[order]
+        self.features, self.directed = data.features[order], data.directed
+        self.is_target = None if data.is_target is None else data.is_target[order]
+        self.is_ordered = data.directed or data.is_target is not None
+
+        rows = self.places[data.edge_index]
+        is_link = rows[0] != rows[1]
+        if data.edge_weight is not None:
+            is_link &= data.edge_weight != 0
+        self._rows = rows[:, is_link]
+        self._weights = None if data.edge_weight is None else data.edge_weight[is_link]
+        self._codes, self._edge_of_row = np.unique(self._coded(self._rows), return_inverse=True)
+        self.edges = np.stack(np.divmod(self._codes, self.num_nodes))
+
+        self.times: np.ndarray | None = None
+        if data.edge_times is not None:
+            self._row_times = np.nan_to_num(data.edge_times[is_link], nan=np.finfo(float).min)
+            firsts = np.full(self.num_edges, np.inf)
+            np.minimum.at(firsts, self._edge_of_row, self._row_times)
+            self.times = firsts if len(np.unique(firsts)) > 1 else None
+
+    @property
+    def num_edges(self) -> int:
+        return len(self._codes)
+
+    def find(self, pairs: np.ndarray) -> np.ndarray:
+        """Returns the edge that joins each of `[2, n]` pairs, either way, or else -1."""
+        return places_in(self._codes, self._coded(pairs))
+
+    def pairs_of(self, edges: np.ndarray) -> np.ndarray:
+        """Returns some edges as `[2, n]` pairs: in each direction that they have, if it matters."""
+        if not self.is_ordered:
+            return self.edges[:, edges]
+        sources, targets = self._rows[:, self._rows_of(edges)]
+        return np.stack(np.divmod(np.unique(sources * self.num_nodes + targets), self.num_nodes))
+
+    def matrix(self, edges: np.ndarray) -> Any:
+        """Returns the `[N, N]` weights of these edges, as listed. It knows no row of later time."""
+        is_kept = self._rows_of(edges)
+        if self.times is not None:
+            is_kept &= self._row_times <= self.times[edges].max(initial=-np.inf)
+        weights = None if self._weights is None else self._weights[is_kept]
+        listed = read_edges(self._rows[:, is_kept], weights, self.num_nodes)
+        targets, sources, largest = distinct_edges(listed, directed=True)
+        return csr_array((largest.astype(np.float64), (sources, targets)), (self.num_nodes,) * 2)
+
+    def split(self, shares: Sequence[float], seed: int) -> Split:
+        """Holds out the latest edges, or random ones if they have no times."""
+        if self.num_edges < _FEWEST_EDGES:
+            raise ValueError(
+                f"the graph is too small: it has {self.num_edges} edges between different nodes, "
+                f"and holding some out needs {_FEWEST_EDGES}; give more edges."
+            )
+        if self.times is None:
+            order = np.random.default_rng(seed).permutation(self.num_edges)
+            val, test = (max(round(share * len(order)), share > 0) for share in shares[1:])
+            held_val, held_test, train = map(np.sort, np.split(order, [val, val + test]))
+            split = Split(train, held_val, held_test)
+        elif shares[2] and len(np.unique(self.times)) < 3:
+            raise ValueError(
+                "the edges have only two different times, and training, validation and test each "
+                "need one; set --data.use_times false to hold out random edges."
+            )
+        else:
+            split = cut_by_time("the edges", self.times, shares)
+        if len(split.train) < _FEWEST_EDGES // 2:
+            raise ValueError(
+                f"only {len(split.train)} edges are left to train on; change --data.split_shares"
+                f"{'' if self.times is None else ', or set --data.use_times false'}."
+            )
+        return split
+
+    def _rows_of(self, edges: np.ndarray) -> np.ndarray:
+        is_chosen = np.zeros(self.num_edges, bool)
+        is_chosen[edges] = True
+        return is_chosen[self._edge_of_row]
+
+    def _coded(self, pairs: np.ndarray) -> np.ndarray:
+        return pairs.min(0).astype(np.int64) * self.num_nodes + pairs.max(0)
+
+
+def places_in(ascending: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Returns the place of each wanted number in a sorted array, or -1."""
+    if not len(ascending):
+        return np.full(len(wanted), -1)
+    places = np.searchsorted(ascending, wanted).clip(max=len(ascending) - 1)
+    return np.where(ascending[places] == wanted, places, -1)

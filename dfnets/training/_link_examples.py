@@ -1,0 +1,199 @@
+"""The pairs that a `LinkPredictor` learns from and is scored on, and their scores."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, vstack
+from torch import Tensor
+from tqdm import tqdm
+
+from dfnets.data import HeldOutEdges, LinkGraph, Split
+from dfnets.predict import (
+    FOLDS,
+    PairColumns,
+    Similarity,
+    best_in_lists,
+    shortlist_size,
+    similarity_of,
+)
+from dfnets.recommend import bar_options, quality
+
+HITS, TOP = 100, 20
+_MOST_TRAINED, _MOST_SCORED, _MOST_RANKED = 30_000, 20_000, 1000  # edges, edges and nodes
+_FEWEST_NON_EDGES = 2 * HITS
+_RANDOM_PER_EDGE, _NEAR_PER_EDGE = 2, 6
+_LATEST_FOLDS = 4
+_DRAWS = 50
+
+EDGE, RANDOM, NEAR = range(3)
+"""These are the kinds of pairs: linked, unlinked at random, and unlinked but a short walk apart."""
+
+
+class Examples(NamedTuple):
+    """Holds the `[n, C]` columns of pairs, their `[n]` kinds, and their `[n]` excess.
+
+    Near non-edges teach the order at the top of a list, where random ones hardly ever are. But
+    they must not teach that near nodes are unlinked. So the loss lowers each logit by the pair's
+    excess: the logarithm of how much more often it is drawn as a non-edge than a far pair is.
+    """
+
+    columns: Tensor
+    kinds: Tensor
+    excess: Tensor
+
+    def to(self, device: torch.device) -> "Examples":
+        return Examples(*(part.to(device) for part in self))
+
+
+def training_examples(data: HeldOutEdges, device: torch.device) -> Examples:
+    """Describes each fold of the training edges, and its non-edges, on the graph without it."""
+    graph, train = data.link_graph(), data.edge_split().train
+    random = np.random.default_rng([data.seed, 0])
+    # Leaving out only the training edges keeps the held-out ones unknown.
+    is_known = np.isin(np.arange(graph.num_edges), train)
+    parts = []
+    for fold, rest in tqdm(_folds(graph, train, random), "Folds", **bar_options(True)):
+        described = PairColumns(graph, rest, _similarity(data))
+        linked = graph.pairs_of(fold)
+        count = _RANDOM_PER_EDGE * linked.shape[1]
+        parts.append(_with_non_edges(described, linked, count, is_known, random)[1])
+    return Examples(*map(torch.cat, zip(*parts, strict=True))).to(device)
+
+
+class Evaluation:
+    """Holds the validation or the test edges with non-edges, and shortlists of their nodes.
+
+    They are described on the training edges. Under a split by time, the test also sees the
+    validation edges, which came before it.
+
+    Attributes:
+        examples: The edges and the non-edges.
+        shortlisted: The columns of the shortlists' pairs.
+        nodes: Those whose lists are scored.
+        wanted: A sparse row for each of them, with its held-out edges.
+        heuristic: The scores of a plain heuristic, by the names of the metrics.
+    """
+
+    def __init__(self, data: HeldOutEdges, part: str, device: torch.device) -> None:
+        graph, split = data.link_graph(), data.edge_split()
+        if not len(held := getattr(split, part)):
+            raise ValueError(f"the split has no {part} edge; train with other --data.split_shares.")
+        random = np.random.default_rng([data.seed, Split._fields.index(part)])
+        sees_val = part == "test" and graph.times is not None
+        seen = np.r_[split.train, split.val] if sees_val else split.train
+        described = PairColumns(graph, seen, _similarity(data))
+
+        linked = graph.pairs_of(random.permutation(held)[:_MOST_SCORED])
+        count, every_edge = max(linked.shape[1], _FEWEST_NON_EDGES), np.ones(graph.num_edges, bool)
+        pairs, examples = _with_non_edges(described, linked, count, every_edge, random)
+        self.examples, self._kinds = examples.to(device), examples.kinds.numpy()
+
+        ends = graph.pairs_of(held)
+        ends = ends if graph.is_ordered else np.c_[ends, ends[::-1]]
+        self.nodes = np.sort(random.permutation(np.unique(ends[0]))[:_MOST_RANKED])
+        shape = graph.num_nodes, graph.num_nodes
+        self.wanted = csr_array((np.ones(ends.shape[1]), tuple(ends)), shape)[self.nodes]
+        self._lists = described.shortlists(self.nodes, shortlist_size(TOP)).tocoo()
+        listed = described(np.stack([self.nodes[self._lists.row], self._lists.col]))
+        self.shortlisted = torch.from_numpy(listed).to(device)
+
+        blocks = np.array_split(self.nodes, 1 + len(self.nodes) // 64)
+        plain = vstack([described.heuristic_lists(block, TOP) for block in blocks], "coo")
+        self.heuristic = self._metrics(described.heuristic(pairs), plain, plain.data)
+
+    def metrics(self, logits: Tensor, of_shortlists: Tensor) -> dict[str, float]:
+        """Takes the logits of `examples` and of `shortlisted`."""
+        scores, listed = (each.cpu().double().numpy() for each in (logits, of_shortlists))
+        return self._metrics(scores, self._lists, listed)
+
+    def _metrics(self, scores: np.ndarray, lists: Any, listed: np.ndarray) -> dict[str, float]:
+        linked, unlinked = scores[self._kinds == EDGE], np.sort(scores[self._kinds == RANDOM])
+        below, up_to = (np.searchsorted(unlinked, linked, side) for side in ("left", "right"))
+        best, ranks = best_in_lists(lists, listed, TOP)
+        items = np.full((len(self.nodes), TOP), -1)
+        items[lists.row[best], ranks] = lists.col[best]
+        return {
+            "roc_auc": float((below + up_to).mean() / (2 * len(unlinked))),
+            f"hits_at_{HITS}": float((linked > unlinked[-HITS]).mean()),
+            f"recall_at_{TOP}": quality(items, self.wanted).recall,
+        }
+
+
+def _similarity(data: HeldOutEdges) -> Similarity | None:
+    return data.prepared_graph().keep("similarity", lambda: similarity_of(data.link_graph()))
+
+
+def _folds(
+    graph: LinkGraph, train: np.ndarray, random: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Returns edges to learn from, each fold with the edges that describe it."""
+    folds, room = [], _MOST_TRAINED
+    for is_in_fold, is_seen in _divisions(graph, train, random):
+        fold = random.permutation(train[is_in_fold])[:room]
+        folds.append((fold, train[is_seen]))
+        if not (room := room - len(fold)):
+            break
+    return folds
+
+
+def _divisions(
+    graph: LinkGraph, train: np.ndarray, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """With times, the folds are the latest tenths, and each sees only the edges before it."""
+    times = None if graph.times is None else graph.times[train]
+    if times is not None and (is_later := times > times.min()).sum() * FOLDS >= len(times):
+        ranks = np.arange(1, _LATEST_FOLDS + 1) * len(times) // FOLDS
+        starts = np.sort(times)[-ranks].clip(min=times[is_later].min())
+        end = np.inf
+        for start in np.unique(starts)[::-1]:
+            yield (start <= times) & (times < end), times < start
+            end = start
+        return
+    fold_of_edge = random.permutation(len(train)) % FOLDS
+    for fold in range(FOLDS):
+        yield fold_of_edge == fold, fold_of_edge != fold
+
+
+def _with_non_edges(
+    described: PairColumns,
+    linked: np.ndarray,
+    count: int,
+    is_known: np.ndarray,
+    random: np.random.Generator,
+) -> tuple[np.ndarray, Examples]:
+    """Returns the linked pairs, `count` random ones and some near ones, and describes them.
+
+    `is_known` tells for each edge whether it must not be drawn.
+    """
+    graph, is_taken = described.graph, np.r_[is_known, False]
+
+    def unlinked(pairs: np.ndarray) -> np.ndarray:
+        is_free = (pairs[0] != pairs[1]) & ~is_taken[graph.find(pairs)]
+        return pairs[:, is_free if graph.is_target is None else is_free & graph.is_target[pairs[1]]]
+
+    sides = [np.arange(graph.num_nodes)] * 2
+    if graph.is_target is not None:
+        sides = [np.flatnonzero(~graph.is_target), np.flatnonzero(graph.is_target)]
+    drawn = linked[:, :0]
+    for _ in range(_DRAWS):
+        more = np.stack([random.choice(side, max(count, _FEWEST_NON_EDGES)) for side in sides])
+        drawn = np.c_[drawn, unlinked(more)]
+        if drawn.shape[1] >= count:
+            break
+    else:
+        raise ValueError(
+            "nearly all pairs of nodes are linked, so there are no non-edges to set against the "
+            "edges; list only the pairs that are linked."
+        )
+
+    draws = _NEAR_PER_EDGE * linked.shape[1]
+    near = unlinked(described.draw_near(draws, random))
+    groups = {EDGE: linked, RANDOM: drawn[:, :count], NEAR: near}
+    kinds = np.repeat(list(groups), [pairs.shape[1] for pairs in groups.values()])
+    pairs = np.concatenate(list(groups.values()), 1)
+    columns = described(pairs)
+    as_random = count / (len(sides[0]) * len(sides[1]))
+    excess = np.log1p(draws * described.chance_of_near(pairs, columns) / as_random)
+    return pairs, Examples(*map(torch.from_numpy, (columns, kinds, excess.astype(np.float32))))
