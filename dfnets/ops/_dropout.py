@@ -51,7 +51,7 @@ def _allocate_like(x: Tensor) -> Tensor:
         and torch._C._storage_Use_Count(storage._cdata) == 1
     )
     if is_free and storage.nbytes() == x.nbytes and not storage.is_shared():
-        result = x.new_empty(0).set_(storage, 0, x.shape)
+        result = x.new_empty(0).set_(storage, 0, x.shape, x.stride())
     else:
         result = torch.empty_like(x)
         modules["cpu"].prefer_huge_pages(result.data_ptr(), result.nbytes)

@@ -70,7 +70,7 @@ def acceleration_report(model: nn.Module) -> dict[str, str]:
     printed report says so too.
     """
     states = {name: _state_of(layer) for name, layer in _layers(model).items()}
-    records = [vars(module).get("_record") for module in model.modules()]
+    records = [value for module in model.modules() for value in vars(module).values()]
     if any(type(record) is Record and record.model.drew_masks for record in records):
         return _ReportWithMasks(states)
     return states
@@ -92,7 +92,7 @@ class _ReportWithMasks(dict[str, str]):
 def _entries(module: nn.Module) -> list[str]:
     """Lists the methods through which a program may call a module that is no layer."""
     kind, own = type(module), vars(module)
-    if isinstance(module, torch.jit.ScriptModule) or "_record" in own:
+    if isinstance(module, torch.jit.ScriptModule):
         return []
     bases = [base for base in kind.__mro__ if base.__module__.split(".")[0] not in _FRAMEWORKS]
     public = {name for base in bases for name in vars(base) if not name.startswith("_")}

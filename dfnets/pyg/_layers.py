@@ -65,7 +65,7 @@ def cover(module: Any, record: Record, entries: Sequence[str]) -> None:
     """Makes these methods of a module that is no layer run as a step; see `_step.py`."""
     methods = {name: Method(partial(_enter, name), module, name) for name in entries}
     copying = {_NAMES[own]: Method(own, module, _NAMES[own]) for own in (_reduce_ex, _replicate)}
-    vars(module).update(methods | copying, _record=record)
+    vars(module).update(methods | copying, _dfnets_record=record)
 
 
 def _enter(name: str, module: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -75,15 +75,12 @@ def _enter(name: str, module: Any, /, *arguments: Any, **options: Any) -> Any:
     return run_step(module, _record_of(module), method, arguments, options)
 
 
-def uninstall(layer: Any) -> None:
-    for name in _ours_in(vars(layer)):
-        del vars(layer)[name]
-        if (
-            name == "propagate"
-            and is_layer(layer)
-            and _pygs_propagate(layer) is not type(layer).propagate
-        ):
-            layer.propagate = _pygs_propagate(layer).__get__(layer)
+def uninstall(module: Any) -> None:
+    for name in _ours_in(vars(module)):
+        del vars(module)[name]
+        is_entry = name == "propagate" and is_layer(module)
+        if is_entry and _pygs_propagate(module) is not type(module).propagate:
+            module.propagate = _pygs_propagate(module).__get__(module)
 
 
 def is_ours(value: Any) -> bool:
@@ -145,13 +142,11 @@ def _step_aside(layer: Any) -> None:
 
 def _forward_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     pygs = type(layer).forward
-    x, edges, *others = (*arguments, None, None)
-    is_usual = type(x) is type(edges) is Tensor and x.ndim == 2 and x.is_cpu
-    is_usual = is_usual and all(other is None for other in (*others, *options.values()))
-    names = pygs.__code__.co_varnames[1 : pygs.__code__.co_argcount]
-    is_usual = (
-        is_usual and len(arguments) <= len(names) and {*options} <= {*names[len(arguments) :]}
-    )
+    given: Any = _by_name(pygs, arguments, options) or {}
+    x, edges = given.pop("x", None), given.pop("edge_index", None)
+    is_known = given.keys() <= {*pygs.__code__.co_varnames[: pygs.__code__.co_argcount]}
+    has_no_more = is_known and all(value is None for value in given.values())
+    is_usual = has_no_more and type(x) is type(edges) is Tensor and x.ndim == 2 and x.is_cpu
     if is_usual and not _obstacle(layer) and is_sealed(layer, arguments, options):
         found = FORWARDS[pygs.__qualname__](layer, x, edges)
         if found is not None:
@@ -175,9 +170,11 @@ def _propagate_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     return type(layer).propagate(layer, *arguments, **options) if found is None else found
 
 
-def _record_of(layer: Any) -> Record:
-    own = layer.__dict__
-    return own.get("_record") or own.setdefault("_record", Record(Model(1)))
+def _record_of(module: Any) -> Record:
+    """A module that is no layer keeps it under a name that its own code is unlikely to use."""
+    own = module.__dict__
+    found = own.get("_dfnets_record") or own.get("_record")
+    return found or own.setdefault("_record", Record(Model(1)))
 
 
 def _obstacle(layer: Any) -> str | None:

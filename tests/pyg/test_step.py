@@ -308,8 +308,15 @@ def test_a_forward_on_the_module_itself_is_kept_and_covered(x, kernels):
 
 def test_a_pickle_of_an_earlier_release_keeps_torchs_masks(x):
     fast, model = with_twin(Net())
-    del vars(fast)["_record"].model.torch_masks
+    del vars(fast.conv)["_record"].model.torch_masks
     close(outcome(pickle.loads(pickle.dumps(fast)), x), outcome(model, x))
+
+
+def test_a_models_own_private_names_are_left_alone(x):
+    model = Net().eval()
+    model._record = notes = []
+    close(dfnets.accelerate(model)(x), copy.deepcopy(model)(x))
+    assert dfnets.undo_acceleration(model)._record is notes
 
 
 class Homogeneous(nn.Module):
