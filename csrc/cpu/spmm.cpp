@@ -1,5 +1,8 @@
 #include "cpu/spmm.h"
 
+#include <atomic>
+#include <vector>
+
 #include "cpu/dispatch.h"
 #include "cpu/memory.h"
 #include "cpu/team.h"
@@ -11,6 +14,28 @@ namespace {
 constexpr int64_t kChunkRows = 256;
 constexpr int64_t kChunkEntries = 2048;
 constexpr int64_t kCachedBytes = 512 << 10;
+
+// Hands out rows a piece at a time. How long a row takes depends on what it finds in cache, so a
+// thread that has finished its own share goes on with the others'.
+class Pieces {
+ public:
+  Pieces(const Csr& matrix, int threads) : matrix_(matrix), taken_(threads) {}
+
+  template <typename Visit>
+  void for_each(Team team, Visit visit) {
+    for (int turn = 0; turn < team.size; ++turn) {
+      const int owner = (team.rank + turn) % team.size;
+      for (int piece; (piece = taken_[owner]++) < kInShare;) {
+        visit(Team{owner * kInShare + piece, team.size * kInShare}.share_rows(matrix_));
+      }
+    }
+  }
+
+ private:
+  static constexpr int kInShare = 16;
+  const Csr& matrix_;
+  std::vector<std::atomic<int>> taken_;
+};
 
 // Multiplies the rows of `hop` by every channel, widest slabs first.
 template <typename T>
@@ -50,6 +75,7 @@ void spmm_as(const SpmmCall& call, const Kernels& kernels, int most_threads) {
     capacity = std::min<uint64_t>(longest, matrix.entries) + kPrefetchEntries;
   }
   const Scratch scratch(threads * capacity * (sizeof(T) + sizeof(int32_t)));
+  Pieces pieces(matrix, threads);
 
   run_checked(kernels, matrix, call.dense_rows, nullptr, threads, [&](const Team team) {
     T* kept_values = scratch.as<T>() + team.rank * capacity;
@@ -62,31 +88,32 @@ void spmm_as(const SpmmCall& call, const Kernels& kernels, int most_threads) {
     hop.gathered_stride = hop.out_stride = call.channels;
     hop.stream = should_stream(call.result, matrix.rows, row_bytes);
 
-    const Range rows = team.share_rows(matrix);
-    for (int64_t begin = rows.begin; begin < rows.end; begin += hop.rows) {
-      const int64_t* offsets = matrix.offsets + begin;
-      const int64_t most_rows = std::min(kChunkRows, rows.end - begin);
-      hop.rows = 1;
-      while (hop.rows < most_rows && offsets[hop.rows + 1] - offsets[0] <= kChunkEntries)
-        ++hop.rows;
-      if (call.key) {
-        typed<T>(kernels).keep(mask, matrix, begin, hop.rows, kept_offsets, kept_columns,
-                               kept_values);
-        const int64_t kept = kept_offsets[hop.rows];
-        std::fill_n(kept_columns + kept, kPrefetchEntries, 0);
-        hop.offsets = kept_offsets;
-        hop.columns = kept_columns;
-        hop.values = kept_values;
-        hop.scale = scale;
-        hop.prefetch_limit = prefetch ? kept : -1;
-      } else {
-        hop.offsets = offsets;
-        hop.columns = matrix.columns;
-        hop.values = values;
-        hop.prefetch_limit = prefetch ? matrix.entries - kPrefetchEntries : -1;
+    pieces.for_each(team, [&](const Range rows) {
+      for (int64_t begin = rows.begin; begin < rows.end; begin += hop.rows) {
+        const int64_t* offsets = matrix.offsets + begin;
+        const int64_t most_rows = std::min(kChunkRows, rows.end - begin);
+        hop.rows = 1;
+        while (hop.rows < most_rows && offsets[hop.rows + 1] - offsets[0] <= kChunkEntries)
+          ++hop.rows;
+        if (call.key) {
+          typed<T>(kernels).keep(mask, matrix, begin, hop.rows, kept_offsets, kept_columns,
+                                 kept_values);
+          const int64_t kept = kept_offsets[hop.rows];
+          std::fill_n(kept_columns + kept, kPrefetchEntries, 0);
+          hop.offsets = kept_offsets;
+          hop.columns = kept_columns;
+          hop.values = kept_values;
+          hop.scale = scale;
+          hop.prefetch_limit = prefetch ? kept : -1;
+        } else {
+          hop.offsets = offsets;
+          hop.columns = matrix.columns;
+          hop.values = values;
+          hop.prefetch_limit = prefetch ? matrix.entries - kPrefetchEntries : -1;
+        }
+        multiply(call, kernels, hop, begin);
       }
-      multiply(call, kernels, hop, begin);
-    }
+    });
   });
 }
 
