@@ -92,7 +92,7 @@ class NodePredictor(BaseTask):
         self,
         in_channels: int,
         out_channels: int,
-        *in_order: Any,
+        *,
         learning_rate: float = 0.01,
         weight_decay: float = 5e-4,
         node_dropout: float = 0.0,
@@ -110,7 +110,7 @@ class NodePredictor(BaseTask):
     ) -> None:
         given = {name: value for name, value in locals().items() if name in SETTINGS}
         super().__init__()
-        self.hparams.update(plain(given | vars(NetworkSettings(*in_order, **described))))
+        self.hparams.update(plain(given | vars(NetworkSettings(**described))))
         self.hparams.pop("network", None)
         self._hparams_initial = copy.deepcopy(self.hparams)
         positive("learning_rate", learning_rate)
@@ -399,7 +399,7 @@ class NodePredictor(BaseTask):
 SETTINGS = {
     name: None if parameter.default is parameter.empty else plain(parameter.default)
     for name, parameter in inspect.signature(NodePredictor).parameters.items()
-    if name not in ("network", "in_order", "described")
+    if name not in ("network", "described")
 } | plain(vars(NetworkSettings()))
 _ALWAYS_READ = {"in_channels", "out_channels", "task", "class_weights", "learning_rate"}
 _ALWAYS_READ |= {"weight_decay", "directed", "log_targets", "trees"}

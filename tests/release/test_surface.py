@@ -9,7 +9,9 @@ from tests.release import surface
 
 RELEASED = json.loads((surface.ROOT / "tests/samples/surface-5ae8aa2.json").read_text())
 # Each deliberate break, with the words of its upgrade step in the changelog.
-UPGRADE_STEPS = {}
+UPGRADE_STEPS = {
+    "dfnets.training.NodePredictor.__init__": "Give `NodePredictor` its settings by name",
+}
 
 
 def accepts_every_call_of(old, new):
