@@ -79,7 +79,8 @@ def _read_config(name: str) -> tuple[Any, bool]:
     found = find_config(name)
     text = found if found.lstrip().startswith("{") else Path(found).read_bytes()
     root = yaml.compose(text, yaml.SafeLoader)
-    misread = [scalar for scalar in _names_in(root) if _would_be_retyped(scalar)]
+    scalars = (node for node in _names_in(root) if isinstance(node, yaml.ScalarNode))
+    misread = [scalar for scalar in scalars if _would_be_retyped(scalar)]
     for scalar in misread:
         scalar.tag, scalar.style = _TEXT_TAG, "'"
     return root, bool(misread)
@@ -104,9 +105,9 @@ def _entries(node: yaml.Node | None) -> dict[str, yaml.Node]:
     return {str(key.value): value for key, value in pairs}
 
 
-def _would_be_retyped(node: yaml.Node) -> bool:
+def _would_be_retyped(node: yaml.ScalarNode) -> bool:
     """A whole number stays one, since it reads back as it was written."""
-    if not isinstance(node, yaml.ScalarNode) or node.style or _WHOLE_NUMBER.fullmatch(node.value):
+    if node.style or _WHOLE_NUMBER.fullmatch(node.value):
         return False
     return node.tag != _TEXT_TAG or bool(_EXPONENT.fullmatch(node.value))
 
