@@ -2,7 +2,7 @@
 
 import sys
 
-_HIDDEN = """cvxpy pytorch_lightning lightning_fabric jsonargparse torchmetrics matplotlib sklearn
+_HIDDEN = """cvxpy lightning pytorch_lightning lightning_fabric jsonargparse torchmetrics matplotlib
 pandas pyarrow psutil platformdirs yaml tqdm optuna torch_geometric graphblas pygsp
-bs4 pooch openpyxl"""
+sklearn bs4 pooch openpyxl"""
 sys.modules.update(dict.fromkeys(_HIDDEN.split()))
