@@ -14,6 +14,7 @@ from dfnets._migrations._experiments import (
     result_of_format_1,
     study_of_format_1,
 )
+from dfnets._migrations._matrices import current_matrix, current_operator_state
 from dfnets._migrations._parts import PART_VERSION, current_part
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ else:  # it loads Arrow
 __all__ = [
     "CHECKPOINT_GLOBALS",
     "PART_VERSION",
+    "current_matrix",
+    "current_operator_state",
     "current_part",
     "current_task_state",
     "digest_of_format_1",

@@ -13,13 +13,14 @@ from torch.utils import _pytree
 from dfnets._checks import positive
 from dfnets._dispatch import as_array, route
 from dfnets._formats import check_version
+from dfnets._migrations import current_operator_state
 from dfnets._native import csr_addresses, modules
 from dfnets.graph._adjacency import Adjacency
 from dfnets.graph._inputs import Entries, sparse_entries, to_scipy
 from dfnets.graph._partition import Partition
 from dfnets.graph._spectrum import Spectrum, spectrum_of
 
-_FORMAT_VERSION = 3  # of its state. Before that, pickles held the attributes as they were
+_FORMAT_VERSION = 3  # of its state
 _WINDOW = 256
 _FEWEST_GROUPED = 1024  # smaller graphs are in cache whatever their order
 
@@ -216,10 +217,12 @@ class GraphOperator:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state if "format_version" in state else _state_of_early_pickle(state))
+        state = current_operator_state(state)
         check_version("the operator", state.pop("format_version"), _FORMAT_VERSION)
         self._lambda_max, self._symmetric = state.pop("lambda_max"), state.pop("symmetric")
         self.spectrum, exact = Spectrum(*state.pop("spectrum")), Adjacency(*state.pop("adjacency"))
+        if "unit" not in state:
+            exact, self.unit = _in_its_own_unit(exact, self.spectrum)
         vars(self).update(state)
         self._store(exact, self.order)
 
@@ -292,22 +295,6 @@ def _symmetrised(entries: Entries) -> Entries:
         return entries
     mean = sparse_entries("matrix", host / 2 + host.T / 2)
     return mean._replace(values=mean.values.to(entries.values.device))
-
-
-def _state_of_early_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
-    matrices = attributes["_exact"]  # L and, unless it is symmetric, its transpose
-    matrix, unit = _in_its_own_unit(Adjacency(*matrices[0], *matrices[-1]), attributes["_spectrum"])
-    is_as_given = attributes.get("_is_as_given", False)
-    return {
-        "format_version": _FORMAT_VERSION,
-        "adjacency": matrix,
-        "unit": unit,
-        "symmetric": len(matrices) == 1,
-        "is_rounded": matrix.values.dtype == torch.float32 and not is_as_given,
-        "is_ordered": not attributes.get("_is_quick"),
-        "is_as_given": is_as_given,
-        **{name: attributes[f"_{name}"] for name in ("order", "spectrum", "lambda_max")},
-    }
 
 
 # `torch.export` takes an operator as an argument once it can see the tensors inside.

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dfnets._checks import fraction
 from dfnets._dispatch import Backend, can_read_values, use_backend
+from dfnets._migrations import current_matrix
 from dfnets.graph import Adjacency, sparse_entries
 from dfnets.ops._activation import DroppedFeatures
 from dfnets.ops._matmul import matmul
@@ -238,11 +239,8 @@ class SparseFeatures:
         return twin._store(Adjacency.from_edges(rows, columns, (len(nodes), self.shape[1]), values))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        matrix = state["_exact"]
-        if not isinstance(matrix, Adjacency):  # pickles 1 and 2 hold X and its transpose apart
-            matrix = Adjacency(*matrix[0], *matrix[1])
         vars(self).update(state)
-        self._store(matrix)
+        self._store(Adjacency(*current_matrix(state["_exact"])))
 
 
 Block = Tensor | SparseFeatures
