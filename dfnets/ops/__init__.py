@@ -9,7 +9,7 @@ from dfnets._dispatch import (
     use_backend,
 )
 from dfnets._native import available_instruction_sets, instruction_set, use_instruction_set
-from dfnets.ops._activation import Activation, DroppedFeatures, activate, activated_matmul
+from dfnets.ops._activation import DroppedFeatures, activate, activated_matmul
 from dfnets.ops._arguments import (
     Coefficients,
     check_operator,
@@ -28,7 +28,7 @@ from dfnets.ops._feedback_filter import (
     feedback_filter,
     feedback_filter_reference,
 )
-from dfnets.ops._kernel import Op, plain_gradients
+from dfnets.ops._kernel import Op
 from dfnets.ops._matmul import matmul, matmul_if_quicker
 from dfnets.ops._norms import column_lengths, layer_norm
 from dfnets.ops._self_check import TOLERANCES, kernel_error

@@ -9,7 +9,7 @@ from torch import nn
 
 from dfnets.graph import forget
 from dfnets.pyg._calls import FUSED, Model, Record
-from dfnets.pyg._inspection import is_layer, lasting_obstacle, passing_obstacle, plan_of
+from dfnets.pyg._inspection import is_layer, lasting_obstacle, passing_obstacle, plain_sum_of
 from dfnets.pyg._layers import REPLACED, cover, install, is_ours, is_patched_by_others, uninstall
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -110,7 +110,7 @@ def _state_of(layer: nn.Module) -> str:
         return lasting_obstacle(layer) or replaced or "accelerate has not been called on it"
     outcomes = vars(layer).get("_record", Record(Model(1))).outcomes
     if not outcomes:
-        expected = "it has not been called yet" if plan_of(layer) is None else FUSED
+        expected = "it has not been called yet" if plain_sum_of(layer) is None else FUSED
         return passing_obstacle(layer) or expected
     reasons = "; ".join(reason for reason, _ in outcomes.most_common() if reason != FUSED)
     if reasons and outcomes[FUSED]:

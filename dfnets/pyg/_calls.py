@@ -15,7 +15,7 @@ from dfnets._dispatch import AllocationWatcher, route
 from dfnets.ops import is_sparsified
 from dfnets.pyg._graphs import ON_A_GPU, Graph
 from dfnets.pyg._lazy import Lazy, Scope
-from dfnets.pyg._messages import is_sparse
+from dfnets.pyg._messages import stems_from_sparsified
 
 FUSED = "fused"
 # Sorting a graph costs more than PyG spends on so few values, unless the graph comes back.
@@ -112,7 +112,7 @@ class Call:
         if not self.takes_hops:
             return False
         narrows = 2 * self.layer.out_channels <= x.shape[1]
-        return is_sparse(x) or (narrows and 2 * rows >= x.shape[0])
+        return stems_from_sparsified(x) or (narrows and 2 * rows >= x.shape[0])
 
     def settle(self, found: Tensor | str, form: Any) -> Tensor | None:
         """Notes that messages of this form were aggregated, or why they were not."""

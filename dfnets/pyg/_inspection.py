@@ -17,8 +17,8 @@ from dfnets.pyg._messages import Gather, gather
 from dfnets.pyg._reading import (
     DATA,
     ENTRIES,
+    CodeReader,
     NotPlainError,
-    Reading,
     has_hooks,
     is_plain_module,
     is_pygs,
@@ -119,14 +119,14 @@ def _are_pygs(*steps: Any) -> bool:
     return all(is_pygs(step, name) or is_pygs_propagation(step) for step, name in pairs)
 
 
-def read_layer(layer: Any, entry: str, given: dict[str, Any]) -> Reading | str:
+def read_layer(layer: Any, entry: str, given: dict[str, Any]) -> CodeReader | str:
     """Reads all that gathered rows would meet, or says why they cannot be lazy.
 
     Args:
         entry: "propagate" or "edge_updater".
         given: The arguments of that method.
     """
-    kind, reading = type(layer), Reading(layer)
+    kind, reading = type(layer), CodeReader(layer)
     if not has_pygs(layer, *_GATHERING):
         return "it gathers rows in a way of its own"
     for name, value in given.items():
@@ -156,7 +156,7 @@ def _suits_lazy_rows(value: Any, is_only_gathered: bool) -> bool:
     return type(value) in DATA or type(value) is Lazy or (is_only_gathered and is_sparsified(value))
 
 
-class Plan(NamedTuple):
+class PlainSum(NamedTuple):
     """What `propagate` comes to in a layer that only aggregates the rows `x`, weighted or not."""
 
     reduce: str
@@ -164,17 +164,19 @@ class Plan(NamedTuple):
     needs_weight: bool  # the message fails without one
 
 
-def plan_of(layer: Any) -> Plan | None:
+def plain_sum_of(layer: Any) -> PlainSum | None:
     """Returns the plan that the layer's present code follows, if it follows one."""
     kind, own = type(layer), layer.__dict__
     if "message" in own or "update" in own or (reduce := reduction_of(layer)) is None:
         return None
     steps = _planned_steps(kind)
-    return _plan(reduce, kind.propagate, kind.message, steps)
+    return _plain_sum(reduce, kind.propagate, kind.message, steps)
 
 
 @functools.lru_cache(1024)
-def _plan(reduce: str, propagate: Any, message: Any, steps: tuple[Any, ...]) -> Plan | None:
+def _plain_sum(
+    reduce: str, propagate: Any, message: Any, steps: tuple[Any, ...]
+) -> PlainSum | None:
     """Tries the message on lazy rows of a tiny graph, provided that it reads only its arguments."""
     if not all(is_pygs(f, f"MessagePassing.{n}") for f, n in zip(steps, _PLANNED, strict=True)):
         return None
@@ -209,5 +211,5 @@ def _plan(reduce: str, propagate: Any, message: Any, steps: tuple[Any, ...]) -> 
 
     with torch.device("cpu"):
         if others and gives(torch.tensor([-2.5, 0.3, 7e3])):
-            return Plan(reduce, others[0], not gives(None))
-        return Plan(reduce, None, False) if not others and gives(None) else None
+            return PlainSum(reduce, others[0], not gives(None))
+        return PlainSum(reduce, None, False) if not others and gives(None) else None

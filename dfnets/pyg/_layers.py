@@ -34,14 +34,14 @@ from dfnets.pyg._inspection import (
     is_layer,
     is_sealed,
     passing_obstacle,
-    plan_of,
+    plain_sum_of,
     read_layer,
     reduction_of,
 )
 from dfnets.pyg._lazy import Lazy, all_real, real
 from dfnets.pyg._messages import Gather, gather
 from dfnets.pyg._methods import Method
-from dfnets.pyg._reading import Reading, is_pygs, is_pygs_propagation
+from dfnets.pyg._reading import CodeReader, is_pygs, is_pygs_propagation
 from dfnets.pyg._relations import relational
 from dfnets.pyg._shortcuts import (
     POLYNOMIALS,
@@ -132,7 +132,7 @@ def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
 def _step_aside(layer: Any) -> None:
     """On a stream of small graphs, even passing through the layer's methods would show."""
     own = vars(layer)
-    is_plain = plan_of(layer) is not None and not is_patched_by_others(layer)
+    is_plain = plain_sum_of(layer) is not None and not is_patched_by_others(layer)
     for name in ("propagate", "_index_select", "_lift", "aggregate", "edge_updater"):
         if is_ours(own.get(name)):
             own.pop(name, None)
@@ -293,7 +293,7 @@ def _on_graph(call: Call, entry: str, given: dict[str, Any]) -> Any:
     finally:
         resume(step)
     reading = None if graph is None else read_layer(layer, entry, unwrapped)
-    if not isinstance(reading, Reading):
+    if not isinstance(reading, CodeReader):
         call.outcome = reading or call.outcome
         return method(layer, **(all_real(given) if call.is_sealed else given))
     call.graph, call.scope.may_edit = graph, reading.may_edit

@@ -201,9 +201,9 @@ def _attend(scope: Scope, matrix: Adjacency, softmax: Softmax, values: Tensor) -
     return result if values.ndim == 3 else result.view(rows, *values.shape[1:])
 
 
-def is_sparse(x: Tensor) -> bool:
+def stems_from_sparsified(x: Tensor) -> bool:
     form = form_of(x)
-    return is_sparse(form.x) if type(form) is Hop else is_sparsified(x)
+    return stems_from_sparsified(form.x) if type(form) is Hop else is_sparsified(x)
 
 
 # The rules. Each names its arguments as torch does, and returns None if it does not apply.

@@ -94,7 +94,7 @@ class NotPlainError(Exception):
     """Says what some code does, in words that can follow "its message"."""
 
 
-class Reading:
+class CodeReader:
     """Reads methods of one layer as they are now, with all that they call.
 
     Attributes:

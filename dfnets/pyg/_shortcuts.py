@@ -12,7 +12,7 @@ from dfnets.nn import appnp, mean_of_powers, power
 from dfnets.ops import densify, is_finite
 from dfnets.pyg._calls import FUSED, Call, suits_kernels
 from dfnets.pyg._graphs import Graph, NoSuchNodeError, edge_sum, needs_gradient
-from dfnets.pyg._inspection import Plan, passing_obstacle, plan_of, reduction_of
+from dfnets.pyg._inspection import PlainSum, passing_obstacle, plain_sum_of, reduction_of
 from dfnets.pyg._messages import Gather, put_off, reduce_rows
 
 # An earlier compiler cannot hand a module to a function that it runs while tracing.
@@ -30,7 +30,7 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
     layer, pygs = call.layer, type(call.layer).forward
     own, lin = layer.__dict__, layer._modules.get("lin")
     is_usual = (
-        plan_of(layer)
+        plain_sum_of(layer)
         and reduction_of(layer) in ("sum", "mean")
         and type(own["K"]) is int
         and own["K"] > 0
@@ -85,15 +85,17 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
 
 def planned_propagate(call: Call, graph: Graph, given: dict[str, Any]) -> Tensor | None:
     """Skips reading the layer and its lazy messages, which on a small graph cost too much."""
-    layer, plan = call.layer, plan_of(call.layer)
-    found = plan and _operands(layer, plan, graph.tensor, given)
-    if not (plan and found and suits_kernels(found[0], graph)):
+    layer, plain_sum = call.layer, plain_sum_of(call.layer)
+    found = plain_sum and _operands(layer, plain_sum, graph.tensor, given)
+    if not (plain_sum and found and suits_kernels(found[0], graph)):
         return None
     x, weights, rows, dtype = found
     if weights is not None and route(weights, on_gpu=True) != "direct":
         return None
     form = Gather(x, graph, True, x.ndim - 2, weights)
-    return call.settle(reduce_rows(call.scope, form, rows, dtype, plan.reduce, call.puts_off), form)
+    return call.settle(
+        reduce_rows(call.scope, form, rows, dtype, plain_sum.reduce, call.puts_off), form
+    )
 
 
 def compiled_propagate(layer: Any, edge_index: Any, given: dict[str, Any]) -> Any:
@@ -103,7 +105,7 @@ def compiled_propagate(layer: Any, edge_index: Any, given: dict[str, Any]) -> An
     if passing_obstacle(layer):
         return None
     fields = _plan_for_compiling(layer, type(layer).message)
-    found = fields and _operands(layer, Plan(*fields), edge_index, given)
+    found = fields and _operands(layer, PlainSum(*fields), edge_index, given)
     if not (fields and found and found[0].is_cpu) or needs_gradient(found[1]):
         return None
     x, weights, rows, dtype = found
@@ -113,10 +115,10 @@ def compiled_propagate(layer: Any, edge_index: Any, given: dict[str, Any]) -> An
 
 
 def _operands(
-    layer: Any, plan: Plan, edge_index: Tensor, given: dict[str, Any]
+    layer: Any, plain_sum: PlainSum, edge_index: Tensor, given: dict[str, Any]
 ) -> tuple[Tensor, Tensor | None, int, torch.dtype] | None:
     """Returns the rows, their weights, and the number of rows and the dtype of the result."""
-    x, weights = given.get("x"), None if plan.weight is None else given.get(plan.weight)
+    x, weights = given.get("x"), None if plain_sum.weight is None else given.get(plain_sum.weight)
     size = given.get("size")
     source, target = x if isinstance(x, (tuple, list)) else (x, x)
     if layer.flow != "source_to_target" and (source is not target or size is not None):
@@ -134,7 +136,7 @@ def _operands(
             return None
         rows = rows if size[1] is None else size[1]
     if weights is None:
-        return None if plan.needs_weight else (source, None, rows, source.dtype)
+        return None if plain_sum.needs_weight else (source, None, rows, source.dtype)
     is_listed = isinstance(weights, Tensor) and weights.shape == edge_index.shape[1:]
     if not (is_listed and weights.is_floating_point() and weights.device == source.device):
         return None
@@ -143,11 +145,11 @@ def _operands(
 
 def _plan_for_compiling(layer: Any, _: Any) -> tuple[Any, ...] | None:
     """It runs once, while tracing. It takes the message so that a patch makes torch trace again."""
-    plan = plan_of(layer)
-    is_sum = plan is not None and plan.reduce in ("sum", "mean")
+    plain_sum = plain_sum_of(layer)
+    is_sum = plain_sum is not None and plain_sum.reduce in ("sum", "mean")
     if (record := layer.__dict__.get("_record")) is not None:
         record.outcomes[FUSED if is_sum else "under torch.compile only plain sums fuse"] += 1
-    return tuple(plan) if plan and is_sum else None
+    return tuple(plain_sum) if plain_sum and is_sum else None
 
 
 # This is torch.compiler.assume_constant_result, which would import dynamo.

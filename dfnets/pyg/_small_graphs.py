@@ -12,7 +12,7 @@ from torch import Tensor
 from dfnets.graph import Adjacency
 from dfnets.ops import attention, unsorted_sum
 from dfnets.pyg._graphs import Graph, quick_gcn_norm, suits_numpy, with_loops
-from dfnets.pyg._inspection import plan_of, reduction_of
+from dfnets.pyg._inspection import plain_sum_of, reduction_of
 from dfnets.pyg._reading import is_pygs
 
 _FEWEST_FOR_KERNEL = 2**15  # edges times channels
@@ -23,19 +23,22 @@ def unsorted_propagate(layer: Any, edges: Any, given: dict[str, Any]) -> Tensor 
 
     On the very smallest, torch's own operations sum sooner than a kernel can be reached.
     """
-    plan, x = plan_of(layer), given.get("x")
+    plain_sum, x = plain_sum_of(layer), given.get("x")
     source, target = x if type(x) is tuple else (x, x)
-    if plan is None or plan.reduce not in ("sum", "mean") or layer.flow != "source_to_target":
+    if plain_sum is None or plain_sum.reduce not in ("sum", "mean"):
+        return None
+    if layer.flow != "source_to_target":
         return None
     if not (type(edges) is type(source) is type(target) is Tensor and given.get("size") is None):
         return None
-    shape, averages = source.shape, plan.reduce == "mean"
+    shape, averages = source.shape, plain_sum.reduce == "mean"
     if not (edges.is_cpu and Graph.can_read(edges) and edges.layout == source.layout):
         return None
     if layer.node_dim not in (0, -len(shape)) or edges.layout != torch.strided:
         return None
-    weights, rows = None if plan.weight is None else given.get(plan.weight), target.shape[0]
-    if weights is None and plan.needs_weight:
+    weights = None if plain_sum.weight is None else given.get(plain_sum.weight)
+    rows = target.shape[0]
+    if weights is None and plain_sum.needs_weight:
         return None
     if len(shape) == 2 and (averages or edges.shape[1] * shape[1] >= _FEWEST_FOR_KERNEL):
         is_plain = weights is None or type(weights) is Tensor
@@ -47,8 +50,8 @@ def unsorted_propagate(layer: Any, edges: Any, given: dict[str, Any]) -> Tensor 
     sources, targets = edges.unbind()
     try:
         messages = source.index_select(0, sources)
-        if weights is not None and plan.weight is not None:
-            messages = layer.message(x_j=messages, **{plan.weight: weights})
+        if weights is not None and plain_sum.weight is not None:
+            messages = layer.message(x_j=messages, **{plain_sum.weight: weights})
         return messages.new_zeros(rows, *messages.shape[1:]).index_add_(0, targets, messages)
     except (IndexError, RuntimeError):
         return None  # PyG says what is wrong
