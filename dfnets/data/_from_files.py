@@ -69,7 +69,7 @@ def read_dataset(settings: Mapping[str, Any], reading: Reading) -> NodeDataset:
         settings["directed"],
         edge_values=encoded.edge_values,
         until=partial(timeline.dataset, encoded.features_at) if timeline else None,
-        plan=as_options(plan.but(task=labels.task) if labels.names else plan),
+        plan=plan_as_options(plan.but(task=labels.task) if labels.names else plan),
     )
 
 
@@ -127,7 +127,7 @@ def _over_stored(options: io.Plan, stored: Mapping[str, Any]) -> io.Plan:
     return io.Plan.among({**stored, **dict.fromkeys(dropped), **typed})
 
 
-def as_options(plan: io.Plan) -> dict[str, Any]:
+def plan_as_options(plan: io.Plan) -> dict[str, Any]:
     """Returns the plan as arguments of `Files`, apart from the files themselves."""
     options = dataclasses.asdict(plan.but(split_file=None))
     return plain({k: v for k, v in options.items() if k not in ("split_file", "min_rating")})

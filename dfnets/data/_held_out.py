@@ -65,7 +65,7 @@ class HeldOutEdges(GraphDataModule):
         )
 
     @cached_property
-    def dataset(self) -> LinkDataset:  # type: ignore[override]
+    def dataset(self) -> LinkDataset:
         """This is what `read` gave. It is read once."""
         return self.read()
 

@@ -11,7 +11,7 @@ import scipy.sparse
 from dfnets import io
 from dfnets.data._dataset import Split
 from dfnets.data._encoder import Encoder, Period
-from dfnets.data._from_files import as_options, planned, raw_graph
+from dfnets.data._from_files import plan_as_options, planned, raw_graph
 from dfnets.data._link_graph import LinkDataset, LinkGraph
 from dfnets.data._module import Reading
 from dfnets.data._scaling import joined_columns
@@ -56,7 +56,7 @@ def read_links(settings: Mapping[str, Any], reading: Reading) -> LinkDataset:
         encoding=encoder.to_plain(),
         notes=[*io.describe_plan(files, plan), *dict.fromkeys(raw.notes)],
         directed=settings["directed"],
-        plan=as_options(plan),
+        plan=plan_as_options(plan),
         edge_times=None if reading.labels == "unread" else io.edge_times(graph, plan),
         is_target=is_target,
         plain_ids=plain_ids,

@@ -38,9 +38,10 @@ def score_pairs(graph: LinkGraph, pairs: np.ndarray, network: Network) -> np.nda
         for fold in np.unique(fold_of_pair[is_proper]):
             columns = PairColumns(graph, np.flatnonzero(fold_of_edge != fold), similarity)
             [places] = np.nonzero(is_proper & (fold_of_pair == fold))
-            for part in np.array_split(places, 1 + len(places) // _PAIRS_AT_ONCE):
+            for part in np.array_split(places, 1 + len(places) // _pairs_at_once(graph)):
                 logits[part] = network(columns(pairs[:, part], progress=False))
                 bar.update(len(part))
+            del columns  # so that two folds' signals are never held together
     return logits
 
 
@@ -53,7 +54,7 @@ def top_links(graph: LinkGraph, top: int, network: Network) -> tuple[np.ndarray,
     nodes, top = graph.places, min(top, graph.num_nodes)
     if graph.is_target is not None:
         nodes = nodes[~graph.is_target[nodes]]
-    found, step = [], max(1, _PAIRS_AT_ONCE // shortlist_size(top))
+    found, step = [], max(1, _pairs_at_once(graph) // shortlist_size(top))
     with tqdm(desc="Scoring", total=len(nodes), unit=" nodes", **bar_options(True)) as bar:
         for part in np.split(nodes, range(step, len(nodes), step)):
             lists = columns.shortlists(part, shortlist_size(top)).tocoo()
@@ -74,3 +75,7 @@ def best_in_lists(lists: Any, scores: np.ndarray, top: int) -> tuple[np.ndarray,
     rows = lists.row[order]
     ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
     return order[ranks < top], ranks[ranks < top]
+
+
+def _pairs_at_once(graph: LinkGraph) -> int:
+    return max(_PAIRS_AT_ONCE, graph.num_nodes // 4)  # since each part passes over all nodes

@@ -24,11 +24,11 @@ from dfnets.recommend import bar_options
 
 _WEAK = 0.15  # the weight of an edge between similar nodes
 _STRONGEST = 48  # a walk leaves a node by at most so many edges, which bounds a hub's cost
-_RANDOM_SIGNALS = 64
-_RANDOM_STEPS = 2, 5  # each of one or two hops, and each filter goes on from the one before
+_RANDOM_SIGNALS = 192
+_RANDOM_STEPS = 2, 3, 8  # each of one or two hops, and each filter goes on from the one before
 _FEATURE_FILTERS = (0.5, 2), (0.9, 8)  # the feedback, and the steps
 _LEAST_WALK = 1e-7
-_PAIRS_AT_ONCE, _NEIGHBOURS_AT_ONCE = 4096, 2**22
+_PAIRS_AT_ONCE, _NEIGHBOURS_PER_PAIR = 4096, 1024
 _TIE_BREAK = 1e-20  # times a node's popularity; it orders the nodes that no walk reaches
 
 Columns = Iterator[np.ndarray]
@@ -147,8 +147,10 @@ class PairColumns:
     def _parts(self, pairs: np.ndarray) -> list[np.ndarray]:
         """Divides the pairs so that each part needs little memory, and has few first nodes."""
         order = np.argsort(pairs[0], kind="stable")
-        costs = self.degrees[pairs[:, order]].min(0) + _NEIGHBOURS_AT_ONCE // _PAIRS_AT_ONCE
-        part_of_pair = costs.cumsum() // _NEIGHBOURS_AT_ONCE
+        # Each sparse product also passes over all nodes, so a large graph needs larger parts.
+        count = max(_PAIRS_AT_ONCE, self.graph.num_nodes // 64)
+        costs = 1 + self.degrees[pairs[:, order]].min(0) / _NEIGHBOURS_PER_PAIR
+        part_of_pair = costs.cumsum() // count
         return np.split(order, np.flatnonzero(np.diff(part_of_pair)) + 1) if len(order) else []
 
     def _columns(self, u: np.ndarray, v: np.ndarray) -> Columns:

@@ -59,6 +59,7 @@ def training_examples(data: HeldOutEdges, device: torch.device) -> Examples:
         linked = graph.pairs_of(fold)
         count = _RANDOM_PER_EDGE * linked.shape[1]
         parts.append(_with_non_edges(described, linked, count, is_known, random)[1])
+        del described  # so that two folds' signals are never held together
     return Examples(*map(torch.cat, zip(*parts, strict=True))).to(device)
 
 

@@ -1,6 +1,7 @@
 """Link prediction, through the commands."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 from dfnets.cli import main
+from dfnets.training import LinkPredictor
 from tests.data.links import write_communities, write_edges
 
 SAMPLE = Path(__file__).parents[1] / "samples/run-6-links"
@@ -184,3 +186,24 @@ def test_another_split_is_never_scored(trained, refused):
     for change in ("--data.edges=edges.csv", "--data.split_seed=1"):
         said = refused("test", f"--ckpt_path={trained}/run/best.ckpt", change)
         assert "held-out edges cannot be found" in said
+
+
+def test_a_stored_run_scores_as_it_did():
+    shutil.copytree(SAMPLE, "stored")
+    files = "--data.edges=stored/edges.csv", "--data.nodes=stored/nodes.csv"
+    assert (
+        main(["predict", "--ckpt_path=stored/best.ckpt", "--pairs=stored/scores.csv", *files]) == 0
+    )
+    found, stored = pd.read_csv("predictions.csv"), pd.read_csv("stored/scores.csv")
+    pd.testing.assert_frame_equal(found, stored, atol=1e-4)
+    assert main(["test", "--ckpt_path=stored/best.ckpt", *files]) == 0
+    assert not LinkPredictor.load_from_checkpoint("stored/best.ckpt").training
+
+
+def test_a_label_is_a_feature_and_signed_weights_are_links(links, capsys):
+    options = write_communities(count=60)
+    pd.read_csv("nodes.csv").rename(columns={"team": "label"}).to_csv("nodes.csv", index=False)
+    pd.read_csv("edges.csv").assign(rating=[-1, 0, 5] * 60).to_csv("edges.csv", index=False)
+    links(*options, epochs=1)
+    assert "categories: 'label'" in capsys.readouterr().out
+    assert len(predicted(".", "--top=2")) == 2 * 61
