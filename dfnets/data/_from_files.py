@@ -87,12 +87,14 @@ def raw_graph(files: io.Inputs, plan: io.Plan) -> RawGraph:
     return RawGraph(count, ids, nodes.edge_index, graph.weights, matrix, nodes.table, edges, notes)
 
 
-def planned(settings: Mapping[str, Any], reading: Reading) -> tuple[io.Inputs, io.Plan]:
+def planned(
+    settings: Mapping[str, Any], reading: Reading, *, holds_out_latest: bool = False
+) -> tuple[io.Inputs, io.Plan]:
     """Makes a plan for a new model. A trained one has its own."""
     (source, schema, inputs), options = reading.record, io.Plan.among(settings)
     given = [settings[name] for name in _FILES]
     if schema is None:
-        files = io.Inputs(options, *given)
+        files = io.Inputs(options, *given, holds_out_latest=holds_out_latest)
         return files, io.make_plan(files, options)
     if schema["encoding"] is None:
         raise ValueError(

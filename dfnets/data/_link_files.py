@@ -28,8 +28,8 @@ def read_links(settings: Mapping[str, Any], reading: Reading) -> LinkDataset:
                 "--data.time_column holds out the latest edges."
             )
     schema = reading.record.schema
-    # Only a plan with graph columns admits negative weights.
-    files, plan = planned({**settings, "graph_columns": True}, reading._replace(labels="unread"))
+    options = {**settings, "graph_columns": True}  # only such a plan admits negative weights
+    files, plan = planned(options, reading._replace(labels="unread"), holds_out_latest=True)
     if schema is None:
         plan = _for_links(files, plan, has_stated_label=settings["label_column"] is not None)
     plan = plan.but(split_column=None, task="auto")

@@ -29,6 +29,7 @@ class Inputs:
         options: Say how text is decoded, which sheets are read, and how headers are recognised.
         command: What the files are read for.
         context: Collects the notes, if other files share them.
+        holds_out_latest: The latest edges will be held out, so their time must not be left open.
     """
 
     def __init__(
@@ -40,8 +41,10 @@ class Inputs:
         *,
         command: Command = "fit",
         context: ReadContext | None = None,
+        holds_out_latest: bool = False,
     ) -> None:
         self.command = command
+        self.holds_out_latest = holds_out_latest or command == "recommend"
         self.context = context or ReadContext(options.encoding, options.decimal)
         self._options, self._edges, self._nodes, self._features = options, edges, nodes, features
         self._steps: dict[Hashable, Any] = {}

@@ -449,7 +449,7 @@ def _choose_time(
         or [c for c in free if _is_named(table, c, usual.TIMES) and is_readable(c)]
         or [column for column in free[: evidence.MOST_COLUMNS] if holds_clear_times(column)]
     )
-    is_needed = files.command == "recommend" or plan.split_by is not None
+    is_needed = files.holds_out_latest or plan.split_by is not None
     if len(found) > 1 and is_needed:
         raise _time_question(table, found)
     return found[0] if len(found) == 1 else None

@@ -17,7 +17,7 @@ from dfnets.predict._links import (
     similarity_of,
     top_links,
 )
-from dfnets.predict._pair_columns import PairColumns, count_columns
+from dfnets.predict._pair_columns import PairColumns, bytes_of_signals, count_columns
 from dfnets.predict._predictions import Predictions, save_table, table_of_batches
 from dfnets.predict._predictor import NetworkCall, Predictor, centred, in_precision
 from dfnets.predict._similarity import Similarity

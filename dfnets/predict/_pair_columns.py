@@ -43,6 +43,13 @@ def count_columns(num_features: int, directed: bool) -> int:
     return count + (3 * num_features if num_features <= MOST_PLAIN_FEATURES else 0)
 
 
+def bytes_of_signals(graph: LinkGraph) -> int:
+    """Returns the memory of the random signals, which is most of what `PairColumns` needs."""
+    graphs = 2 if graph.features.shape[1] else 1
+    in_work = 2  # a filter's input and its result
+    return 4 * graph.num_nodes * _RANDOM_SIGNALS * (graphs * len(_RANDOM_STEPS) + in_work)
+
+
 class PairColumns:
     """Describes pairs on the graph of some `edges`, which must not hold a pair's own.
 

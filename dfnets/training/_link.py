@@ -14,8 +14,9 @@ from torch.optim import Optimizer
 
 from dfnets._checks import fraction, non_negative, positive, whole_number
 from dfnets.data import GraphDataModule, HeldOutEdges, Once
-from dfnets.predict import count_columns, score_pairs, top_links
+from dfnets.predict import bytes_of_signals, count_columns, score_pairs, top_links
 from dfnets.training._link_examples import EDGE, TOP, Evaluation, Examples, training_examples
+from dfnets.training._memory import free_bytes, refusal
 from dfnets.training._summary import line, score_line
 from dfnets.training._task import BaseTask, TaskWorkflow
 from dfnets.training._workflow import PredictOption, as_predicted
@@ -37,6 +38,11 @@ class LinkWorkflow(TaskWorkflow):
 
     def check_run(self, data: Any, trainer: Trainer, monitor: str, *, resumes: bool) -> None:
         data.edge_split()  # which refuses a graph that is too small
+
+    def check_memory(self, data: Any, trainer: Trainer) -> None:
+        needed, free = bytes_of_signals(data.link_graph()), free_bytes(torch.device("cpu"))
+        if needed > free:
+            raise refusal(needed, free, "a part of the graph, or a machine with more memory")
 
     def can_test(self, data: Any) -> bool:
         return bool(len(data.edge_split().test))

@@ -59,7 +59,7 @@ def check_memory(
     # The weights come first, since measuring a step makes two more copies of them.
     if (least := sharing * _WEIGHT_COPIES * _weight_bytes(model)) > free:
         remedy = f"fewer features than {data.num_features:,}, or a narrower network"
-        raise _refusal(least, free, remedy)
+        raise refusal(least, free, remedy)
     if (needed := sharing * needed_bytes(model, data, ranks, device)) <= free:
         return
     remedies = ["a network that sets takes_operator, or a narrower one"] if is_own else []
@@ -78,10 +78,10 @@ def check_memory(
             "fewer --model.hidden_channels",
         ]
         remedies.append("more machines (--trainer.num_nodes)")
-    raise _refusal(needed, free, "; or ".join(remedies) or "a machine with more memory")
+    raise refusal(needed, free, "; or ".join(remedies) or "a machine with more memory")
 
 
-def _refusal(needed: float, free: float, remedy: str) -> MemoryError:
+def refusal(needed: float, free: float, remedy: str) -> MemoryError:
     return MemoryError(
         f"training needs about {needed / 2**30:.1f} GiB more, but {free / 2**30:.1f} GiB are free. "
         f"Use {remedy}. --check_memory false tries anyway."

@@ -207,3 +207,15 @@ def test_a_label_is_a_feature_and_signed_weights_are_links(links, capsys):
     links(*options, epochs=1)
     assert "categories: 'label'" in capsys.readouterr().out
     assert len(predicted(".", "--top=2")) == 2 * 61
+
+
+def test_it_asks_which_of_two_times_orders_the_edges(refused):
+    rows = [(node, node + 1, node, 40 - node) for node in range(40)]
+    edges = write_edges(rows, ["source", "target", "time", "timestamp"])
+    assert "--data.time_column time" in refused("fit", "--config=links", edges)
+
+
+def test_a_graph_that_would_not_fit_is_refused(refused, monkeypatch):
+    monkeypatch.setattr("dfnets.training._link.free_bytes", lambda device: 1000)
+    assert "training needs about" in refused("fit", "--config=links", *write_communities())
+    assert not Path("runs").exists()
