@@ -31,12 +31,14 @@ nav:
       - Train from a config: walkthroughs/train.md
       - Speed up a PyG model: walkthroughs/accelerate.md
       - Recommend artists: walkthroughs/recommend.md
+      - Predict links: walkthroughs/links.md
       - Call the op: walkthroughs/call.md
   - Manual:
       - Your own files: files.md
       - Training: training.md
       - Scores and trust: scores.md
       - Recommending: recommending.md
+      - Predicting links: links.md
       - With PyG: pyg.md
       - The op: op.md
       - Filters: filters.md
