@@ -43,6 +43,14 @@ def _files(_in_empty_folder, monkeypatch, threads):
     write_files()
 
 
+@pytest.fixture(autouse=True)
+def _with_ctrl_c():
+    """A process that a shell starts in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def write_files(**columns):
     random = np.random.default_rng(0)
     edges = pd.DataFrame(random.integers(COUNT, size=(900, 2)), columns=["source", "target"])
