@@ -7,6 +7,7 @@ With `--validation`, the first scores the validation edges of other splits, to c
 """
 
 import argparse
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -62,18 +63,26 @@ def print_accuracy(names: list[str], ledger: Ledger, part: str) -> None:
 
 
 def print_times(names: list[str]) -> None:
-    """Times the whole `fit`, with its test, but for starting Python."""
+    """Times the whole `fit`, with its test, and only the CPU seconds include starting Python."""
     print(f"{torch.get_num_threads()} threads")
-    print_header("graph", "seconds", "peak MiB", "validation ROC AUC", "validation Recall@20")
+    print_header(
+        "graph", "seconds", "CPU seconds", "peak MiB", "validation ROC AUC", "validation Recall@20"
+    )
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             path = data_root() / "large/ogbn_arxiv.npz"
             if name != "arxiv":
                 made, path = PowerLaw(int(name) // 10, int(name)).read(), Path(folder, "graph.npz")
                 np.savez(path, edge_index=made.edge_index, x=made.features)
+            before = _seconds_of_children()
             run, metrics = measure_fit("links", f"--data.edges={path}", "--test_after_fit=true")
+        figures = run.seconds, _seconds_of_children() - before, run.peak
         scores = (f"{metrics[key]:.3f}" for key in ("val_roc_auc", "val_recall_at_20"))
-        print_row([name, f"{run.seconds:.0f}", f"{run.peak:.0f}", *scores])
+        print_row([name, *(f"{figure:.0f}" for figure in figures), *scores])
+
+
+def _seconds_of_children() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 if __name__ == "__main__":
