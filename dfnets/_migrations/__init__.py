@@ -1,11 +1,9 @@
 """All that opens what an earlier release stored. The rest of the package knows only today's forms.
 
-Importing it lets pickles find the modules that have moved.
+Importing it lets pickles find the modules that have moved. `_plans` is imported by its own
+name, since it needs `io`, which lies above some users of the rest.
 """
 
-from typing import TYPE_CHECKING
-
-from dfnets._lazy import load_on_use
 from dfnets._migrations import _moved
 from dfnets._migrations._checkpoints import CHECKPOINT_GLOBALS, current_task_state
 from dfnets._migrations._experiments import (
@@ -17,11 +15,6 @@ from dfnets._migrations._experiments import (
 from dfnets._migrations._matrices import current_matrix, current_operator_state
 from dfnets._migrations._parts import PART_VERSION, current_part
 
-if TYPE_CHECKING:
-    from dfnets._migrations._plans import plan_of_earlier_run
-else:  # it loads Arrow
-    __getattr__ = load_on_use(__name__, "_plans")
-
 __all__ = [
     "CHECKPOINT_GLOBALS",
     "PART_VERSION",
@@ -31,7 +24,6 @@ __all__ = [
     "current_task_state",
     "digest_of_format_1",
     "hashed_data_options",
-    "plan_of_earlier_run",
     "result_of_format_1",
     "study_of_format_1",
 ]

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dfnets import _migrations, io
+from dfnets import io
+from dfnets._migrations._plans import plan_of_earlier_run
 from dfnets._plain import plain
 from dfnets.data._dataset import NodeDataset, Split, is_labelled
 from dfnets.data._encoder import Encoder, Period
@@ -109,7 +110,7 @@ def planned(
         options = options.but(label_column=None, **dict.fromkeys(_SPLIT_OPTIONS))
     files = io.Inputs(options, *given)
     if not _is_complete(options):
-        options = _migrations.plan_of_earlier_run(files, options, schema, inputs)
+        options = plan_of_earlier_run(files, options, schema, inputs)
     return files, io.follow_plan(files, options)
 
 
