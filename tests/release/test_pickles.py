@@ -18,7 +18,7 @@ def first():
     return torch.load(SAMPLES / "pickles-1.pt", weights_only=False)
 
 
-@pytest.fixture(params=[2, 3])
+@pytest.fixture(params=[2, 3, 4])
 def later(request):
     return torch.load(SAMPLES / f"pickles-{request.param}.pt", weights_only=False)
 
