@@ -27,6 +27,7 @@ TABLES = {
     "bfloat16": "op:bfloat16",
     "op-memory": "op:memory",
     "tutorials": "accelerate:tutorials",
+    "programs": "programs:steps",
     "messages": "accelerate:messages",
     "models": "accelerate:whole_models",
     "molecules": "accelerate:molecules",

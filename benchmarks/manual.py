@@ -31,6 +31,7 @@ Table = list[list[Any]]  # the first row is the header
 
 ATTENTION = {"layer": ("GAT", "GATv2", "Transformer", "SAGE with max")}
 ON_PYGSP, INPAINTING = {"job": ("heat", "wavelets")}, {"job": ("inpainting",)}
+BEST_CG = "preconditioned CG", "filtering", "scipy, preconditioned"
 # The job, the peer, the table and column that compare them, and the values that a row must have.
 HEADLINES: list[tuple[str, str, str, str, dict[str, Any]]] = [
     ("The op, forward", "torch at its best", "op", "torch", {"backward": [False]}),
@@ -39,14 +40,15 @@ HEADLINES: list[tuple[str, str, str, str, dict[str, Any]]] = [
     ("A tutorial's step, accelerate", "PyG", "tutorials", "accelerate", {}),
     ("A tutorial's step, with sparsify", "PyG", "tutorials", "with sparsify", {}),
     ("A tutorial's step, with sparsify", "PyG, compiled", "tutorials", "against torch.compile", {}),
+    ("Nine programs' steps, accelerate", "PyG", "programs", "accelerate", {}),
     ("Attention and max layers", "PyG", "messages", "speed-up", ATTENTION),
     ("Five whole models", "PyG", "models", "edge_index", {}),
     ("Five whole models", "PyG at its best", "models", "CSR", {}),
     ("A FeedbackConv's training step", "PyG at its best", "step", "PyG at its best", {}),
     ("Heat and wavelets, 1 signal", "PyGSP", "filtering", "PyGSP", ON_PYGSP | {"signals": [1]}),
     ("Heat and wavelets, 16 signals", "PyGSP", "filtering", "PyGSP", ON_PYGSP | {"signals": [16]}),
-    ("Inpainting, 1 signal", "plain CG", "filtering", "scipy", INPAINTING | {"signals": [1]}),
-    ("Inpainting, 16 signals", "plain CG", "filtering", "scipy", INPAINTING | {"signals": [16]}),
+    ("Inpainting, 1 signal", *BEST_CG, INPAINTING | {"signals": [1]}),
+    ("Inpainting, 16 signals", *BEST_CG, INPAINTING | {"signals": [16]}),
 ]
 
 
