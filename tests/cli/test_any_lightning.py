@@ -108,6 +108,7 @@ def test_pygs_datamodule_serves_a_config(fit):
     fake["init_args"] = {"num_graphs": 8, "avg_num_nodes": 6, "num_channels": 3, "num_classes": 2}
     data = {"class_path": "torch_geometric.data.lightning.LightningDataset"}
     data["init_args"] = {"train_dataset": fake, "val_dataset": fake}
+    data["dict_kwargs"] = {"pin_memory": False}  # the simulated device, if it is loaded, has none
     model = {"class_path": "examples.graph_classification.GraphClassifier"}
     model["init_args"] = {"in_channels": 3, "out_channels": 2}
     assert fit("run", config=json.dumps({"model": model, "data": data}), epochs=2)["best_epoch"]
