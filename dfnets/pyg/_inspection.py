@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dfnets._dispatch import is_ordinary
 from dfnets.ops import is_sparsified
 from dfnets.pyg._bytecode import only_multiplies
 from dfnets.pyg._graphs import Graph
@@ -153,7 +154,9 @@ def read_layer(layer: Any, entry: str, given: dict[str, Any]) -> CodeReader | st
 def _suits_lazy_rows(value: Any, is_only_gathered: bool) -> bool:
     if type(value) in (tuple, list):
         return all(_suits_lazy_rows(part, is_only_gathered) for part in value)
-    return type(value) in DATA or type(value) is Lazy or (is_only_gathered and is_sparsified(value))
+    if is_ordinary(value) or type(value) in DATA or type(value) is Lazy:
+        return True
+    return is_only_gathered and is_sparsified(value)
 
 
 class PlainSum(NamedTuple):

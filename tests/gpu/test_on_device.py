@@ -208,7 +208,7 @@ def test_an_accelerated_layer_can_be_captured(second_device, recwarn):
     device = second_device.device
     assert_it_replays(layer.to(device), random_edges(30, 70).to(device), second_device)
     assert dfnets.acceleration_report(layer)[""].startswith("fused in")
-    assert not recwarn
+    assert [str(each.message) for each in recwarn] == []
 
 
 def test_a_new_list_of_coefficients_is_refused_under_capture(second_device):
