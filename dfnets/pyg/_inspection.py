@@ -166,9 +166,13 @@ class PlainSum(NamedTuple):
     weight: str | None  # the name of the argument with a weight for each edge
     needs_weight: bool  # the message fails without one
 
+    @property
+    def is_linear(self) -> bool:
+        return self.reduce in ("sum", "mean")
+
 
 def plain_sum_of(layer: Any) -> PlainSum | None:
-    """Returns the plan that the layer's present code follows, if it follows one."""
+    """Returns what the layer's present code comes to, if it only aggregates rows."""
     kind, own = type(layer), layer.__dict__
     if "message" in own or "update" in own or (reduce := reduction_of(layer)) is None:
         return None

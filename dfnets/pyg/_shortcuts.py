@@ -12,7 +12,7 @@ from dfnets.nn import appnp, mean_of_powers, power
 from dfnets.ops import densify, is_finite
 from dfnets.pyg._calls import FUSED, Call, suits_kernels
 from dfnets.pyg._graphs import Graph, NoSuchNodeError, edge_sum, needs_gradient
-from dfnets.pyg._inspection import PlainSum, passing_obstacle, plain_sum_of, reduction_of
+from dfnets.pyg._inspection import PlainSum, passing_obstacle, plain_sum_of
 from dfnets.pyg._messages import Gather, put_off, reduce_rows
 
 # An earlier compiler cannot hand a module to a function that it runs while tracing.
@@ -29,37 +29,34 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
     """Returns the layer's result before any `lin`, or None where its own code may give another."""
     layer, pygs = call.layer, type(call.layer).forward
     own, lin = layer.__dict__, layer._modules.get("lin")
-    is_usual = (
-        plain_sum_of(layer)
-        and reduction_of(layer) in ("sum", "mean")
-        and type(own["K"]) is int
-        and own["K"] > 0
-    )
-    is_usual = is_usual and type(getattr(layer, "alpha", 0)) in (int, float)
-    if not is_usual or (layer.training and own.get("dropout")):
+    plain_sum = plain_sum_of(layer)
+    if plain_sum is None or not plain_sum.is_linear:
+        return None
+    has_hops = type(own["K"]) is int and own["K"] > 0
+    has_fixed_alpha = type(getattr(layer, "alpha", 0)) in (int, float)
+    drops_edges = layer.training and own.get("dropout")
+    if not (has_hops and has_fixed_alpha) or drops_edges:
         return None
     if not (Graph.can_read(edge_index) and edge_index.layout == torch.strided):
         return None
     if not suits_kernels(x, Graph(edge_index, layer, False)) or x.ndim < 2 or layer.node_dim != -2:
         return None
     count, normalizes = x.shape[-2], own.get("normalize", True)
-    stored = [own.get(name) for name in ("_cached_x", "_cached_h", "_cached_edge_index")]
-    if stored[0] is not None or stored[1] is not None:
+    if own.get("_cached_x") is not None or own.get("_cached_h") is not None:
         return None
-    fills_cache = lin is not None or (normalizes and stored[2] is None)
+    cached_graph = own.get("_cached_edge_index")
+    fills_cache = lin is not None or (normalizes and cached_graph is None)
     if layer.cached and (fills_cache or call.saving):  # a recomputation would find it filled
         return None
     if normalizes:
         settings = count, False, layer.add_self_loops, layer.flow
         normalize = pygs.__globals__["gcn_norm"]
-        edge_index, edge_weight = stored[2] or normalize(
+        edge_index, edge_weight = cached_graph or normalize(
             edge_index, edge_weight, *settings, dtype=x.dtype
         )
     graph = Graph(edge_index, layer, layer.flow != "source_to_target", call.is_new)
-    has_other_size = hasattr(edge_index, "as_tensor") and {*edge_index.sparse_size()} - {
-        None,
-        count,
-    }
+    declared_sizes = edge_index.sparse_size() if hasattr(edge_index, "as_tensor") else ()
+    has_other_size = any(size not in (None, count) for size in declared_sizes)
     if has_other_size or (edge_weight is not None and edge_weight.shape != (graph.count,)):
         return None
     if not graph.gains(not needs_gradient(edge_weight)):
@@ -67,7 +64,7 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
     dtype = x.dtype if edge_weight is None else torch.promote_types(x.dtype, edge_weight.dtype)
     precise = torch.promote_types(dtype, torch.float32)
     try:
-        operator = graph.operator(count, edge_weight, reduction_of(layer) == "mean", precise)
+        operator = graph.operator(count, edge_weight, plain_sum.reduce == "mean", precise)
     except NoSuchNodeError:
         return None
     filtered = partial(POLYNOMIALS[pygs.__qualname__], layer, operator)
@@ -146,7 +143,7 @@ def _operands(
 def _plan_for_compiling(layer: Any, _: Any) -> tuple[Any, ...] | None:
     """It runs once, while tracing. It takes the message so that a patch makes torch trace again."""
     plain_sum = plain_sum_of(layer)
-    is_sum = plain_sum is not None and plain_sum.reduce in ("sum", "mean")
+    is_sum = plain_sum is not None and plain_sum.is_linear
     if (record := layer.__dict__.get("_record")) is not None:
         record.outcomes[FUSED if is_sum else "under torch.compile only plain sums fuse"] += 1
     return tuple(plain_sum) if plain_sum and is_sum else None

@@ -25,7 +25,7 @@ def unsorted_propagate(layer: Any, edges: Any, given: dict[str, Any]) -> Tensor 
     """
     plain_sum, x = plain_sum_of(layer), given.get("x")
     source, target = x if type(x) is tuple else (x, x)
-    if plain_sum is None or plain_sum.reduce not in ("sum", "mean"):
+    if plain_sum is None or not plain_sum.is_linear:
         return None
     if layer.flow != "source_to_target":
         return None
