@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 from scipy.sparse import coo_array
 
 from dfnets import io
@@ -17,19 +17,7 @@ from dfnets.recommend import ItemFilter, Quality, Recommendations, Recommender
 def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
     data, top = options.data, whole_number("--top", options.top, 1)
-    if options.new_users and (options.users or options.test):
-        raise ValueError("--users and --test are for the users of --data.edges; omit --new_users.")
-    inputs = [data.edges, options.test, options.users, options.new_users]
-    inputs = [path for path in inputs if path]
-    require_other_file(options.output, inputs + [options.filter] * bool(options.filter))
-    io.prepare_table_path(options.output)
-    if options.save_filter:
-        if options.save_filter.resolve() == options.output.resolve():
-            raise ValueError("--save_filter and --output name one file; choose another name.")
-        require_other_file(options.save_filter, inputs, "--save_filter")
-        options.save_filter.parent.mkdir(parents=True, exist_ok=True)
-    if data.min_rating is not None:
-        finite("--data.min_rating", data.min_rating)
+    _check_options(options)
     filter = options.filter and ItemFilter.load(options.filter)
 
     # Every file is read before the long work, so that a fault in one shows at once.
@@ -84,6 +72,24 @@ def run(command: str, arguments: list[str]) -> None:
     if options.test:
         lists = found, model.recommend(users, top, popular=True)
         print(_compared("Test", top, *(model.evaluate(each, wanted) for each in lists)))
+
+
+def _check_options(options: Namespace) -> None:
+    """Refuses what can be seen before any file is read, and makes the outputs' folders."""
+    data = options.data
+    if options.new_users and (options.users or options.test):
+        raise ValueError("--users and --test are for the users of --data.edges; omit --new_users.")
+    inputs = [data.edges, options.test, options.users, options.new_users]
+    inputs = [path for path in inputs if path]
+    require_other_file(options.output, inputs + [options.filter] * bool(options.filter))
+    io.prepare_table_path(options.output)
+    if options.save_filter:
+        if options.save_filter.resolve() == options.output.resolve():
+            raise ValueError("--save_filter and --output name one file; choose another name.")
+        require_other_file(options.save_filter, inputs, "--save_filter")
+        options.save_filter.parent.mkdir(parents=True, exist_ok=True)
+    if data.min_rating is not None:
+        finite("--data.min_rating", data.min_rating)
 
 
 def _test_pairs(
