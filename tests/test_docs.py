@@ -1,3 +1,4 @@
+import doctest
 import importlib
 import inspect
 import re
@@ -12,15 +13,57 @@ ROOT = Path(__file__).parents[1]
 PAGES = {
     str(path.relative_to(ROOT)): path for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))
 }
-EXAMPLES = {
-    name: re.findall(r"```python\n(.*?)```", path.read_text(), re.S) for name, path in PAGES.items()
-}
+PYTHON_BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.M | re.S)
+MODULES = sorted(
+    module for path in PAGES.values() for module in re.findall(r"^::: (.+)", path.read_text(), re.M)
+)
 
 
-@pytest.mark.parametrize("page", sorted(name for name in PAGES if EXAMPLES[name]))
-def test_examples_run(page, tmp_path, monkeypatch):
+def examples_in(page):
+    """A `pycon` block shows what it prints. A `python` block only has to run."""
+    for block in PYTHON_BLOCK.finditer(page):
+        language, code = block.groups()
+        if language == "pycon":
+            examples = doctest.DocTestParser().get_examples(code)
+        else:
+            examples = [doctest.Example(f"exec({code!r})", want="...")]
+        for example in examples:
+            example.lineno += page.count("\n", 0, block.start(2))
+            yield example
+
+
+def failures_of(page, name):
+    """Runs a page's examples in one namespace, and returns doctest's report of those that fail."""
+    namespace = {"__name__": "__main__"}
+    test = doctest.DocTest(list(examples_in(page)), namespace, name, name, 0, page)
+    options = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    runner = doctest.DocTestRunner(verbose=False, optionflags=options)
+    report = []
+    runner.run(test, out=report.append)
+    return "".join(report)
+
+
+@pytest.mark.parametrize(
+    "name", sorted(name for name, path in PAGES.items() if PYTHON_BLOCK.search(path.read_text()))
+)
+def test_examples_print_what_the_page_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {})
+    if failures := failures_of(PAGES[name].read_text(), name):
+        pytest.fail(failures, pytrace=False)
+
+
+@pytest.mark.parametrize(
+    ("block", "fails"),
+    [
+        ("pycon\n>>> x + 1\n2", False),
+        ("pycon\n>>> x + 1\n3", True),
+        ("python\nassert x == 2", True),
+        ("python\nprint(x)", False),
+    ],
+)
+def test_a_wrong_example_fails(block, fails):
+    page = f"```python\nx = 1\n```\n\n```{block}\n```\n"
+    assert bool(failures_of(page, "page.md")) == fails
 
 
 def test_links_lead_somewhere():
@@ -39,9 +82,9 @@ def test_tables_are_those_of_the_results_files():
     assert list(map(with_current_tables, pages)) == pages
 
 
-@pytest.mark.parametrize("page", sorted(name for name in PAGES if "reference/" in name))
-def test_public_classes_and_functions_have_docstrings(page):
-    module = importlib.import_module(PAGES[page].read_text().split()[-1])
+@pytest.mark.parametrize("package", MODULES)
+def test_public_classes_and_functions_have_docstrings(package):
+    module = importlib.import_module(package)
     public = {name: getattr(module, name) for name in module.__all__}
     defined = [
         name
