@@ -1,5 +1,6 @@
 """Boosted trees on a node's columns and its neighbours', whose outputs join the network's."""
 
+import sys
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
@@ -115,14 +116,27 @@ def are_trees(stored: Any) -> bool:
     return is_whole and all(map(isinstance, stored.values(), kinds))
 
 
-def import_lightgbm() -> ModuleType:
+def import_lightgbm(otherwise: str = "train with --model.trees false") -> ModuleType:
+    """Returns LightGBM, made safe to use beside torch. Every use of it must start here.
+
+    Raises:
+        RuntimeError: If it cannot load. The message says how to get it, or what to do `otherwise`.
+    """
+    is_mac = sys.platform == "darwin"
     try:
         import lightgbm
-    except (ImportError, OSError) as error:  # the second if its OpenMP library is missing
+    except (ImportError, OSError) as error:
+        lacks_openmp = is_mac and isinstance(error, OSError)  # its wheel does not bring one
+        command = "brew install libomp" if lacks_openmp else "pip install lightgbm"
+        cause = str(error).partition("\n")[0]  # macOS goes on to list each place that it searched
         raise RuntimeError(
-            f"trees need LightGBM, which cannot be imported ({error}); run pip install lightgbm, "
-            "or train with --model.trees false."
+            f"trees need LightGBM, which cannot be imported ({cause}); run {command}, "
+            f"or {otherwise}."
         ) from None
+    if is_mac:
+        # There, its OpenMP is reported to crash beside torch's once it starts a second thread.
+        # This cap also holds for calls that take no `num_threads`, such as loading a model.
+        lightgbm.basic._LIB.LGBM_SetMaxThreads(1)
     return lightgbm
 
 
