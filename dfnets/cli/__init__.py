@@ -4,6 +4,7 @@ import ctypes
 import errno
 import gc
 import importlib
+import io
 import os
 import platform
 import signal
@@ -34,16 +35,30 @@ _COMMANDS = {
 _REPORTED = (ValueError, TypeError, OSError, FloatingPointError, MemoryError, RuntimeError)
 _NO_ROOM = "; earlier files are intact. Free some space, or write elsewhere."
 _NO_MEMORY = "the memory ran out; close other programs, or use a smaller input or model."
-_NO_RIGHT = "; change its permissions, or use another place."
+_NO_RIGHT = (
+    "; close it if another program has it open, change its permissions, or use another place."
+)
 _REMEDIES = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _NO_ROOM)
 _REMEDIES |= dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _NO_RIGHT)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's mallopt
 
 
 def _load_command(name: str) -> ModuleType | None:
-    return (
-        importlib.import_module(f"dfnets.cli.{_COMMANDS[name][0]}") if name in _COMMANDS else None
-    )
+    if name not in _COMMANDS:
+        return None
+    module, _ = _COMMANDS[name]
+    return importlib.import_module(f"dfnets.cli.{module}")
+
+
+def _usage() -> str:
+    listed = "".join(f"\n  {name:10} {summary}" for name, (_, summary) in _COMMANDS.items())
+    return f"usage: dfnets COMMAND [--help]\n{listed}"
+
+
+def _describe(error: Exception) -> str:
+    """Returns an error's message, with a remedy if it is one of the system's."""
+    cause = str(error) or (_NO_MEMORY if isinstance(error, MemoryError) else repr(error))
+    return cause + _REMEDIES.get(getattr(error, "errno", 0), "")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,22 +70,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command == "--version":
         print(dfnets.__version__)
         return 0
+    if command in ("-h", "--help"):
+        print(_usage())
+        return 0
     if (module := _load_command(command)) is None:
-        asked = command in ("-h", "--help")
-        listed = "".join(f"\n  {name:10} {summary}" for name, (_, summary) in _COMMANDS.items())
-        usage = f"usage: dfnets COMMAND [--help]\n{listed}"
-        print(
-            usage if asked else f"error: no command {command!r}\n{usage}",
-            file=None if asked else sys.stderr,
-        )
-        return 0 if asked else 2
+        print(f"error: no command {command!r}\n{_usage()}", file=sys.stderr)
+        return 2
     try:
         module.run(command, rest)
     except _REPORTED as error:
         if os.environ.get("DFNETS_DEBUG", "0") != "0":
             raise
-        cause = str(error) or (_NO_MEMORY if isinstance(error, MemoryError) else repr(error))
-        print(f"error: {cause}{_REMEDIES.get(getattr(error, 'errno', 0), '')}", file=sys.stderr)
+        print(f"error: {_describe(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -80,6 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def program() -> None:
     """Runs the process's own command line. Unlike `main`, it may change the whole process."""
     keep_freed_memory()
+    _print_any_text()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     if os.getcwd() not in sys.path:  # for a config's own classes, as under `python -m`
         sys.path.append(os.getcwd())
@@ -89,6 +101,17 @@ def program() -> None:
     gc.freeze()
     gc.enable()
     sys.exit(main())
+
+
+def _print_any_text() -> None:
+    """Lets users' names be printed to a file or a pipe, to which Windows gives a code page."""
+    for stream in (sys.stdout, sys.stderr):
+        if not isinstance(stream, io.TextIOWrapper):
+            continue
+        is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
+        if not is_chosen and stream.encoding != "utf-8":
+            stream.reconfigure(encoding="utf-8")
+        stream.reconfigure(errors="backslashreplace")
 
 
 def keep_freed_memory() -> None:
