@@ -1,8 +1,19 @@
-"""The limit that a container, or a batch system, puts on this process's memory."""
+"""The limits that a container, a batch system or `ulimit` puts on this process's memory."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+
+def address_limit() -> int | None:
+    """Returns how many bytes this process may map, if `ulimit -v` limits that."""
+    import psutil
+
+    if not hasattr(psutil, "RLIMIT_AS"):  # Windows has no such limit, and macOS enforces none
+        return None
+    limit, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)
+    return None if limit == psutil.RLIM_INFINITY else limit
 
 
 def container_limit(root: Path = Path("/")) -> int | None:
@@ -10,14 +21,14 @@ def container_limit(root: Path = Path("/")) -> int | None:
     limits = []
     for file in _limit_files(root):
         with suppress(OSError, ValueError):  # a group without a limit has no file, or says "max"
-            limits.append(int(file.read_text()))
+            limits.append(int(file.read_bytes()))
     return min(limits, default=None)
 
 
 def _limit_files(root: Path) -> Iterator[Path]:
     """A container mounts its own group as the top one, so the files of the top are always tried."""
     try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+        memberships = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
     except OSError:  # not Linux
         return
     mount = root / "sys/fs/cgroup"

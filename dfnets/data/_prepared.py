@@ -68,7 +68,7 @@ class PreparedGraph:
             with torch.inference_mode(False), torch.no_grad():
                 self._kept[key] = make()
             if isinstance(pages := getattr(self.dataset.edge_index, "base", None), _Spilled):
-                pages.madvise(mmap.MADV_DONTNEED)  # reading the edges has brought them back
+                pages.page_out()  # reading the edges has brought them back
         return self._kept[key]
 
     def operator(self, device: Device = "cpu") -> GraphOperator:
@@ -169,6 +169,11 @@ def _as_features(matrix: Any, rows: slice | None) -> Tensor | SparseFeatures:
 
 class _Spilled(mmap.mmap):
     """Maps a file that has no name, and so ends with the process."""
+
+    def page_out(self) -> None:
+        """Gives back the memory of the pages that were read. Windows does so when it needs it."""
+        if hasattr(self, "madvise"):
+            self.madvise(mmap.MADV_DONTNEED)
 
 
 def spilled(array: Any) -> Any:

@@ -9,6 +9,7 @@ import os
 import re
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,11 @@ _PART_BYTES = 2**22  # the store refuses values of twice this size
 
 def ddp_strategy(trial: Trainer, asked: Any, timeout: float, may_launch: bool) -> Any:
     """Returns the strategy for several ranks, given a first trainer of the same settings."""
+    if sys.platform == "win32":
+        raise ValueError(
+            "on Windows, training runs in one process; set --trainer.devices and num_nodes to 1, "
+            "or use Linux, as in WSL."
+        )
     if not may_launch:
         raise ValueError(
             "this runs in one process; set --trainer.devices and num_nodes to 1, or run "

@@ -1,10 +1,8 @@
 """The one runner: it builds a run's data, task and trainer, and gives it a folder of its own."""
 
 import copy
-import fcntl
 import itertools
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,8 +13,9 @@ from pytorch_lightning.callbacks import LearningRateFinder, ProgressBar
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from dfnets._checks import positive
-from dfnets._files import remove_partial_files, write_text
+from dfnets._files import holding_lock, remove_partial_files, write_text
 from dfnets._lightning import without_banners
+from dfnets._shell import shell_words
 from dfnets.data import GraphDataModule
 from dfnets.experiments._configs import Config, Overrides, as_options
 from dfnets.experiments._ranks import ddp_strategy, joining_hosts, watching_ranks
@@ -210,17 +209,12 @@ def locked(folder: Path, option: str = "--trainer.default_root_dir") -> Iterator
     """Makes a folder if need be, and keeps other runs out. The user chose it with `option`."""
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as cleanups:
-        descriptor = os.open(folder, os.O_RDONLY)
-        cleanups.callback(os.close, descriptor)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            cleanups.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # even if a fork has it
-        except BlockingIOError:
+            cleanups.enter_context(holding_lock(folder / ".run"))
+        except TimeoutError:
             raise FileExistsError(
                 f"another run is writing to {folder}; wait for it, or choose another {option}."
             ) from None
-        except OSError:  # some network file systems cannot lock a folder
-            pass
         yield
 
 
@@ -236,4 +230,4 @@ def _folder_of_run(checkpoint: Path) -> Path | None:
 
 
 def _resume_advice(folder: Path) -> str:
-    return f"resume with --ckpt_path {shlex.quote(str(folder / 'last.ckpt'))}"
+    return f"resume with --ckpt_path {shell_words(folder / 'last.ckpt')}"

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from dfnets._limits import container_limit
+from dfnets._limits import address_limit, container_limit
 from dfnets._text import printable
 from dfnets.graph import MOST_NODES
 
@@ -225,12 +225,8 @@ def most_bytes() -> int:
     """A file may expand to a quarter of the memory that this process may use."""
     import psutil
 
-    limits = [psutil.virtual_memory().total]
-    if hasattr(psutil, "RLIMIT_AS"):
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
-    if (container := container_limit()) is not None:
-        limits.append(container)
-    return min(limit for limit in limits if limit > 0) // 4
+    limits = psutil.virtual_memory().total, address_limit(), container_limit()
+    return min(limit for limit in limits if limit) // 4
 
 
 def check_size(path: Path, size: int) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import resource
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from dfnets._limits import container_limit
+from dfnets._limits import address_limit, container_limit
 from dfnets.data import GraphBatch, GraphDataModule
 from dfnets.graph import laplacian
 from dfnets.nn import FeedbackConv, lambda_max_of
@@ -230,9 +229,10 @@ def _dense_tensors(nested: Any) -> list[Tensor]:
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    bounds, used = [psutil.virtual_memory().available], psutil.Process().memory_info()
+    bounds = [psutil.virtual_memory().available]
+    used = psutil.Process().memory_info()
     if (limit := container_limit()) is not None:
         bounds.append(limit - used.rss)
-    if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+    if (addresses := address_limit()) is not None:
         bounds.append(addresses - used.vms)
     return max(0, min(bounds))

@@ -16,7 +16,7 @@ def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
     target = tmp_path / "top[1].csv"
     with forked("-c", KILLED, target) as process:
         assert ended(process)[0] == -signal.SIGKILL
-    assert len(os.listdir(tmp_path)) == 1
+    assert {path.suffix for path in tmp_path.iterdir()} == {".partial"}
     write_text(target, "new")
     assert os.listdir(tmp_path) == [target.name]
 
