@@ -106,12 +106,9 @@ def program() -> None:
 def _print_any_text() -> None:
     """Lets users' names be printed to a file or a pipe, to which Windows gives a code page."""
     for stream in (sys.stdout, sys.stderr):
-        if not isinstance(stream, io.TextIOWrapper):
-            continue
-        is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
-        if not is_chosen and stream.encoding != "utf-8":
-            stream.reconfigure(encoding="utf-8")
-        stream.reconfigure(errors="backslashreplace")
+        if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":
+            is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
 
 
 def keep_freed_memory() -> None:
