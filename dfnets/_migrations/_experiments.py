@@ -50,7 +50,10 @@ def study_of_format_1(path: Path, optuna: Any) -> tuple[dict[str, Any], list[dic
     if not entries:
         return {"config": None, "options": [], "seeds": 1}, []
     with tempfile.TemporaryDirectory() as scratch:
-        journal = optuna.storages.journal.JournalFileBackend(f"{scratch}/journal")
+        file = f"{scratch}/journal"
+        # The default lock is a symbolic link, which users of Windows may not make.
+        lock = optuna.storages.journal.JournalFileOpenLock(file)
+        journal = optuna.storages.journal.JournalFileBackend(file, lock)
         journal.append_logs(entries)
         storage = optuna.storages.JournalStorage(journal)
         study = optuna.create_study(study_name="dfnets", storage=storage, load_if_exists=True)

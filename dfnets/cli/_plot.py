@@ -32,7 +32,7 @@ def run(command: str, arguments: list[str]) -> None:
     if not (folder / "best.ckpt").is_file():
         raise FileNotFoundError(f"{folder} has no best.ckpt; name the folder that `fit` saved in.")
     checkpoint = read_checkpoint(path := str(folder / "best.ckpt"))
-    with open(folder / "metrics.csv", newline="") as file:
+    with open(folder / "metrics.csv", newline="", encoding="utf-8") as file:
         history = list(csv.DictReader(file))
     figures = {"curves": _plots.learning_curves(history, checkpoint.get("epoch", 0) + 1)}
     record = data_record_in(checkpoint)

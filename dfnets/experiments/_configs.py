@@ -4,6 +4,7 @@ An option is a pair such as `("model.steps", "3")`, and a config is the option `
 """
 
 import json
+import locale
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -37,7 +38,7 @@ def shipped_configs() -> Path:
 
 def find_config(name: str) -> str:
     """Returns `name`, unless no such file exists and a config of that name is shipped."""
-    if name.lstrip().startswith("{") or (Path(name).exists() and not Path(name).is_dir()):
+    if _is_inline(name) or (Path(name).exists() and not Path(name).is_dir()):
         return name
     shipped = shipped_configs() / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
     if not shipped.is_file():
@@ -57,10 +58,22 @@ def load_config(name: str) -> dict[str, Any]:
 
 
 def config_argument(name: str) -> str:
-    """Returns a config as the parser must get it: its path, or its text if that needed quotes."""
+    """Returns a config as the parser must get it: its path, or its text if it would be misread."""
     with _as_yaml(name):
         root, was_quoted = _read_config(name)
-    return yaml.serialize(root, allow_unicode=True) if was_quoted else find_config(name)
+    found = find_config(name)
+    is_misread = was_quoted or not (_is_inline(found) or _is_right_in_locale(Path(found)))
+    return yaml.serialize(root, allow_unicode=True) if is_misread else found
+
+
+def _is_inline(name: str) -> bool:
+    return name.lstrip().startswith("{")
+
+
+def _is_right_in_locale(path: Path) -> bool:
+    """The parser opens a file in the locale's encoding, which on Windows is a code page."""
+    content = path.read_bytes()
+    return content.decode(locale.getpreferredencoding(False), "replace").encode() == content
 
 
 @contextmanager
@@ -77,7 +90,7 @@ def _read_config(name: str) -> tuple[Any, bool]:
     Without them `007` would be read as 7, and `no` as false.
     """
     found = find_config(name)
-    text = found if found.lstrip().startswith("{") else Path(found).read_bytes()
+    text = found if _is_inline(found) else Path(found).read_bytes()
     root = yaml.compose(text, yaml.SafeLoader)
     scalars = (node for node in _names_in(root) if isinstance(node, yaml.ScalarNode))
     misread = [scalar for scalar in scalars if _would_be_retyped(scalar)]

@@ -1,5 +1,6 @@
 """The parser, which knows every option of a run, checks their types and imports their classes."""
 
+import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets._lightning import advice_on, common_base, either
 from dfnets._text import as_written
+from dfnets.data import paths_in
 from dfnets.experiments._configs import (
     TEXT_OPTION,
     Options,
@@ -152,6 +154,8 @@ def parse_options(parser: ArgumentParser, options: Options) -> Namespace:
     for name in _named_null(options):
         if f"data.init_args.{name}" in values:
             values[f"data.init_args.{name}"] = "null"
+    for name, path in paths_in(vars(values.get("data.init_args") or Namespace())).items():
+        values[f"data.init_args.{name}"] = path.replace(os.sep, "/")  # which every system reads
     return values
 
 
@@ -177,7 +181,8 @@ def _as_argument(key: str, value: str) -> str:
         return f"--data={as_typed({'init_args': {name: text}})}"
     if key.endswith("help") and not value:
         return f"--{key}"
-    return f"--{key}={config_argument(value) if key == 'config' else value}"
+    is_config = key == "config" or (key in ("data", "model", "trainer") and os.path.isfile(value))
+    return f"--{key}={config_argument(value) if is_config else value}"
 
 
 def instantiate(parser: ArgumentParser, values: Namespace) -> Any:

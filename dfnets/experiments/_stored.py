@@ -3,12 +3,12 @@
 Only the package's own classes are ever made from a checkpoint. Any other must come from a config.
 """
 
-import shlex
 from pathlib import Path
 from typing import Any
 
 import dfnets.data
 from dfnets._plain import require_known
+from dfnets._shell import shell_words
 from dfnets.data import Arrays, GraphDataModule, paths_in
 from dfnets.experiments._configs import Options, last_value
 from dfnets.experiments._parser import FROM_DATA
@@ -86,7 +86,7 @@ def find_checkpoint(path: str, options: Options) -> str:
 
 
 def own_config(path: str) -> str:
-    return f"--config {shlex.quote(str(Path(path).with_name('config.yaml')))}"
+    return f"--config {shell_words(Path(path).with_name('config.yaml'))}"
 
 
 def require_classes(checkpoint: Checkpoint, path: str, options: Options) -> None:

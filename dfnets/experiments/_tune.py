@@ -6,7 +6,6 @@ failed, its "score" (None if the loss became NaN) and the ledger's hash of its "
 
 import json
 import math
-import shlex
 import statistics
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from dfnets._checks import whole_number
 from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets._migrations import study_of_format_1
+from dfnets._shell import shell_words
 from dfnets.experiments._configs import Options, load_config
 from dfnets.experiments._ledger import Ledger, by_content
 from dfnets.experiments._run import Run, locked
@@ -62,7 +62,7 @@ def tune(config: str, options: Options, folder: Path, *, trials: int, seeds: int
                 raise
             save()
             shown = "diverged" if trial["score"] is None else f"{trial['score']:.4f}"
-            chosen = shlex.join(f"--{key}={value}" for key, value in _chosen(trial))
+            chosen = shell_words(*(f"--{key}={value}" for key, value in _chosen(trial)))
             print(f"trial {len(history) - 1}: {shown}  {chosen}", flush=True)
         # Format 1 does not say what data its scores are for, so none is reported unchecked.
         while not (best := history[number := _best(history)]).get("data"):
@@ -71,7 +71,7 @@ def tune(config: str, options: Options, folder: Path, *, trials: int, seeds: int
             save()
         write_text(folder / "best.yaml", Settings(options_of(best)).dump(test_after_fit=True))
     print(f"Best: trial {number}, with {best['score']:.4f} on validation.")
-    print(f"Train it with: dfnets fit --config {shlex.quote(str(folder / 'best.yaml'))}")
+    print(f"Train it with: dfnets fit --config {shell_words(folder / 'best.yaml')}")
 
 
 def _objective(run: Run) -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,8 +158,11 @@ def _quick_models(
             models["ridge regression"] = linear_model.Ridge(solver="lsqr", max_iter=rounds)
     is_small = outputs <= (_MOST_BOOSTED_CLASSES if is_classes else 1)
     if is_small and width <= _MOST_BOOSTED_COLUMNS and len(train) >= _FEWEST_BOOSTED_NODES:
-        with suppress(RuntimeError):  # a run without trees does not need LightGBM
-            lightgbm = import_lightgbm()
+        try:
+            lightgbm = import_lightgbm("do without them in the comparison")
+        except RuntimeError as error:
+            warnings.warn(str(error), stacklevel=1)
+        else:
             kind = lightgbm.LGBMClassifier if is_classes else lightgbm.LGBMRegressor
             threads = torch.get_num_threads()
             models["boosted trees"] = kind(

@@ -1,12 +1,12 @@
 """What follows the last epoch: the trees and the calibration. Until then a run is unfinished."""
 
 import os
-import shlex
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from dfnets._shell import shell_words
 from dfnets.training._checkpoints import SECTION
 
 
@@ -51,5 +51,5 @@ def _lacks_its_trees(checkpoint: Mapping[str, Any]) -> bool:
 
 
 def resume_command(folder: Path) -> str:
-    options = "--config", str(folder / "config.yaml"), "--ckpt_path", str(folder / "last.ckpt")
-    return f"dfnets fit {shlex.join(options)}"
+    options = "--config", folder / "config.yaml", "--ckpt_path", folder / "last.ckpt"
+    return f"dfnets fit {shell_words(*options)}"

@@ -7,6 +7,7 @@ import math
 import os
 import sys
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -311,7 +312,15 @@ class RunRecorder(ModelCheckpoint):
         writer.writeheader()
         writer.writerows(self.history)
         self.folder.mkdir(parents=True, exist_ok=True)
-        write_text(self.folder / "metrics.csv", text.getvalue())
+        path = self.folder / "metrics.csv"
+        try:
+            write_text(path, text.getvalue())
+        except PermissionError:  # on Windows, a spreadsheet locks the file that it shows
+            warnings.warn(
+                f"{path} cannot be replaced, so it lags behind; close it if another program has "
+                "it open.",
+                stacklevel=1,
+            )
 
 
 class MemoryRecorder(RunRecorder):

@@ -12,6 +12,7 @@ import yaml
 from dfnets.cli import main
 from dfnets.data import Digits
 from dfnets.experiments import shipped_configs
+from dfnets.experiments._settings import Settings
 from dfnets.training import NodePredictor, read_checkpoint
 from tests.data.people import write_people
 from tests.data.test_planetoid import MakesAFolder
@@ -235,3 +236,13 @@ def test_format_5_resumes_with_what_it_carries(fit):
     assert resumed["epochs"] == whole["epochs"] == 8
     weights = (read_checkpoint(f"{folder}/last.ckpt")["state_dict"] for folder in ("run", "whole"))
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_is_read_alike_in_any_locale(encoding, monkeypatch):
+    monkeypatch.setattr("locale.getpreferredencoding", lambda *_: "cp1252")
+    data = "{class_path: Files, init_args: {edges: e.csv, label_column: catégorie}}"
+    Path("data.yaml").write_text(data, encoding)
+    Path("whole.yaml").write_text(f"data: {data}", encoding)
+    for option in (("config", "whole.yaml"), ("data", "data.yaml")):
+        assert Settings([option]).values.data.init_args.label_column == "catégorie"
