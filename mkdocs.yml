@@ -29,10 +29,8 @@ nav:
   - Installing: install.md
   - Walk-throughs:
       - Train from a config: walkthroughs/train.md
-      - Speed up a PyG model: walkthroughs/accelerate.md
       - Recommend artists: walkthroughs/recommend.md
       - Predict links: walkthroughs/links.md
-      - Call the op: walkthroughs/call.md
   - Manual:
       - Your own files: files.md
       - Training: training.md
@@ -48,6 +46,7 @@ nav:
       - CUDA: cuda.md
   - Results:
       - Speed: speed.md
+      - Large graphs: memory.md
       - Accuracy: accuracy.md
       - The paper: paper.md
       - Its symbols: symbols.md
@@ -57,6 +56,8 @@ nav:
       - reference/filters.md
       - reference/nn.md
       - reference/pyg.md
+      - reference/extending.md
+      - reference/scale.md
       - reference/recommend.md
       - reference/data.md
       - reference/training.md
