@@ -2,21 +2,12 @@ import doctest
 import importlib
 import inspect
 import re
-from pathlib import Path
 
 import pytest
 import torch
 
 from benchmarks.manual import MARKED, with_current_tables
-
-ROOT = Path(__file__).parents[1]
-PAGES = {
-    str(path.relative_to(ROOT)): path for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))
-}
-PYTHON_BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.M | re.S)
-MODULES = sorted(
-    module for path in PAGES.values() for module in re.findall(r"^::: (.+)", path.read_text(), re.M)
-)
+from tests.manual import MODULES, PAGES, PYTHON_BLOCK, ROOT
 
 
 def examples_in(page):
@@ -44,11 +35,11 @@ def failures_of(page, name):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(name for name, path in PAGES.items() if PYTHON_BLOCK.search(path.read_text()))
+    "name", [name for name, page in PAGES.items() if PYTHON_BLOCK.search(page)]
 )
 def test_examples_print_what_the_page_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if failures := failures_of(PAGES[name].read_text(), name):
+    if failures := failures_of(PAGES[name], name):
         pytest.fail(failures, pytrace=False)
 
 
@@ -68,16 +59,16 @@ def test_a_wrong_example_fails(block, fails):
 
 def test_links_lead_somewhere():
     links = [
-        page.parent / link
-        for page in PAGES.values()
-        for link in re.findall(r"\]\(([\w./-]+)", page.read_text())
+        (ROOT / name).parent / link
+        for name, page in PAGES.items()
+        for link in re.findall(r"\]\(([\w./-]+)", page)
     ]
     assert links
     assert [link for link in links if not link.exists()] == []
 
 
 def test_tables_are_those_of_the_results_files():
-    pages = [text for path in PAGES.values() if MARKED.search(text := path.read_text())]
+    pages = [page for page in PAGES.values() if MARKED.search(page)]
     assert pages
     assert list(map(with_current_tables, pages)) == pages
 

@@ -1,17 +1,19 @@
-"""Lists what the user docs show. Run on a release, it writes that release's sample."""
+"""Lists what the user docs show.
+
+At a release, `python -m tests.release.surface` prints that release's sample.
+"""
 
 import contextlib
+import doctest
 import importlib
 import inspect
 import io
 import json
 import re
-from pathlib import Path
 
-import dfnets
 from dfnets.cli import main
+from tests.manual import MODULES, PAGES, PYTHON_BLOCK, ROOT
 
-ROOT = Path(dfnets.__file__).parents[1]
 COMMANDS = ["fit", "validate", "test", "predict", "inspect", "plot", "tune", "reproduce"]
 COMMANDS += ["design", "filter", "info", "recommend"]
 
@@ -48,8 +50,7 @@ def has_own_docstring(member):
 
 def names():
     found = {}
-    pages = sorted(ROOT.glob("docs/reference/*.md"))
-    for package in ["dfnets", *(page.read_text().split()[-1] for page in pages)]:
+    for package in ["dfnets", *MODULES]:
         module = importlib.import_module(package)
         for name in module.__all__:
             found[f"{package}.{name}"] = describe(value := getattr(module, name))
@@ -74,14 +75,20 @@ def options():
     return {c: sorted({f for f in flags[c] if not f.startswith("--trainer")}) for c in COMMANDS}
 
 
+def scripts_in(page):
+    """Yields a page's Python blocks. A session loses its output, and the lines that must raise."""
+    for language, code in PYTHON_BLOCK.findall(page):
+        if language == "python":
+            yield code
+        else:
+            session = doctest.DocTestParser().get_examples(code)
+            yield "".join(example.source for example in session if example.exc_msg is None)
+
+
 def examples():
     """The Python of each page, whose blocks run in order."""
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    blocks = {
-        str(page.relative_to(ROOT)): re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
-        for page in pages
-    }
-    return {page: "\n".join(found) for page, found in blocks.items() if found}
+    scripts = {name: "\n".join(scripts_in(page)) for name, page in PAGES.items()}
+    return {name: script for name, script in scripts.items() if script}
 
 
 def configs():
