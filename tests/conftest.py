@@ -22,8 +22,8 @@ settings.load_profile("seeded")
 REAL_DATA = Path(os.environ["DFNETS_DATA"]).resolve() if os.environ.get("DFNETS_DATA") else None
 HAS_GPU = torch.cuda.is_available()
 DEVICES = ["cpu", *(["cuda", "cuda-side-stream", "cuda-per-hop"] if HAS_GPU else [])]
-# Importing bare.py would hide packages from the whole process.
-collect_ignore = ["bare.py", *([] if HAS_GPU else ["gpu/test_launches.py"])]
+# Importing these would hide packages from the whole process, or change its torch.
+collect_ignore = ["bare.py", "simulated_device.py", *([] if HAS_GPU else ["gpu/test_launches.py"])]
 
 
 def pytest_addoption(parser):
