@@ -9,8 +9,10 @@ import os
 import platform
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 
 import dfnets
@@ -61,6 +63,18 @@ def _describe(error: Exception) -> str:
     return cause + _REMEDIES.get(getattr(error, "errno", 0), "")
 
 
+def _own_place(error: Exception) -> str:
+    """Names the last line of the user's own code, in the working folder, that an error passed."""
+    installed = Path(dfnets.__file__).parent, sys.prefix, sys.base_prefix
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        is_installed = "site-packages" in file.parts or any(map(file.is_relative_to, installed))
+        if file.is_relative_to(Path.cwd()) and not is_installed:
+            place = f"{file.relative_to(Path.cwd())}, line {frame.lineno}"
+            return f"\n  in {place}; DFNETS_DEBUG=1 shows the traceback."
+    return ""
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command, such as `["fit", "--config", "demo"]`, and returns its exit status.
 
@@ -81,7 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except _REPORTED as error:
         if os.environ.get("DFNETS_DEBUG", "0") != "0":
             raise
-        print(f"error: {_describe(error)}", file=sys.stderr)
+        print(f"error: {_describe(error)}{_own_place(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
