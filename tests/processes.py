@@ -13,10 +13,13 @@ from pathlib import Path
 PATIENCE = 240  # seconds, after which a test counts a process as hung
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 ENVIRONMENT["PYTHONPATH"] = str(Path(__file__).parents[1])
-FORK_SERVER = multiprocessing.get_context("forkserver")
-FORK_SERVER.set_forkserver_preload(
-    ["dfnets.experiments", "sklearn.datasets", "sklearn.neighbors", "torch._dynamo", "pytest"]
-)
+PRELOADED = [
+    "dfnets.experiments",
+    "sklearn.datasets",
+    "sklearn.neighbors",
+    "torch._dynamo",
+    "pytest",
+]
 
 
 @contextlib.contextmanager
@@ -39,9 +42,11 @@ class forked:
     """Like `started` for `-m` or `-c`, but a copy of a process that has imported dfnets already."""
 
     def __init__(self, *arguments, env=None):
-        self._output, sink = FORK_SERVER.Pipe(duplex=False)
+        server = multiprocessing.get_context("forkserver")  # here, since Windows has none
+        server.set_forkserver_preload(PRELOADED)
+        self._output, sink = server.Pipe(duplex=False)
         given = [*map(str, arguments)], os.environ | ENVIRONMENT | (env or {}), sink
-        self._process = FORK_SERVER.Process(target=_as_main, args=given)
+        self._process = server.Process(target=_as_main, args=given)
         with sink:
             self._process.start()
         self.pid = self._process.pid
