@@ -15,7 +15,9 @@ from dfnets.io._cells import MISSING_LABELS, name_in_plan
 from dfnets.io._evidence import possible_ids
 from dfnets.io._ids import numbered
 from dfnets.io._nodes import prefixed_names
-from dfnets.io._plan import declares_two_sets, plan_ends, plan_node_roles
+from dfnets.io._plan_ends import plan_ends
+from dfnets.io._plan_nodes import plan_node_roles
+from dfnets.io._plan_sides import declares_two_sets
 from dfnets.io._values import GAPS, holds_times
 
 _KINDS = {"number": "number", "time": "date", "category": "category", "text": "text"}

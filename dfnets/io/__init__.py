@@ -37,12 +37,8 @@ if TYPE_CHECKING:
         read_listed_ids,
     )
     from dfnets.io._notes import describe_edges, describe_plan, list_option
-    from dfnets.io._plan import (
-        follow_plan,
-        make_plan,
-        plan_edges,
-        plan_ends,
-    )
+    from dfnets.io._plan import follow_plan, make_plan, plan_edges
+    from dfnets.io._plan_ends import plan_ends
     from dfnets.io._signals import read_signal_on_graph, write_signal
     from dfnets.io._table import TEXT, Table, as_list, as_numpy, name_key
     from dfnets.io._values import (

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dfnets.io._cells import truths_as_digits
 from dfnets.io._edge_list import GraphFile
 from dfnets.io._ids import places_of, without_points
 from dfnets.io._names import IDS
 from dfnets.io._options import Column
 from dfnets.io._table import NUMBER, TEXT, Table, as_numpy, chunks, matches, sample_cells
-from dfnets.io._values import holds_times, is_gap, share_of_numbers
+from dfnets.io._values import holds_times, is_gap, parse_numbers, share_of_numbers
 from dfnets.io._words import words_in
 
 MOST_COLUMNS = 40  # that are searched for ids
@@ -33,7 +34,7 @@ def starts_with_made_up_names(table: Table) -> bool:
     if table.starts_as_pandas_writes() or (table.width > 2 and names_the_rows):
         return True
     if table.width > 2 and not first[0] and not any(map(NUMBER.fullmatch, first)):
-        return len(pc.unique(table.columns[0])) == len(table)  # an index, which has no name
+        return is_distinct(table, 0)  # an index, which has no name
     places = range(table.width)
     if first in ([f"V{c + 1}" for c in places], [f"_c{c}" for c in places]):
         return True
@@ -86,9 +87,9 @@ def possible_ids(table: Table, id_column: Column | None) -> Any:
     if id_column is None:
         body = table if table.names else table.rows(slice(1, None))
         for column, cells in enumerate(body.columns[:MOST_COLUMNS]):
-            is_distinct = len(pc.unique(cells[:2000])) == len(cells[:2000])
+            all_differ = len(pc.unique(cells[:2000])) == len(cells[:2000])
             # Beside a column of ids, other numbers would pass for ids too easily.
-            if is_distinct and column not in named and (not named or share_of_numbers(cells) < 0.5):
+            if all_differ and column not in named and (not named or share_of_numbers(cells) < 0.5):
                 found.append(cells)
     return pa.chunked_array([chunk for cells in found for chunk in chunks(cells)], TEXT)
 
@@ -117,6 +118,16 @@ def may_be_ids(table: Table, column: int) -> bool:
     return bool(len(cells) and is_other.mean() < 0.2)
 
 
+def holds_numbers(table: Table, column: int) -> bool:
+    """True and false count as numbers."""
+    some = table.select([column]).rows(slice(2000))
+    return share_of_numbers(truths_as_digits(some, 0).columns[0]) >= 0.5
+
+
+def has_zero_or_less(table: Table, column: int) -> bool:
+    return bool((parse_numbers(truths_as_digits(table, column), column).values <= 0).any())
+
+
 def holds_dates(table: Table, column: int) -> bool:
     return share_of_numbers(table.columns[column]) < 0.5 and holds_times(table, column)
 
@@ -124,6 +135,11 @@ def holds_dates(table: Table, column: int) -> bool:
 def holds_unix_times(table: Table, column: int) -> bool:
     has_nine_digits = matches(sample_cells(table.columns[column]), r"^\d{9}|[eE]\+").any()
     return bool(has_nine_digits and holds_times(table, column))
+
+
+def is_distinct(table: Table, column: int) -> bool:
+    """Tells whether no value occurs twice."""
+    return len(pc.unique(table.columns[column])) == len(table)
 
 
 def distinct_values(table: Table, column: int) -> set[str]:

@@ -3,12 +3,16 @@
 Each is a `name_key`, so letter case, spaces and underscores do not count.
 """
 
+import re
 from typing import NamedTuple
 
 from dfnets.io._table import name_key
 
 IDS = {"id", "node", "nodeid", "vertex", "vertexid"}
 SIGNAL_IDS = IDS | {"index"}
+# Such a column is no feature and no weight. An unnamed one counts too.
+ID_LIKE = re.compile(r"(?i:(^|[\W_])([sug]?u?id|index)|^unnamed: 0|^)$|[a-z]I[dD]$")
+INDEXES = {"", "index", "unnamed0"}  # pandas' index, as it is, reset, or read back from a CSV
 LABELS = {"label", "labels", "class", "target", "y"}
 SPLITS = {"split", "set", "subset", "partition", "mask", "fold"}
 TIMES = {"time", "timestamp", "ts", "date", "datetime", "createdat"}

@@ -167,6 +167,14 @@ class Table:
         """Tells whether the first row is the header of an index and of unnamed columns."""
         return self.row(0) == ["", *map(str, range(self.width - 1))]
 
+    def is_unnamed(self, column: int) -> bool:
+        """Tells whether the header leaves out this column's name, as pandas does for an index."""
+        return self.names is not None and not self.names[column]
+
+    def is_named(self, column: int, keys: Collection[str]) -> bool:
+        """Tells whether a column's name has one of these `name_key`s."""
+        return self.names is not None and name_key(self.names[column]) in keys
+
     def matching(self, keys: Iterable[str]) -> list[int]:
         """Returns the columns whose names have one of these `name_key`s."""
         return sorted(column for key in set(keys) for column in self._by_key.get(key, ()))
