@@ -1,6 +1,7 @@
 """Reads the cells of a column in the role that a plan gives it."""
 
 import dataclasses
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -40,11 +41,8 @@ def name_in_plan(table: Table, column: int) -> str:
     return name if table.lookup(name) == [column] else place_name(column)
 
 
-def find_planned(table: Table, name: Column, option: str) -> int:
-    """Finds a plan's column. An unnamed one, such as pandas' index, may have moved."""
-    column, unnamed = table.find(name, option), table.matching({""})
-    is_by_place = name == place_name(column) != table.name(column)
-    return unnamed[0] if is_by_place and len(unnamed) == 1 else column
+def is_place_name(name: Column | None) -> bool:
+    return re.fullmatch(r"column [1-9]\d*", str(name)) is not None
 
 
 def without_errors(cells: Any) -> Any:

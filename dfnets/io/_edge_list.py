@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow.compute as pc
 import torch
 
-from dfnets.io._cells import find_planned, name_in_plan, place_name
+from dfnets.io._cells import is_place_name, name_in_plan, place_name
 from dfnets.io._ids import GAP_WORDS, Dictionary, first_lost_id
 from dfnets.io._options import Plan
-from dfnets.io._table import Table, as_numpy, concatenate, without_totals
+from dfnets.io._table import Table, as_numpy, concatenate, name_key, without_totals
 
 SKIP = "set --data.skip_bad_rows true to leave such rows out"
 
@@ -83,14 +83,14 @@ class GraphFile:
         )
 
 
-def read_edge_list(head: Table, later: Iterator[Table], plan: Plan) -> GraphFile:
+def read_edge_list(head: Table, later: Iterator[Table], plan: Plan, remedy: str) -> GraphFile:
     """Numbers the ends part by part, so that their text is never all in memory.
 
-    `head` is the first part of the table, with its header if it has one.
+    `head` is the first part of the table, with its header if it has one. `remedy` is a further
+    way past a row that lacks an end.
     """
     first = with_cytoscape_ends(head)
-    source = find_planned(first, str(plan.source_column), "source_column")
-    target = find_planned(first, str(plan.target_column), "target_column")
+    source, target = _find_ends(first, plan)
     others = [column for column in range(first.width) if column not in (source, target)]
     planned = {plan.weight_column, plan.time_column, *(plan.edge_columns or ())}
     names = [place_name(c) if place_name(c) in planned else name_in_plan(first, c) for c in others]
@@ -109,7 +109,19 @@ def read_edge_list(head: Table, later: Iterator[Table], plan: Plan) -> GraphFile
     table = concatenate(rest)
     pairs = torch.cat(codes, 1).numpy()
     graph = GraphFile(table.path, pairs, None, table.where, ids.texts(), edges=table)
-    return _with_both_ends(graph, (first.name(source), first.name(target)), plan, table)
+    return _with_both_ends(graph, (first.name(source), first.name(target)), plan, table, remedy)
+
+
+def _find_ends(table: Table, plan: Plan) -> list[int]:
+    """If only one end goes by its place, it is pandas' unnamed index, which may have moved."""
+    planned = {"source_column": plan.source_column, "target_column": plan.target_column}
+    unnamed, ends = table.matching({""}), []
+    has_index = len(unnamed) == 1 and sum(map(is_place_name, planned.values())) == 1
+    for option, name in planned.items():
+        is_index = has_index and is_place_name(name) and not table.matching({name_key(str(name))})
+        ends.append(unnamed[0] if is_index else table.find(str(name), option))
+        table.require_text(ends[-1])
+    return ends
 
 
 def with_cytoscape_ends(table: Table) -> Table:
@@ -125,7 +137,9 @@ def with_cytoscape_ends(table: Table) -> Table:
     return dataclasses.replace(table, names=headers, columns=[*table.columns, *ends])
 
 
-def _with_both_ends(graph: GraphFile, ends: tuple[str, str], plan: Plan, table: Table) -> GraphFile:
+def _with_both_ends(
+    graph: GraphFile, ends: tuple[str, str], plan: Plan, table: Table, other_remedy: str
+) -> GraphFile:
     """Refuses a row that lacks an id, or leaves it out if the plan says so."""
     is_word = as_numpy(pc.is_in(graph.names, GAP_WORDS))
     if plan.skip_bad_rows:
@@ -139,7 +153,7 @@ def _with_both_ends(graph: GraphFile, ends: tuple[str, str], plan: Plan, table: 
         if lost := first_lost_id(graph.names if codes is None else graph.names.take(codes)):
             code = lost.place if codes is None else codes[lost.place]
             row, side = np.argwhere(code == graph.pairs.T)[0]
-            remedy = f"fill it in, or {SKIP}" if lost.is_missing else "restore it, as text"
+            remedy = f"fill it in, or {other_remedy}" if lost.is_missing else "restore it, as text"
             raise ValueError(f"{graph.where(row)}: {ends[side]!r} {lost.problem}; {remedy}.")
     return graph
 

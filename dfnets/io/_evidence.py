@@ -20,6 +20,7 @@ from dfnets.io._words import words_in
 MOST_COLUMNS = 40  # that are searched for ids
 _SAMPLED_ROWS = 50_000
 _SAMPLED_TEXTS = 20_000
+_CORNER = 500  # rows and columns, which show whether a table is a matrix
 _FEWEST_COUNTED = 6  # rows; fewer may count up, or match a number, by chance
 
 
@@ -173,34 +174,68 @@ def holds_link_types(table: Table, before: int, column: int, after: int) -> bool
 
 
 def other_form(table: Table) -> str | None:
-    """Says what a table without names is, if it is no edge list, and gives the remedy."""
-    width, rows, remedy = table.width, len(table), "write one edge on each line"
-    if table.names is not None:  # pandas numbers a matrix's rows and columns alike
-        is_square = width > 4 and table.names[1:] == table.columns[0].to_pylist()
-        return f"an adjacency matrix; {remedy}" if is_square else None
-    is_number = [bool(NUMBER.fullmatch(cell)) for cell in table.row(0)]
-    if rows == 2 and width > 3 and all(is_number[2:]) == all(is_number[:2]):
+    """Says what a table without real names is, if it is no edge list, and gives the remedy."""
+    remedy = "write one edge on each line"
+    body = table.select([c for c in range(table.width) if not table.is_unnamed(c)] or [0])
+    if _is_edge_index(body):
         return f"an edge_index, with a row of sources and a row of targets; {remedy}"
-    if width > 3 and 0 < len(last := table.columns[-1].filter(~is_gap(table.columns[-1]))) < rows:
-        firsts = pa.concat_arrays(
-            [sample_cells(cells, _SAMPLED_ROWS) for cells in table.columns[:3]]
-        )
-        if is_sif(table) or share_among(sample_cells(last), firsts) > 0.5:
-            return f"an adjacency list, or SIF with several targets on a line; {remedy}"
+    if table.names is None and _is_adjacency_list(table):
+        return f"an adjacency list, or SIF with several targets on a line; {remedy}"
+    corner = _first_numbers(body)
+    if _names_rows_as_columns(table) or (corner is not None and _is_matrix(body, corner)):
+        return f"an adjacency matrix; {remedy}"
+    if table.names is None and corner is not None and _starts_with_sizes(table, corner):
+        return "a list whose first line gives its sizes; remove that line"
+    return None
+
+
+def _is_edge_index(table: Table) -> bool:
+    is_number = [bool(NUMBER.fullmatch(cell)) for cell in table.row(0)]
+    return len(table) == 2 and table.width > 3 and all(is_number[2:]) == all(is_number[:2])
+
+
+def _is_adjacency_list(table: Table) -> bool:
+    """Its lines differ in length, and the longest end in nodes."""
+    if table.width <= 3:
+        return False
+    last = table.columns[-1].filter(~is_gap(table.columns[-1]))
+    if not 0 < len(last) < len(table):
+        return False
+    firsts = pa.concat_arrays([sample_cells(cells, _SAMPLED_ROWS) for cells in table.columns[:3]])
+    return is_sif(table) or share_among(sample_cells(last), firsts) > 0.5
+
+
+def _first_numbers(table: Table) -> np.ndarray | None:
+    """The first rows and columns, if they hold only numbers."""
+    corner = (cells[:_CORNER] for cells in table.columns[:_CORNER])
     try:
-        values = np.stack([as_numpy(c[:500].cast(pa.float64())) for c in table.columns[:500]], 1)
+        return np.stack([as_numpy(cells.cast(pa.float64())) for cells in corner], 1)
     except pa.ArrowInvalid:
         return None
-    if rows == width > 2 or width > 500:  # then the first part has only some of the rows
-        corner = values[:, : len(values)]
-        if width > 4 or (corner == corner.T).all() or np.isin(corner, (0, 1)).all():
-            return f"an adjacency matrix; {remedy}"
-    if rows >= _FEWEST_COUNTED:
-        nodes, count = values[0, :-1].max(), values[0, -1]
-        is_unlike_an_edge = count > values[1:, -1].max() or width > 2
-        if count == rows - 1 and nodes >= values[1:, :2].max() and is_unlike_an_edge:
-            return "a list whose first line gives its sizes; remove that line"
-    return None
+
+
+def _names_rows_as_columns(table: Table) -> bool:
+    """pandas numbers a matrix's rows and columns alike."""
+    if table.names is None or table.width <= 4:
+        return False
+    return table.names[1:] == table.columns[0].to_pylist()
+
+
+def _is_matrix(table: Table, corner: np.ndarray) -> bool:
+    # Of a very wide table, the first part has only some of the rows.
+    if not (len(table) == table.width > 2 or table.width > _CORNER):
+        return False
+    square = corner[:, : len(corner)]
+    return bool(table.width > 4 or (square == square.T).all() or np.isin(square, (0, 1)).all())
+
+
+def _starts_with_sizes(table: Table, corner: np.ndarray) -> bool:
+    """Tells whether the first row gives the numbers of nodes and of edges."""
+    if len(table) < _FEWEST_COUNTED:
+        return False
+    nodes, edges = corner[0, :-1].max(), corner[0, -1]
+    is_unlike_an_edge = edges > corner[1:, -1].max() or table.width > 2
+    return bool(edges == len(table) - 1 and nodes >= corner[1:, :2].max() and is_unlike_an_edge)
 
 
 def is_sif(table: Table) -> bool:

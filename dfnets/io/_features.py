@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from dfnets.io._cells import holds_split_words, name_in_plan
+from dfnets.io._cells import holds_split_words, name_in_plan, truths_as_digits
 from dfnets.io._ids import numbered, places_of, require_row_order
 from dfnets.io._matrices import (
     read_matrix_market,
@@ -21,7 +21,7 @@ from dfnets.io._names import IDS, SPLITS
 from dfnets.io._nodes import by_id
 from dfnets.io._options import Plan
 from dfnets.io._source import Source, check_count
-from dfnets.io._table import NUMBER, TEXT, Table, name_keys
+from dfnets.io._table import NUMBER, TEXT, Table, as_list, name_key, name_keys
 from dfnets.io._table_formats import Sheet, read_table
 from dfnets.io._values import read_numbers
 
@@ -104,14 +104,20 @@ def _read_table(source: Source, plan: Plan) -> FeatureFile:
         table = table.with_header()
         if id_columns(table, plan):
             return FeatureFile(source.path, table=table)
-    ignored = table.matching(name_keys(plan.ignore_columns))
+    ignored = table.matching(name_key(str(name)) for name in as_list(plan.ignore_columns))
     used = [c for c in range(table.width) if not table.lists.get(c) and c not in ignored]
     if not used:
         raise ValueError(f"{source.path} has no column left; omit --data.features.")
-    columns = [read_numbers(table, c, gaps=True, remedy=", or name this column id") for c in used]
+    columns = [_feature_values(table, column) for column in used]
     require_row_order(table, set(ignored), "add a column of ids, named id")
     names = [name_in_plan(table, column) for column in used] if table.names else None
     return FeatureFile(source.path, np.stack(columns, 1), names=names, header=table.names)
+
+
+def _feature_values(table: Table, column: int) -> np.ndarray:
+    if len(table) and not NUMBER.fullmatch(table.cell(0, column)):  # pandas' dummies are booleans
+        table = truths_as_digits(table, column)
+    return read_numbers(table, column, gaps=True, remedy=", or name this column id")
 
 
 def read_split_table(source: Source, plan: Plan, ids: Any) -> Table:

@@ -130,12 +130,16 @@ def first_lost_id(ids: Any) -> LostId | None:
     is_rounded = pc.match_substring_regex(marked, r"^\d[.,](\d{1,5}E\+1\d|\d+[eE]\+(1[6-9]|2\d))$")
     if (place := first_true(pc.or_(is_error, is_rounded))) is None:
         return None
-    problem = f"is {marked[place].as_py()!r}, which a spreadsheet put in its place"
-    return LostId(pc.index(ids, marked[place]).as_py(), problem, False)
+    lost = marked[place].as_py()
+    cause = "a spreadsheet put in its place"
+    if "e+" in lost:  # as pandas writes whole numbers that a gap has turned into floats
+        cause += ", or which lost digits as a float"
+    return LostId(pc.index(ids, lost).as_py(), f"is {lost!r}, which {cause}", False)
 
 
 def check_ids(table: Table, column: int) -> None:
     """Refuses a column in which an id is lost or repeated."""
+    table.require_text(column)
     ids = comparable(table.columns[column])
     if lost := first_lost_id(ids):
         remedy = "fill it in, or remove the row" if lost.is_missing else "restore it, as text"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 from dfnets._lazy import cached_property
-from dfnets.io._edge_list import GraphFile, read_edge_list, with_cytoscape_ends
+from dfnets.io._edge_list import SKIP, GraphFile, read_edge_list, with_cytoscape_ends
 from dfnets.io._features import FeatureFile, id_columns, read_features
 from dfnets.io._graphs import GRAPH_FORMATS, read_graph_format, with_sides, with_weights
 from dfnets.io._names import HEADER_OF_EDGES, IDS, LABELS
@@ -30,6 +30,7 @@ class Inputs:
         command: What the files are read for.
         context: Collects the notes, if other files share them.
         holds_out_latest: The latest edges will be held out, so their time must not be left open.
+        edges_name: What messages call the edges. "pairs" are to be scored, so none is skipped.
     """
 
     def __init__(
@@ -42,8 +43,9 @@ class Inputs:
         command: Command = "fit",
         context: ReadContext | None = None,
         holds_out_latest: bool = False,
+        edges_name: Literal["edges", "pairs"] = "edges",
     ) -> None:
-        self.command = command
+        self.command, self._edges_name = command, edges_name
         self.holds_out_latest = holds_out_latest or command == "recommend"
         self.context = context or ReadContext(options.encoding, options.decimal)
         self._options, self._edges, self._nodes, self._features = options, edges, nodes, features
@@ -51,7 +53,7 @@ class Inputs:
 
     @cached_property
     def edge_source(self) -> Source:
-        return self.context.open(self._edges, "edges", self._options.edge_separator)
+        return self.context.open(self._edges, self._edges_name, self._options.edge_separator)
 
     @property
     def has_edge_list(self) -> bool:
@@ -68,7 +70,8 @@ class Inputs:
         def read() -> GraphFile:
             if not self.has_edge_list:
                 return read_graph_format(self.edge_source)
-            return read_edge_list(self._first_edges(plan), self._edge_parts[1], plan)
+            remedy = SKIP if self._edges_name == "edges" else "remove the row"
+            return read_edge_list(self._first_edges(plan), self._edge_parts[1], plan, remedy)
 
         return self._step("listed", read)
 
@@ -158,7 +161,7 @@ class Inputs:
         first = self._edge_parts[0]
         first = first.with_header() if plan.edge_header else first
         if not len(first):
-            rows = "interactions" if self.command == "recommend" else "edges"
+            rows = "interactions" if self.command == "recommend" else self._edges_name
             raise ValueError(
                 f"{first.path} has a header but no {rows}; check that it was saved whole."
             )

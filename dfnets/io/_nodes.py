@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dfnets.io._cells import find_planned
 from dfnets.io._edge_list import GraphFile
 from dfnets.io._graphs import with_one_spelling
 from dfnets.io._ids import check_ids, numbered, places_of, require_row_order, without_points
@@ -41,7 +40,7 @@ class Unknown(NamedTuple):
 
 def join_nodes(graph: GraphFile, table: Table, plan: Plan) -> Nodes:
     """Joins a graph to its node table. Without an `id_column`, the rows are the nodes in order."""
-    column = None if plan.id_column is None else find_planned(table, plan.id_column, "id_column")
+    column = None if plan.id_column is None else table.find(plan.id_column, "id_column")
     if column is None:
         require_row_order(table, _columns_in_use(table, plan))
     if graph.is_numbered:
@@ -55,13 +54,15 @@ def join_nodes(graph: GraphFile, table: Table, plan: Plan) -> Nodes:
         table = _without_units(table, column, graph.names)
         check_ids(table, column)
         ids, among = table.columns[column], f"the column {table.name(column)!r}"
+        among = "the unnamed index" if table.is_unnamed(column) else among
     graph, is_other = with_sides_apart(graph, plan)
+    is_settled = plan.node_columns is not None and plan.edge_columns is not None  # by a run
 
     def why(unknown: Unknown) -> str:
         remedy = "Add it there, or set --data.add_unknown_nodes true"
         if unknown.are_most:
             remedy = "Nor are most others; spell the ids alike, or set --data.id_column"
-        elif unknown.are_at_one_end and graph.sides is None:
+        elif unknown.are_at_one_end and graph.sides is None and not is_settled:
             remedy = (
                 "If the two ends are two kinds of node, such as users and films, set "
                 "--data.bipartite true. Otherwise add it there, or set --data.bipartite false "
@@ -204,7 +205,10 @@ def by_id(table: Table, column: int, ids: Any) -> Table:
     check_ids(table, column)
     if (unknown := places_of(table.columns[column], ids) < 0).any():
         name = table.cell(row := int(unknown.argmax()), column)
-        raise table.error(row, f"the node {name[:60]!r} is unknown; correct or remove the row.")
+        remedy = "correct or remove the row"
+        if table.is_unnamed(column):
+            remedy = "it is from the unnamed index, so drop that, or add a column of ids, named id"
+        raise table.error(row, f"the node {name[:60]!r} is unknown; {remedy}.")
     return table.rows(places_of(ids, table.columns[column]))
 
 

@@ -82,6 +82,7 @@ class Plan:
         """Takes its options from settings that may hold others too."""
         names = {field.name for field in dataclasses.fields(cls)}
         given = {name: value for name, value in settings.items() if name in names}
+        given |= {name: _as_python(name, given[name]) for name in given.keys() - {"split_file"}}
         for name in ("node_columns", "edge_columns"):
             if given.get(name):  # YAML reads the name 2020 as a number
                 given[name] = {str(column): kind for column, kind in given[name].items()}
@@ -89,6 +90,16 @@ class Plan:
 
     def but(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
+
+
+def _as_python(name: str, value: Any) -> Any:
+    """Columns may be named by `frame.columns` or by numpy's values, but not given themselves."""
+    if hasattr(value, "iloc"):
+        raise TypeError(
+            f"{name} cannot be a {type(value).__name__}; put the values in the table, and give the "
+            "names of their columns."
+        )
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def features_among(columns: Mapping[str, Kind] | None) -> dict[str, Kind]:

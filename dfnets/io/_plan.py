@@ -24,7 +24,13 @@ from dfnets.io._notes import question
 from dfnets.io._options import Column, Plan, features_among
 from dfnets.io._plan_ends import check_header, plan_ends, usual_pairs
 from dfnets.io._plan_kinds import edge_kinds, node_kinds
-from dfnets.io._plan_nodes import ids_of_signal, plan_labels, plan_node_roles, plan_split
+from dfnets.io._plan_nodes import (
+    follow_index,
+    ids_of_signal,
+    plan_labels,
+    plan_node_roles,
+    plan_split,
+)
 from dfnets.io._plan_sides import are_two_sets, plan_node_side
 from dfnets.io._plan_weights import plan_ratings, plan_weight_and_time
 from dfnets.io._stated import check_ignored, stated_column
@@ -99,6 +105,8 @@ def follow_plan(files: Inputs, plan: Plan) -> Plan:
         plan = plan_node_roles(files, plan)
     elif table is not None and not plan.node_header:
         plan = plan.but(node_header=bool(usual.IDS & set(map(name_key, table.row(0)))))
+    elif files.command == "fit":
+        plan = follow_index(files, plan)
     if plan.bipartite and plan.node_side is None and files.command == "fit":
         plan = plan_node_side(files, plan, files.node_table(plan))
     if files.command == "fit" and (nodes := files.node_table(plan)) is not None:
@@ -120,8 +128,12 @@ def _require_edge_columns(head: Table, plan: Plan, command: Command) -> None:
     for end in ("target_column", "source_column"):
         other = "" if command == "recommend" else f", or name another with --data.{end}"
         needed[getattr(plan, end)] = f"give the file the header of the first{other}"
+    ends = plan.source_column, plan.target_column
     for name, remedy in reversed(needed.items()):
-        if not head.lookup(name):
+        found = head.lookup(str(name))
+        # A frame's index comes last, where a file without a header had its weights.
+        is_index = bool(found) and head.is_unnamed(found[0]) and name not in ends
+        if not found or is_index:
             raise question(head, f"it has no column {name!r}, which the plan needs", remedy)
 
 

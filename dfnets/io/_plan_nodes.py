@@ -11,6 +11,7 @@ from dfnets.io._cells import (
     MISSING_LABELS,
     emptied,
     holds_split_words,
+    is_place_name,
     label_numbers,
     label_places,
     name_in_plan,
@@ -62,6 +63,8 @@ def plan_node_roles(files: Inputs, plan: Plan) -> Plan:
 
 def _plan_label_column(table: Table, graph: GraphFile, plan: Plan) -> Plan:
     found = [table.find(name, "label_column") for name in as_list(plan.label_column)]
+    for column in found:
+        table.require_text(column)
     if not found and first_of(graph.arrays, *LABEL_ARRAYS) is None:
         is_pair = table.names is None and table.width <= 2
         named = [table.width - 1] if is_pair else table.matching(usual.LABELS)
@@ -89,10 +92,7 @@ def split_columns(table: Table) -> list[int]:
 
 def _choose_ids(table: Table, graph: GraphFile, plan: Plan) -> int | None:
     """The column with a usual name, or else the one that holds the ends. None means row numbers."""
-    taken = columns_of(table, plan.label_column, plan.split_column, plan.split_by)
-    taken |= columns_of(table, plan.feature_columns, plan.categorical_columns)
-    taken |= columns_of(table, [*(plan.node_columns or ())])
-    free = [column for column in range(table.width) if column not in taken]
+    free = _without_a_use(table, plan)
     named = [column for column in table.matching(usual.IDS) if column in free]
     if graph.is_numbered:
         found = named or _ids_of_matrix(table, graph, free)
@@ -101,9 +101,9 @@ def _choose_ids(table: Table, graph: GraphFile, plan: Plan) -> int | None:
     ignored = columns_of(table, plan.ignore_columns)
     kept = [column for column in found if column not in ignored]
     if kept and all(table.columns[column].equals(table.columns[kept[0]]) for column in kept):
-        return kept[-1]
-    are_rows = graph.is_numbered or places_of(graph.names, numbered(len(table))).min() == 0
-    if are_rows and not kept and not (set(found) & set(named)):
+        # A copy of the ids would become a feature, unless it is an index.
+        return ([c for c in kept if not table.is_named(c, usual.INDEXES)] or kept)[-1]
+    if _are_row_numbers(graph, table) and not kept and not (set(found) & set(named)):
         return None
     problem = f"it could be any of {table.listed(kept)}"
     if not found:
@@ -112,6 +112,47 @@ def _choose_ids(table: Table, graph: GraphFile, plan: Plan) -> int | None:
         problem = f"{table.listed(found)} would be it, but is ignored"
     example = option("id_column", table, [*kept, *found, *free, 0][0])
     raise question(table, f"the id column is ambiguous: {problem}", f"name it, as in {example}")
+
+
+def follow_index(files: Inputs, plan: Plan) -> Plan:
+    """Finds the ids in a later table, if the run's were pandas' unnamed index or the row numbers.
+
+    These are one thing in several forms. The index is the first column of a CSV and the last of a
+    frame, and a frame has none while it counts from 0.
+    """
+    was_index = is_place_name(plan.id_column)
+    if not (was_index or plan.id_column is None) or files.has_own_ids(plan):
+        return plan
+    table, graph = files.node_table(plan), files.graph(plan)
+    if table is None:
+        return plan
+    in_place = table.lookup(str(plan.id_column)) if was_index else []
+    if in_place and name_in_plan(table, in_place[0]) == plan.id_column:
+        return plan
+    unnamed = table.matching({""})
+    if was_index:
+        # A column that has only taken the index's place yields to the row numbers.
+        in_place = [] if _are_row_numbers(graph, table) else in_place
+        possible = unnamed + table.matching(usual.IDS | usual.INDEXES) + in_place
+    else:
+        free = set(_without_a_use(table, plan)) - columns_of(table, plan.ignore_columns)
+        possible = [c for c in unnamed if c in free and evidence.is_distinct(table, c)]
+        possible = [] if graph.is_numbered else possible  # a matrix's rows go by their order
+    column = next((c for c in possible if _holding_ends(table, graph, [c])), None)
+    if column is None and was_index and unnamed:
+        column = unnamed[0]  # for the join to say which ids it lacks
+    return plan.but(id_column=None if column is None else name_in_plan(table, column))
+
+
+def _without_a_use(table: Table, plan: Plan) -> list[int]:
+    taken = columns_of(table, plan.label_column, plan.split_column, plan.split_by)
+    taken |= columns_of(table, plan.feature_columns, plan.categorical_columns)
+    taken |= columns_of(table, [*(plan.node_columns or ())])
+    return [column for column in range(table.width) if column not in taken]
+
+
+def _are_row_numbers(graph: GraphFile, table: Table) -> bool:
+    return graph.is_numbered or places_of(graph.names, numbered(len(table))).min() == 0
 
 
 def _holding_ends(table: Table, graph: GraphFile, columns: list[int]) -> list[int]:

@@ -70,10 +70,10 @@ def _weight_by_name(table: Table, free: list[int]) -> int | None:
 
 
 def _weight_by_place(table: Table, column: int, free: list[int]) -> int | None:
-    """The column after the ends, unless it holds words."""
-    if column not in free or not evidence.holds_numbers(table, column):
+    """The column after the ends, unless it holds words or is a frame's index."""
+    if column not in free or table.is_unnamed(column):
         return None
-    if evidence.holds_unix_times(table, column):
+    if not evidence.holds_numbers(table, column) or evidence.holds_unix_times(table, column):
         return None
     if holds_times(table, column):
         as_weight, as_time = (option(f"{use}_column", table, column) for use in ("weight", "time"))

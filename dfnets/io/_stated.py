@@ -64,7 +64,14 @@ def check_ignored(files: Inputs, plan: Plan) -> None:
     for name in as_list(plan.ignore_columns):
         only = plan.but(ignore_columns=[name])
         is_in_a_table = any(ignored_columns(files, table, only) for table in present)
-        if is_in_a_table or name_key(str(name)) in in_matrix:
+        is_in_matrix = name_key(str(name)) in in_matrix
+        is_a_place = is_in_a_table and not any(t.lookup(name, by_number=False) for t in present)
+        if features and is_in_matrix and is_a_place:
+            raise ValueError(
+                f"{name!r} in ignore_columns could be a place, or the column of that name in "
+                f"{features.path}; give those columns names that are no numbers."
+            )
+        if is_in_a_table or is_in_matrix:
             continue
         if not present:
             raise ValueError(f"no table has the column {name!r}; omit --data.ignore_columns.")

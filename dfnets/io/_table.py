@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from dfnets._text import shortened
 from dfnets.io._source import ReadContext
 
 TEXT = pa.large_string()
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 TOTALS = re.compile(r"(?i)(grand )?(totals?|sum):?")
 TOO_LONG = (
@@ -43,6 +44,8 @@ class Table:
             They are never read from their text.
         lists: The columns of lists, whose text is "a|b". One of vectors maps to the columns that
             hold its elements.
+        units: By column, the unit that the file's type gives its numbers, as for a duration.
+        unread: By column, the type of values that have no text, so that the cells are empty.
         origins: By column, the table that it was taken from, if that is another.
         has_title: The line just above the first row was taken for a title.
         decimal_marks: Those that the columns show, once a column has needed to know.
@@ -57,6 +60,8 @@ class Table:
     separator: str | None = None
     numbers: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
     lists: dict[int, range] = dataclasses.field(default_factory=dict)
+    units: dict[int, str] = dataclasses.field(default_factory=dict)
+    unread: dict[int, str] = dataclasses.field(default_factory=dict)
     origins: dict[int, "Table"] = dataclasses.field(default_factory=dict)
     has_title: bool = False
     sheet: str | None = None
@@ -76,6 +81,14 @@ class Table:
 
     def error(self, row: int, problem: str, column: int = 0) -> ValueError:
         return ValueError(f"{self.where(row, column)}: {problem}")
+
+    def require_text(self, column: int) -> None:
+        """Refuses a column that is needed, and whose values could not be read."""
+        if column in self.unread:
+            raise ValueError(
+                f"{self.path}: {self.name(column)!r} holds {self.unread[column]}, which cannot be "
+                "read; convert it to text or numbers."
+            )
 
     def cell(self, row: int, column: int) -> str:
         return self.columns[column][int(row)].as_py()
@@ -111,6 +124,8 @@ class Table:
             names=self.names and [self.names[column] for column in columns],
             columns=[self.columns[column] for column in columns],
             numbers={new: self.numbers[c] for new, c in enumerate(columns) if c in self.numbers},
+            units={new: self.units[c] for new, c in enumerate(columns) if c in self.units},
+            unread={new: self.unread[c] for new, c in enumerate(columns) if c in self.unread},
             lists={},
         )
 
@@ -133,6 +148,8 @@ class Table:
             names=[*own, *(other.names or [""] * other.width)],
             columns=[*self.columns, *other.columns],
             numbers=self.numbers | {first + c: values for c, values in other.numbers.items()},
+            units=self.units | {first + c: unit for c, unit in other.units.items()},
+            unread=self.unread | {first + c: kind for c, kind in other.unread.items()},
             lists=self.lists | lists,
             origins={first + column: other for column in range(other.width)},
         )

@@ -49,7 +49,7 @@ class Values(NamedTuple):
         values: NaN for a gap, and for an odd cell.
         odd: Tells which cells are neither values nor a usual spelling of a gap.
         kind: What a value is, for messages.
-        unit: "%", a currency or "". A percentage is held as a fraction.
+        unit: "%", a currency, a duration's unit or "". A percentage is held as a fraction.
         doubt: Says why the values cannot be trusted, if the cells can be read in two ways.
     """
 
@@ -137,7 +137,7 @@ def parse_numbers(table: Table, column: int) -> Values:
         if np.isfinite(stored).all():
             return Values(stored, np.zeros(len(table), bool), "a finite number")
         cells = pc.if_else(np.isnan(stored), cells, "")
-    gaps, unit, doubt = np.zeros(len(table), bool), "", ""
+    gaps, unit, doubt = np.zeros(len(table), bool), table.units.get(column, ""), ""
     if (values := _plain_numbers(cells)) is None or not np.isfinite(values).all():
         values = _plain_numbers(pc.if_else(gaps := is_gap(cells), "nan", cells))
     # 1.200 is plain, yet means 1200 among decimal commas.
