@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -12,7 +11,6 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from dfnets._lightning import without_banners
 from dfnets.data import GraphDataModule
 from dfnets.ops import Backend
-from dfnets.predict import table_of_batches
 from dfnets.training._checkpoints import SafeCheckpointIO, data_record_in
 from dfnets.training._interrupts import interruptible
 from dfnets.training._optimizers import (
@@ -174,6 +172,8 @@ def as_predicted(data: Any, checkpoint: Mapping[str, Any]) -> Any:
 
 def predict_steps(task: LightningModule, data: Any, ckpt_path: str | None = None) -> Any:
     """Joins what a module's `predict_step` returns for all batches into one pandas frame."""
+    from dfnets.training._batches import table_of_loaders  # only here is pandas needed
+
     if not any(is_overridden("predict_dataloader", each) for each in (data, task)):
         raise ValueError("there are no batches to predict; give the data a predict_dataloader.")
     device = task.device
@@ -188,7 +188,7 @@ def predict_steps(task: LightningModule, data: Any, ckpt_path: str | None = None
         )
         batches = trainer.predict(task, datamodule=data, ckpt_path=ckpt_path) or []
     has_several_loaders = len(trainer.num_predict_batches) > 1
-    return table_of_batches(list(chain(*batches)) if has_several_loaders else batches)
+    return table_of_loaders(batches if has_several_loaders else [batches])
 
 
 def _configured(task: LightningModule, make: MakeOptimizer, scheduler: MakeScheduler | None) -> Any:
