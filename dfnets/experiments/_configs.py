@@ -5,6 +5,7 @@ An option is a pair such as `("model.steps", "3")`, and a config is the option `
 
 import json
 import locale
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -129,9 +130,24 @@ def as_typed(value: Any) -> str:
     """Writes a value as one would type it on a command line."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    text = json.dumps(value, separators=(",", ":"), default=str)
     # JSON writes an emoji as two escapes, which YAML would read as two characters.
-    return _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
+    return _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), _as_yaml_line(value))
+
+
+def _as_yaml_line(value: Any) -> str:
+    """Writes JSON, but for what that lacks: keys that are numbers, infinity and NaN."""
+    if isinstance(value, dict):
+        entries = (f"{_as_key(key)}{_as_yaml_line(item)}" for key, item in value.items())
+        return "{" + ",".join(entries) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_as_yaml_line, value)) + "]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value).replace("inf", ".inf").replace("nan", ".nan")
+    return json.dumps(value, default=str)
+
+
+def _as_key(key: object) -> str:
+    return f"{json.dumps(key)}:" if isinstance(key, str) else f"{_as_yaml_line(key)}: "
 
 
 def as_options(config: Config | None, overrides: Overrides = ()) -> Options:

@@ -6,6 +6,7 @@ Options apply in their order, after the settings that a checkpoint holds.
 import inspect
 import pkgutil
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -58,6 +59,7 @@ _UNLESS_GIVEN = {"task": "multiclass", "directed": False}  # by the data, or by 
 _EXPONENT_AS_TEXT = re.compile(
     r"^( *(?:- |\w+: )?)([-+]?(?:\d+[eE][-+]?|\d*\.\d*[eE])\d+)(?=:|$)", re.M
 )
+_UNWRITTEN = "Unable to serialize instance"  # the parser writes this for a default such as ReLU()
 
 
 class Settings:
@@ -90,18 +92,21 @@ class Settings:
         config.ckpt_path = config.trainer.default_root_dir = None
         for key, value in changes.items():
             config[key] = value
-        return self._parser.dump(config, skip_unset=False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", rf"\s*{_UNWRITTEN}")
+            text = self._parser.dump(config, skip_unset=False)
+        return _edited(text, _drop_unwritten) if _UNWRITTEN in text else text
 
     def dump_with_plan(self, plan: Mapping[str, Any] | None) -> str:
         """Returns the config with the data's options as they were filled in from its files."""
         if not plan:
             return self.dump()
-        header, _, body = self.dump().partition("\n")
-        config = yaml.safe_load(body)
-        options = config["data"].get("init_args", {})
-        options |= {name: value for name, value in plan.items() if name in options}
-        body = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        return header + "\n" + _EXPONENT_AS_TEXT.sub(r"\1'\2'", body)
+
+        def fill_in(config: dict[str, Any]) -> None:
+            options = config["data"].get("init_args", {})
+            options |= {name: value for name, value in plan.items() if name in options}
+
+        return _edited(self.dump(), fill_in)
 
     def _after_checkpoint(self, path: str, options: Options, command: str) -> Options:
         """Returns the options, preceded by the settings that the checkpoint holds."""
@@ -120,6 +125,26 @@ class Settings:
         stored["trainer"] = {"precision": checkpoint[SECTION].get("precision")}
         options = with_run_files(checkpoint, path, options)
         return [*as_options(stored), *options, ("ckpt_path", path)]
+
+
+def _edited(text: str, edit: Callable[[dict[str, Any]], None]) -> str:
+    """Returns a dumped config after `edit` has changed its content."""
+    header, _, body = text.partition("\n")
+    edit(config := yaml.safe_load(body))
+    body = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    return header + "\n" + _EXPONENT_AS_TEXT.sub(r"\1'\2'", body)
+
+
+def _drop_unwritten(config: object) -> None:
+    """Leaves out the arguments that YAML cannot hold, so that they get their defaults again."""
+    if isinstance(config, list):
+        for item in config:
+            _drop_unwritten(item)
+    elif isinstance(config, dict):
+        _drop_unwritten(list(config.values()))
+        arguments = config.get("init_args") or {}
+        for name in [name for name, value in arguments.items() if _UNWRITTEN in str(value)]:
+            del arguments[name]
 
 
 def task_class(values: Namespace) -> type:
@@ -194,13 +219,9 @@ def load_data(options: Options, checkpoint: Checkpoint | None = None, path: str 
 def _from_facts(kind: type, given: Mapping[str, Any], fact: Callable[[str], Any]) -> dict[str, Any]:
     """Returns the arguments that the data sets. Those that it cannot keep their defaults."""
     parameters = dict(inspect.signature(kind).parameters)
-    if issubclass(kind, NodePredictor) and any(
-        p.kind == p.VAR_KEYWORD for p in parameters.values()
-    ):
-        parameters = {
-            **inspect.signature(NodePredictor).parameters,
-            **parameters,
-        }  # it passes them on
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+    if issubclass(kind, NodePredictor) and takes_any:  # it passes them on
+        parameters = dict(inspect.signature(NodePredictor).parameters) | parameters
     found = {}
     for name in (FROM_DATA.keys() & parameters.keys()) - given.keys():
         is_required = parameters[name].default is inspect.Parameter.empty
