@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from dfnets._checks import whole_number
 from dfnets._files import write_text
-from dfnets.experiments._configs import Options, last_value
+from dfnets.experiments._configs import Options, last_value, load_config
 from dfnets.experiments._ledger import Ledger
 from dfnets.experiments._run import fresh_folder, locked
 from dfnets.experiments._settings import Settings, task_class
@@ -81,10 +82,22 @@ def _claim_folder(asked: str | None, settings: Settings, cleanups: ExitStack) ->
 
 def _holds_series(folder: Path, settings: Settings) -> bool:
     """A folder without series.yaml is from an earlier release; its first run has the settings."""
+    own = settings.dump(repeats=1)
     for config in (folder / "series.yaml", folder / "1" / "config.yaml"):
         with suppress(ValueError, FileNotFoundError):
-            return Settings([("config", str(config))]).dump(repeats=1) == settings.dump(repeats=1)
+            # The user did not name this config, and parsing would import any class that it names.
+            if not _texts_in(load_config(str(config))) <= _texts_in(yaml.safe_load(own)):
+                return False
+            return Settings([("config", str(config))]).dump(repeats=1) == own
     return False
+
+
+def _texts_in(config: object) -> set[str]:
+    if isinstance(config, dict):
+        config = list(config.values())
+    if isinstance(config, list):
+        return {text for item in config for text in _texts_in(item)}
+    return {config} if isinstance(config, str) else set()
 
 
 def _spread(values: list[float]) -> dict[str, Any]:
