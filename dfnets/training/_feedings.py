@@ -7,12 +7,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 import scipy.sparse
 import torch
 from pytorch_lightning import Trainer
-from torch import Tensor
+from torch import Tensor, nn
 
 from dfnets.data import (
     DataRecord,
@@ -223,8 +224,30 @@ class PyGCall(OwnNetwork):
             warnings.warn(
                 "the network has no edge_weight argument, so weights are unused.", stacklevel=1
             )
+        _forget_other_graph(network, edge_index)
         with use_backend(self.backend):
-            return network(x, edge_index, **named)
+            outputs = network(x, edge_index, **named)
+        if not isinstance(outputs, Tensor):
+            raise ValueError(
+                f"the network returned a {type(outputs).__name__}; return one tensor, with a row "
+                "for each node."
+            )
+        return outputs
+
+
+_LAST_EDGES: WeakKeyDictionary[nn.Module, ref[Tensor]] = WeakKeyDictionary()
+
+
+def _forget_other_graph(network: nn.Module, edge_index: Tensor) -> None:
+    """A PyG layer with `cached=True` would go on using the first graph that it saw."""
+    last = _LAST_EDGES.get(network)
+    if last is not None and last() is edge_index:
+        return
+    _LAST_EDGES[network] = ref(edge_index)
+    for layer in network.modules():
+        for name in ("_cached_edge_index", "_cached_adj_t", "_cached_x", "_cached_h"):
+            if vars(layer).get(name) is not None:
+                setattr(layer, name, None)
 
 
 class SparsePyGCall(PyGCall):
@@ -239,10 +262,8 @@ class SparsePyGCall(PyGCall):
         return graph.keep("sparsified features", lambda: sparsify(features.to_scipy()))
 
     def _inputs(self, batch: Any) -> Tensor | list[Tensor]:
-        has_dropped_nodes = isinstance(batch, _EdgesBatch) and not isinstance(
-            batch.features, Tensor
-        )
-        if not has_dropped_nodes:
+        is_from_our_loader = isinstance(batch, _EdgesBatch)
+        if not is_from_our_loader or isinstance(batch.features, Tensor):  # no node was dropped
             return super()._inputs(batch)
         return [as_sparsified(copy) for copy in batch.features.copies()]
 

@@ -4,6 +4,7 @@ A new layer or architecture needs only an entry in `LAYERS` or `ARCHITECTURES`.
 """
 
 import dataclasses
+import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -318,6 +319,13 @@ def own_network(given: NetworkFactory, settings: TrackedSettings) -> tuple[nn.Mo
             accelerate(network)
     if getattr(network, "takes_operator", False):
         return network, OwnNetwork(backend)
+    try:
+        inspect.signature(network.forward).bind_partial("x", "edge_index")
+    except TypeError:
+        raise ValueError(
+            f"{type(network).__name__} will be called as network(x, edge_index); give its forward "
+            "those two arguments."
+        ) from None
     if is_accelerated and type(network).__module__.startswith("torch_geometric.nn.models."):
         return network, SparsePyGCall(backend)
     return network, PyGCall(backend)
