@@ -14,7 +14,7 @@ _NUMBERS = (bool, int, float)
 
 def plain(value: Any) -> Any:
     if isinstance(value, (np.generic, np.ndarray)):
-        return value.tolist()
+        return plain(value.tolist())
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     # A mapping with a class_path is how a config writes an object.
@@ -43,6 +43,11 @@ def plain_part(settings: Mapping[str, Any]) -> dict[str, Any]:
 def is_plain(settings: Any) -> bool:
     """Says whether this is a dict from which `plain_part` would drop nothing."""
     return isinstance(settings, dict) and plain_part(settings).keys() == settings.keys()
+
+
+def are_same(first: object, second: object) -> bool:
+    """Compares plain data, within which a NaN equals another."""
+    return first == second or repr(first) == repr(second)
 
 
 def require_known(settings: Mapping[str, Any], *owners: type) -> None:

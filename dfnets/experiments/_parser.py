@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pytorch_lightning
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
@@ -53,6 +53,7 @@ _RUN_OPTIONS: dict[str, tuple[Any, Any, str]] = {  # name: (type, default, meani
     "format_version": (int, CONFIG_VERSION, "The version of this config's format."),
     "test_after_fit": (bool, True, "Scores the best weights on the test nodes, once."),
     "monitor": (str, "auto", "The metric that picks the best epoch."),
+    "monitor_mode": (Literal["min", "max"] | None, None, "Which way the monitor is better."),
     "patience": (int | None, None, "Stops after this many epochs without a better one."),
     "save_seconds": (float, 10.0, "The least time between checkpoints."),
     "check_memory": (bool, True, "Refuses a run that would not fit."),

@@ -4,7 +4,7 @@ import os
 import pickle
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -19,48 +19,24 @@ from dfnets._plain import is_plain
 from dfnets.data import DataRecord, are_inputs, is_schema
 from dfnets.nn import is_carried_state
 from dfnets.predict import are_trees, is_calibration
+from dfnets.training._storable import MAKERS, storable
 
 FORMAT_VERSION = 6  # `_migrations` describes the earlier ones
 SECTION = "dfnets"
 
+Source = str | os.PathLike[str] | IO[bytes]
 
-def read_checkpoint(
-    path: str | os.PathLike[str] | IO[bytes], map_location: Any = "cpu"
-) -> dict[str, Any]:
+
+def read_checkpoint(path: Source, map_location: Any = "cpu") -> dict[str, Any]:
     """Loads a checkpoint, by default onto the CPU, if it is whole. Nothing in it is run."""
-    try:
-        spoiled = _first_spoiled_part(path)
-        with torch.serialization.safe_globals(CHECKPOINT_GLOBALS):
-            checkpoint = None if spoiled else torch.load(path, map_location, weights_only=True)
-    except (FileNotFoundError, PermissionError, IsADirectoryError):
-        raise
-    except pickle.UnpicklingError:
-        raise ValueError(
-            f"{path} is damaged, or holds objects whose loading could run code; dfnets writes none."
-        ) from None
-    except Exception:  # a cut-off archive can raise almost anything
-        raise ValueError(f"{path} is cut off, damaged or no checkpoint; use another one.") from None
-    if spoiled:
-        raise ValueError(f"{path} is damaged: a checksum does not match; use another checkpoint.")
+    checkpoint = _load(path, map_location)
     if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get(SECTION), dict):
         raise ValueError(f"{path} is not a dfnets checkpoint; pass a run's best.ckpt or last.ckpt.")
     check_version(str(path), checkpoint[SECTION].get("format_version"), FORMAT_VERSION)
     for key in ("state_dict", "hyper_parameters"):
         if not isinstance(checkpoint.get(key), dict):
             raise ValueError(f"{path} is damaged: it has no {key}; use another checkpoint.")
-    for key, is_sound in (
-        ("task", lambda stored: isinstance(stored, str)),
-        ("data", _is_source),
-        ("parts", _are_parts),
-        ("precision", lambda stored: isinstance(stored, str)),
-        ("floors", partial(_is_list_of, float)),
-        ("pending", partial(_is_list_of, str)),
-        ("schema", is_schema),
-        ("inputs", are_inputs),
-        ("calibration", is_calibration),
-        ("trees", are_trees),
-        ("carried", is_carried_state),
-    ):
+    for key, is_sound in _SECTION_CHECKS.items():
         if (stored := checkpoint[SECTION].get(key)) is not None and not is_sound(stored):
             raise ValueError(f"{path} is damaged: its {key} is broken; use another checkpoint.")
     if not is_plain(checkpoint["hyper_parameters"]):
@@ -71,9 +47,25 @@ def read_checkpoint(
     return checkpoint
 
 
+def _load(path: Source, map_location: Any) -> object:
+    try:
+        if _first_spoiled_part(path) is None:
+            with torch.serialization.safe_globals([*CHECKPOINT_GLOBALS, *MAKERS]):
+                return torch.load(path, map_location, weights_only=True)
+    except (FileNotFoundError, PermissionError, IsADirectoryError):
+        raise
+    except pickle.UnpicklingError:
+        raise ValueError(
+            f"{path} is damaged, or holds objects whose loading could run code; dfnets writes none."
+        ) from None
+    except Exception:  # a cut-off archive can raise almost anything
+        raise ValueError(f"{path} is cut off, damaged or no checkpoint; use another one.") from None
+    raise ValueError(f"{path} is damaged: a checksum does not match; use another checkpoint.")
+
+
 def write_checkpoint(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    save_tensors(checkpoint, path)
+    save_tensors(storable(checkpoint), path)
 
 
 def data_record_in(checkpoint: Mapping[str, Any]) -> DataRecord:
@@ -86,13 +78,19 @@ def parts_in(checkpoint: Mapping[str, Any]) -> dict[str, str]:
     return dict(checkpoint.get(SECTION, {}).get("parts") or {})
 
 
+def changed_settings_in(checkpoint: Mapping[str, Any]) -> list[str]:
+    """Names the settings that a user's own module changed while it trained."""
+    return checkpoint.get(SECTION, {}).get("changed") or []
+
+
 def uncompiled(name: str) -> str:
     """Returns a weight's name without the wrappers that `torch.compile` puts around modules."""
     return name.replace("_orig_mod.", "")
 
 
 def _warn_unless_it_opens(path: str | os.PathLike[str]) -> None:
-    found = set(torch.serialization.get_unsafe_globals_in_checkpoint(path)) - {"builtins.bytes"}
+    with torch.serialization.safe_globals([*CHECKPOINT_GLOBALS, *MAKERS]):
+        found = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     if found:
         warnings.warn(
             f"{path} will not open, since loading its {', '.join(sorted(found))} could run code; "
@@ -117,7 +115,23 @@ def _is_list_of(kind: type, stored: Any) -> bool:
     return isinstance(stored, list) and all(isinstance(item, kind) for item in stored)
 
 
-def _first_spoiled_part(source: str | os.PathLike[str] | IO[bytes]) -> str | None:
+_SECTION_CHECKS: dict[str, Callable[[Any], bool]] = {
+    "task": lambda stored: isinstance(stored, str),
+    "data": _is_source,
+    "parts": _are_parts,
+    "precision": lambda stored: isinstance(stored, str),
+    "floors": partial(_is_list_of, float),
+    "pending": partial(_is_list_of, str),
+    "changed": partial(_is_list_of, str),
+    "schema": is_schema,
+    "inputs": are_inputs,
+    "calibration": is_calibration,
+    "trees": are_trees,
+    "carried": is_carried_state,
+}
+
+
+def _first_spoiled_part(source: Source) -> str | None:
     """Checks the checksums that torch writes for the parts of its archive, but never reads."""
     with zipfile.ZipFile(source) as archive:
         spoiled = archive.testzip()

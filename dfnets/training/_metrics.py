@@ -1,29 +1,11 @@
 """The metrics. Each is a function of predictions and labels, as `predict --labels` writes them."""
 
-import functools
-import re
-from typing import Literal
-
 import torch
 from torch import Tensor
 from torchmetrics import functional as torchmetrics
 
 from dfnets.data import Task
 from dfnets.predict import counts_from_each_level
-
-_VALIDATION = re.compile(r"^val(?!ue)|[/_.-]val(id|idation)?($|[/_.-])")
-_QUALIFIERS = re.compile(r"([/_](val|valid|validation|epoch|dataloader_idx_\d+))+$")
-
-
-@functools.cache
-def is_validation(metric: str) -> bool:
-    """Says whether a metric is named as one of validation, such as val_loss or loss/val."""
-    return _VALIDATION.search(metric) is not None
-
-
-def mode_by_name(metric: str) -> Literal["min", "max"]:
-    is_a_cost = _QUALIFIERS.sub("", metric).endswith(("loss", "error", "mae", "mse"))
-    return "min" if is_a_cost else "max"
 
 
 def score(

@@ -1,16 +1,17 @@
 """A user's choice of optimiser and schedule, for a task or for any other LightningModule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.trainer.states import TrainerFn
+from pytorch_lightning.utilities.types import LRSchedulerConfig
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from dfnets.filters import LearnableFilter
-from dfnets.training._metrics import mode_by_name
+from dfnets.training._monitor import mode_of
 
 MakeOptimizer = Callable[[Any], Optimizer]
 MakeScheduler = Callable[[Optimizer], LRScheduler]
@@ -59,12 +60,40 @@ def scheduled(task: LightningModule, optimizer: Optimizer, make: MakeScheduler |
 def _watched(task: LightningModule, plateau: torch.optim.lr_scheduler.ReduceLROnPlateau) -> str:
     fitting = "val_loss" if plateau.mode == "min" else getattr(task, "default_monitor", "val_loss")
     name = getattr(plateau, "monitor", None) or fitting
-    if (mode := getattr(task, "metric_mode", mode_by_name)(name)) != plateau.mode:
+    if (mode := mode_of(name, task)) not in (None, plateau.mode):
         raise ValueError(
             f"lr_scheduler would watch {name} with the mode {plateau.mode}; set "
             f"--lr_scheduler.mode {mode}."
         )
     return name
+
+
+def due_plateau_scores(trainer: Trainer) -> dict[str, float]:
+    """Returns the scores on which Lightning will step a module's own schedulers after this epoch.
+
+    It does so only after the epoch's checkpoint is written, and never once that is resumed.
+    """
+    watched = (str(config.monitor) for config in _due_plateaus(trainer, trainer.current_epoch + 1))
+    metrics = trainer.callback_metrics
+    return {name: float(metrics[name]) for name in watched if name in metrics}
+
+
+def step_plateaus(trainer: Trainer, scores: Mapping[str, float]) -> None:
+    """Makes up for those steps, as a run is resumed."""
+    for config in _due_plateaus(trainer, trainer.current_epoch):
+        if (score := scores.get(str(config.monitor))) is not None:
+            trainer.lightning_module.lr_scheduler_step(config.scheduler, score)
+
+
+def _due_plateaus(trainer: Trainer, finished_epochs: int) -> list[LRSchedulerConfig]:
+    if not trainer.lightning_module.automatic_optimization:
+        return []
+    return [
+        config
+        for config in trainer.lr_scheduler_configs
+        if config.reduce_on_plateau and config.interval == "epoch"
+        if finished_epochs % config.frequency == 0
+    ]
 
 
 class PlateauSteps(Callback):

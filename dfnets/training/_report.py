@@ -1,16 +1,19 @@
 """What `fit`, `validate` and `test` score, print and store, for any task."""
 
 import json
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
+from torch.nn.parameter import is_lazy
 
 from dfnets._files import write_text
+from dfnets._shell import shell_words
 from dfnets.training._interrupts import interruptible
-from dfnets.training._metrics import is_validation
+from dfnets.training._monitor import is_validation
 from dfnets.training._recorder import RunRecorder
 from dfnets.training._summary import kernel_use, line, score_line
 from dfnets.training._workflow import Workflow
@@ -51,7 +54,7 @@ def fit_and_report(
             raise
         scores = {"val": _finish(workflow, data, trainer, recorder), "test": {}}
         if tests and workflow.can_test(data):
-            scores["test"] = _joined("test", trainer.test(task, datamodule=data, verbose=False))
+            scores["test"] = _test(workflow, data, trainer, recorder)
         kernels = kernel_use(task, workflow.backend, trainer.strategy.root_device)
         metrics = {
             "format_version": _METRICS_VERSION,
@@ -110,11 +113,37 @@ def score_and_report(
 
 def _finish(workflow: Workflow, data: Any, trainer: Trainer, recorder: RunRecorder) -> Scores:
     """Takes the best weights, completes and writes the model, and gives its validation scores."""
-    workflow.task.load_state_dict(recorder.best_weights)
+    recorder.restore_best(workflow.task)
+    _require_numbers(workflow.task)
     changed = workflow.finish(data, has_validated=bool(recorder.best))
     recorder.pending = []
     recorder.write_best_again(trainer, workflow.task)
     return {name: value for name, value in recorder.best.items() if is_validation(name)} | changed
+
+
+def _require_numbers(task: torch.nn.Module) -> None:
+    """The recorder stops a run by its logged loss, but a user's own module may log none."""
+    for name, weight in task.named_parameters():
+        if not is_lazy(weight) and weight.isnan().any():
+            raise FloatingPointError(
+                f"the weight {name} became NaN in training. The likely cause is too high a "
+                "learning rate, or a NaN in the data or the loss."
+            )
+
+
+def _test(workflow: Workflow, data: Any, trainer: Trainer, recorder: RunRecorder) -> Scores:
+    try:
+        return _joined("test", trainer.test(workflow.task, datamodule=data, verbose=False))
+    except Exception:
+        if trainer.is_global_zero:
+            config = recorder.folder / "config.yaml"
+            options = shell_words("--config", config, "--ckpt_path", recorder.best_model_path)
+            print(
+                "The model is trained and saved, but its test failed. Once that is mended, run: "
+                f"dfnets test {options}",
+                file=sys.stderr,
+            )
+        raise
 
 
 def _joined(split: str, results: Sequence[Mapping[str, float]]) -> Scores:
@@ -134,6 +163,12 @@ def _score_lines(scores: Mapping[str, Scores], workflow: Workflow) -> list[str]:
 
 def _kept_epoch(task: Any, recorder: RunRecorder) -> str:
     if not recorder.best:
+        logged = {name: None for row in recorder.history for name in row if is_validation(name)}
+        if logged:
+            return (
+                f"the last weights are kept, since {' or '.join(logged)} may be better high or "
+                "low; --monitor with --monitor_mode picks the best"
+            )
         return "no validation metric was logged, so the last weights are kept"
     rule = "" if hasattr(task, "default_monitor") else f", by {recorder.monitor}"
     return f"the best was epoch {recorder.best['epoch']}{rule}"

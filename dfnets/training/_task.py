@@ -19,7 +19,7 @@ from dfnets.ops import Backend
 from dfnets.predict import Predictions
 from dfnets.training._checkpoints import parts_in, read_checkpoint
 from dfnets.training._finishing import require_finished
-from dfnets.training._metrics import mode_by_name
+from dfnets.training._monitor import mode_by_name
 from dfnets.training._optimizers import (
     MakeOptimizer,
     MakeScheduler,
@@ -85,7 +85,6 @@ class BaseTask(Recorded, LightningModule):
 
     default_monitor = "val_loss"
     workflow: ClassVar[type[Workflow]] = TaskWorkflow
-    # Defaults on the class also serve tasks that were pickled before these existed.
     _make_optimizer: MakeOptimizer | None = None
     _make_scheduler: MakeScheduler | None = None
 
@@ -172,8 +171,8 @@ class BaseTask(Recorded, LightningModule):
         return torch.optim.Adam(self.parameters(), 0.01)
 
     def metric_mode(self, name: str) -> Literal["min", "max"]:
-        """Says which way a metric is better: lower if it ends in loss, error, mae or mse."""
-        return mode_by_name(name)
+        """Says which way a metric is better: lower if it is named as a loss or an error is."""
+        return mode_by_name(name) or "max"
 
     def make_loader(self, data: GraphDataModule, split: str) -> Any:
         """Returns the loader of a split of a `GraphDataModule`: by default, one `GraphBatch`."""

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import scipy.sparse
@@ -12,7 +12,9 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from dfnets.data import GraphDataModule, NodeDataset, own_columns
 from dfnets.training._comparison import SAME_MODEL, Decisions
-from dfnets.training._recorder import EpochProgress, MemoryRecorder, RunRecorder
+from dfnets.training._monitor import Mode
+from dfnets.training._progress import EpochProgress
+from dfnets.training._recorder import MemoryRecorder, RunRecorder
 from dfnets.training._summary import line
 
 if TYPE_CHECKING:
@@ -61,7 +63,8 @@ def train_without_edges(
         optimizer.state.clear()
     if run.is_global_zero:
         print(line("Comparing", f"with {SAME_MODEL}; --compare false skips this"), flush=True)
-    recorder = MemoryRecorder("", str(record.monitor), record.patience)
+    mode = cast(Mode, record.mode)
+    recorder = MemoryRecorder("", str(record.monitor), record.patience, mode=mode)
     shows = run.progress_bar_callback is not None
     strategy: Any = DDPStrategy() if run.world_size > 1 else "auto"
     if isinstance(run.strategy, SingleDeviceStrategy):  # which may be the user's, for any device

@@ -226,14 +226,14 @@ def test_what_would_fail_later_is_refused_before_a_folder_is_made(
     assert not Path("run").exists()
 
 
-class KeepsAnArray(Callback):
+class KeepsAnObject(Callback):
     def state_dict(self):
-        return {"seen": np.zeros(2)}
+        return {"seen": pd.Timestamp(0)}
 
 
 def test_a_state_that_will_not_open_is_named_at_the_first_write(fit):
-    with pytest.warns(UserWarning, match="last.ckpt will not open.*numpy"):
-        fit("run", f"--trainer.callbacks=[{__name__}.KeepsAnArray]", epochs=1)
+    with pytest.warns(UserWarning, match="last.ckpt will not open.*pandas"):
+        fit("run", f"--trainer.callbacks=[{__name__}.KeepsAnObject]", epochs=1)
 
 
 def test_the_summary_says_why_there_are_no_trees(capsys):
