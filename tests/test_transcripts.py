@@ -27,11 +27,11 @@ from typing import NamedTuple
 import pytest
 
 from dfnets.cli import main
+from tests.manual import PAGES, ROOT
 
-ROOT = Path(__file__).parents[1]
 SCORE = re.compile(r"-?\d+\.\d+(?:e-\d+)?%?|\b\d*0%")
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
-PROGRESS_BAR = re.compile(r"\r *\d+%\|[^\r\n]*\n?|\r *\r")  # as it is drawn, and as it is wiped
+PROGRESS_BAR = re.compile(r"\r[^\r\n]*\] *\n?|\r *\r")  # as it is drawn, and as it is wiped
 
 
 class Block(NamedTuple):
@@ -41,7 +41,7 @@ class Block(NamedTuple):
 
 
 def blocks(page):
-    return [Block(*found) for found in BLOCK.findall(page.read_text(encoding="utf-8"))]
+    return [Block(*found) for found in BLOCK.findall(PAGES[page])]
 
 
 def commands(block):
@@ -126,21 +126,14 @@ def check(command, shown):
     assert not shown.strip() or agrees(shown, printed), report
 
 
-PAGES = [
-    page.relative_to(ROOT).as_posix()
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
-    if any(block.language == "console" for block in blocks(page))
-]
-
-
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```console" in text])
 def test_commands_print_what_the_page_shows(page, tmp_path, monkeypatch):
     for folder in ("examples", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("runs"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path, ""])  # the program finds modules in its folder
     monkeypatch.delenv("DFNETS_DEBUG", raising=False)
-    for block in blocks(ROOT / page):
+    for block in blocks(page):
         if block.title:
             write(block)
         elif block.language == "console":
@@ -170,6 +163,6 @@ def test_a_share_may_be_off_by_two_tenths():
 
 
 def test_progress_bars_go_and_the_lines_around_them_stay():
-    kept = "\r  0%|  | 0/2\r100%|##| 2/2\n"
-    wiped = "\r 50%|# | 1/2\r          \r"
+    kept = "\r  0%|  | 0/2 [00:00]\r100%|##| 2/2 [00:01]\n"
+    wiped = "\rScoring:  50%|# | 1/2 [00:02]\r          \r"
     assert PROGRESS_BAR.sub("", f"Read\n{kept}Trained\n{wiped}Wrote\n") == "Read\nTrained\nWrote\n"
