@@ -27,23 +27,19 @@ plugins:
 nav:
   - Graph filters: index.md
   - Installing: install.md
-  - Walk-throughs:
-      - Train from a config: walkthroughs/train.md
-      - Recommend artists: walkthroughs/recommend.md
-      - Predict links: walkthroughs/links.md
-  - Manual:
-      - Your own files: files.md
-      - Training: training.md
+  - On the command line:
+      - From your files to predictions: files.md
       - Scores and trust: scores.md
-      - Recommending: recommending.md
       - Predicting links: links.md
-      - With PyG: pyg.md
-      - The op: op.md
-      - Filters: filters.md
-      - Layers: layers.md
+      - Recommending: recommending.md
+      - Training from a config: training.md
+  - In Python:
+      - Speed up a PyG model: pyg.md
+      - Call the op: op.md
+      - Filter signals: filters.md
+      - Train in your own loop: layers.md
       - Your own parts: extending.md
       - Large graphs: scale.md
-      - CUDA: cuda.md
   - Results:
       - Speed: speed.md
       - Large graphs: memory.md
@@ -51,20 +47,26 @@ nav:
       - The paper: paper.md
       - Its symbols: symbols.md
   - Reference:
-      - reference/ops.md
-      - reference/graph.md
-      - reference/filters.md
-      - reference/nn.md
-      - reference/pyg.md
+      - reference/files.md
+      - reference/scores.md
+      - reference/links.md
+      - reference/runs.md
       - reference/extending.md
       - reference/scale.md
-      - reference/recommend.md
-      - reference/data.md
-      - reference/training.md
-      - reference/predict.md
-      - reference/experiments.md
-      - reference/cli.md
-      - reference/baselines.md
+      - CUDA: cuda.md
+      - Modules:
+          - reference/ops.md
+          - reference/graph.md
+          - reference/filters.md
+          - reference/nn.md
+          - reference/baselines.md
+          - reference/pyg.md
+          - reference/recommend.md
+          - reference/data.md
+          - reference/training.md
+          - reference/predict.md
+          - reference/experiments.md
+          - reference/cli.md
   - Contributing:
       - Architecture: architecture.md
       - The kernel: kernel.md
