@@ -3,6 +3,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "cpu/processor.h"
+
 namespace dfnets::cpu {
 namespace {
 
@@ -11,12 +13,9 @@ using Available = std::vector<std::pair<std::string, const Kernels*>>;
 Available detect() {
   Available found;
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl")) {
-      found.emplace_back("avx512", &kernels_avx512);
-    }
-    found.emplace_back("avx2", &kernels_avx2);
-  }
+  const Processor processor = detect_processor();
+  if (processor.has_avx512) found.emplace_back("avx512", &kernels_avx512);
+  if (processor.has_avx2) found.emplace_back("avx2", &kernels_avx2);
 #elif defined(__aarch64__)
   found.emplace_back("neon", &kernels_neon);
 #endif

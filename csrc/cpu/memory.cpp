@@ -1,11 +1,11 @@
 #include "cpu/memory.h"
 
-#include <sys/mman.h>
-
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
 #include <new>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 namespace dfnets::cpu {
 namespace {
@@ -20,35 +20,46 @@ constexpr size_t kMostKept = size_t{320} << 20;
 #endif
 
 struct Buffer {
-  std::unique_ptr<void, void (*)(void*)> data{nullptr, std::free};
+  void* data = nullptr;
   size_t bytes = 0;
+
+  ~Buffer() { release(); }
+
+  void release() {
+    free_huge_pages(data, bytes);
+    data = nullptr;
+    bytes = 0;
+  }
 };
 
 thread_local Buffer buffer;
+
+std::align_val_t alignment_of(size_t bytes) {
+  return std::align_val_t{bytes < kHugePage ? kCacheLine : kHugePage};
+}
 
 }  // namespace
 
 Scratch::Scratch(size_t bytes) {
   if (bytes > buffer.bytes) {
-    buffer = {};
-    buffer.data.reset(allocate_in_huge_pages(bytes));
+    buffer.release();
+    buffer.data = allocate_in_huge_pages(bytes);
     buffer.bytes = bytes;
   }
-  data_ = buffer.data.get();
+  data_ = buffer.data;
 }
 
 Scratch::~Scratch() {
-  if (buffer.bytes > kMostKept) buffer = {};
+  if (buffer.bytes > kMostKept) buffer.release();
 }
 
 void* allocate_in_huge_pages(size_t bytes) {
-  void* data = nullptr;
-  if (posix_memalign(&data, bytes < kHugePage ? kCacheLine : kHugePage, bytes) != 0) {
-    throw std::bad_alloc();
-  }
+  void* data = ::operator new(bytes, alignment_of(bytes));
   prefer_huge_pages(data, bytes);
   return data;
 }
+
+void free_huge_pages(void* data, size_t bytes) { ::operator delete(data, alignment_of(bytes)); }
 
 void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE

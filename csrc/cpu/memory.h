@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdlib>
 #include <vector>
 
 namespace dfnets::cpu {
@@ -30,15 +29,15 @@ class Scratch {
 // Asks for huge pages under a large array that is about to be written for the first time.
 void prefer_huge_pages(void* data, size_t bytes);
 
-// For std::free.
 void* allocate_in_huge_pages(size_t bytes);
+void free_huge_pages(void* data, size_t bytes);
 
 // Random access to a large table waits less for address translation in huge pages.
 template <typename T>
 struct HugePageAllocator {
   using value_type = T;
   T* allocate(size_t count) { return static_cast<T*>(allocate_in_huge_pages(count * sizeof(T))); }
-  void deallocate(T* data, size_t) { std::free(data); }
+  void deallocate(T* data, size_t count) { free_huge_pages(data, count * sizeof(T)); }
   bool operator==(const HugePageAllocator&) const { return true; }
   bool operator!=(const HugePageAllocator&) const { return false; }
 };

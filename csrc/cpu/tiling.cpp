@@ -1,11 +1,10 @@
 #include "cpu/tiling.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 
 #include "cpu/memory.h"
+#include "cpu/processor.h"
 
 namespace dfnets::cpu {
 namespace {
@@ -17,32 +16,16 @@ constexpr int kHotSlots = 3;  // a hop gathers one slot, adds one and stores one
 
 std::atomic<int64_t> assumed_cache_bytes{0};
 
-// Its shared cache is spread over the whole chip, and hardly quicker than memory or another core's.
-bool is_xeon() {
-#ifdef __x86_64__
-  __builtin_cpu_init();
-  return __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f");
-#else
-  return false;
-#endif
-}
-
-int64_t detect_cache_bytes() {
-  int64_t bytes = 0;
-#ifdef _SC_LEVEL3_CACHE_SIZE
-  bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
-#endif
-  if (is_xeon()) bytes = 0;
-  // Server chips report the whole socket's cache, of which a few cores get only a part.
-  return std::clamp<int64_t>(bytes, 8 << 20, 32 << 20);
-}
-
 // Set on loading, since a function's own static takes a lock, which a fork could leave held.
-const int64_t detected_cache_bytes = detect_cache_bytes();
+const Processor processor = detect_processor();
+
+// Its shared cache is spread over the whole chip, and hardly quicker than memory or another core's.
+bool is_xeon() { return processor.is_intel && processor.has_avx512; }
 
 int64_t cache_bytes() {
-  const int64_t assumed = assumed_cache_bytes;
-  return assumed ? assumed : detected_cache_bytes;
+  if (const int64_t assumed = assumed_cache_bytes) return assumed;
+  // Server chips report the whole socket's cache, of which a few cores get only a part.
+  return std::clamp<int64_t>(is_xeon() ? 0 : processor.level3_bytes, 8 << 20, 32 << 20);
 }
 
 // From 2, since compilers pass a vector of one lane through memory, which is four times slower.
