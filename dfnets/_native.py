@@ -1,13 +1,15 @@
 """The compiled modules by device type, why any is missing, and the CPU's instruction sets."""
 
+import ctypes
 import importlib
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-import torch  # noqa: F401  (first, so that the modules share its OpenMP runtime)
+import torch
 
 from dfnets._checks import one_of
 
@@ -26,9 +28,23 @@ def _load(device_type: str, remedy: str) -> None:
         _why_missing[device_type] = f"dfnets._{device_type} did not load ({error}); {remedy}"
 
 
+def _lend_torchs_threads(module: ModuleType) -> None:
+    """Has the CPU kernels run on torch's own threads, through torch's stable C interface."""
+    # A kernel's threads wait for each other. In a torch without OpenMP they could wait for ever,
+    # since its pool queues the work of several callers.
+    if not torch.backends.openmp.is_available():
+        return
+    # Windows looks for a name in one library. Other systems also look in those that it loads.
+    library = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__)
+    module.borrow_threads(ctypes.cast(library.torch_parallel_for, ctypes.c_void_p).value)
+
+
 _load("cpu", "reinstall dfnets with a C++17 compiler")
 _load("cuda", "reinstall dfnets with nvcc on the PATH and DFNETS_CUDA_ARCHS unset")
-_instruction_sets: list[str] = modules["cpu"].instruction_sets() if "cpu" in modules else []
+_instruction_sets: list[str] = []
+if "cpu" in modules:
+    _lend_torchs_threads(modules["cpu"])
+    _instruction_sets = modules["cpu"].instruction_sets()
 _forced_instruction_set = os.environ.get("DFNETS_INSTRUCTION_SET") or None
 
 

@@ -6,16 +6,15 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <stdexcept>
 #include <vector>
 
 #include "cpu/memory.h"
 #include "cpu/team.h"
 
-// Lets the compiler reorder a loop's sums, and so vectorise it.
-#ifdef _OPENMP
-#define DFNETS_REDUCING(directive) _Pragma(directive)
-#else
-#define DFNETS_REDUCING(directive)
+// clang keeps a loop scalar if it finds a maximum of doubles, and would warn of that.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
 #endif
 
 namespace dfnets::cpu {
@@ -140,7 +139,7 @@ class Solver {
     std::for_each(a.ties + ties_.begin + kParts * part, a.ties + ties_.end, subtract);
     const double* weights = gaps_.weights;
     double product = 0;
-    DFNETS_REDUCING("omp simd reduction(+ : product)")
+#pragma omp simd reduction(+ : product)
     for (int64_t i = begin; i < end; ++i) product += weights[i] * a.direction[i] * a.image[i];
     return combined({product}).product;
   }
@@ -150,7 +149,7 @@ class Solver {
     double* residual = arrays_.residual;
     const int64_t begin = own_.begin, end = own_.end;
     double product = 0, squares = 0, largest = 0;
-    DFNETS_REDUCING("omp simd reduction(+ : product, squares) reduction(max : largest)")
+#pragma omp simd reduction(+ : product, squares) reduction(max : largest)
     for (int64_t i = begin; i < end; ++i) {
       const double value = solution[i] += length * direction[i];
       const double left = std::abs(residual[i] -= length * image[i]);

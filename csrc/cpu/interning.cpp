@@ -123,17 +123,17 @@ void Dictionary::grow() {
   }
 }
 
-void Dictionary::add(const Texts& texts, int32_t* codes, [[maybe_unused]] int threads) {
+void Dictionary::add(const Texts& texts, int32_t* codes, int threads) {
   std::vector<uint32_t> hashes(std::min(kBlock, texts.count));
   for (int64_t begin = 0; begin < texts.count; begin += kBlock) {
     const Texts block = slice(texts, begin, kBlock);
     int32_t* found = codes + begin;
-#ifdef _OPENMP
-#pragma omp parallel for num_threads(startable_threads(threads)) if (block.count > 2 * kBatch)
-#endif
-    for (int64_t i = 0; i < block.count; i += kBatch) {
-      look_up(slice(block, i, kBatch), hashes.data() + i, found + i);
-    }
+    run_team(block.count > 2 * kBatch ? threads : 1, [&](const Team team) {
+      const Range own = team.share(block.count);
+      for (int64_t i = own.begin; i < own.end; i += kBatch) {
+        look_up(slice(block, i, std::min(kBatch, own.end - i)), hashes.data() + i, found + i);
+      }
+    });
     for (int64_t i = 0; i < block.count; ++i) {
       if (found[i] != kUnknown) continue;
       __builtin_prefetch(&slots_[hashes[std::min(i + kAhead, block.count - 1)] & mask()]);

@@ -14,6 +14,7 @@
 #include "cpu/ordering.h"
 #include "cpu/spmm.h"
 #include "cpu/submatrix.h"
+#include "cpu/team.h"
 #include "cpu/tiling.h"
 
 namespace py = pybind11;
@@ -44,11 +45,16 @@ void define_layer(py::module_& module, const char* name,
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-#ifdef _OPENMP
-  module.attr("openmp") = true;
-#else
-  module.attr("openmp") = false;
-#endif
+  module.def("borrow_threads", [](uintptr_t parallel_for) {
+    cpu::borrow_threads(reinterpret_cast<cpu::ParallelFor>(parallel_for));
+  });
+  module.def("team_size", [](int threads) {
+    int size = 0;
+    cpu::run_team(threads, [&](const cpu::Team team) {
+      if (team.rank == 0) size = team.size;
+    });
+    return size;
+  });
   module.def("instruction_sets", cpu::instruction_sets);
   module.def("assume_cache_bytes", cpu::assume_cache_bytes);
   module.def("feedback_filter", [](const py::tuple& arguments, const std::string& set, int threads,

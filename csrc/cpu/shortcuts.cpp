@@ -1,6 +1,7 @@
 #include "cpu/shortcuts.h"
 
 #include <cmath>
+#include <stdexcept>
 
 namespace dfnets::cpu {
 

@@ -39,8 +39,7 @@ def show(*, check: bool) -> None:
         print(
             f"instruction set: {instruction_set()} (of {', '.join(available_instruction_sets())})"
         )
-        threads = torch.get_num_threads() if modules["cpu"].openmp else "1 (built without OpenMP)"
-        print(f"threads: {threads}")
+        print(f"threads: {modules['cpu'].team_size(torch.get_num_threads())}")
     if "cuda" in modules:
         print(f"CUDA architectures: {modules['cuda'].architectures}")
     names = [torch.cuda.get_device_name(gpu) for gpu in _gpus()]

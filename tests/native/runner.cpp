@@ -1,8 +1,10 @@
 // Runs calls from standard input on a backend that Python cannot load, and sends their arrays back.
 // tests/native/runner.py is the other end.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 #include <vector>
 
 #ifdef RUN_CUDA
@@ -11,6 +13,8 @@
 #include "cpu/dispatch.h"
 #include "cpu/feedback_filter.h"
 #include "cpu/spmm.h"
+#include "cpu/team.h"
+#include "cpu/tiling.h"
 #endif
 
 using namespace dfnets;
@@ -52,6 +56,27 @@ class Request {
   std::vector<std::pair<char*, int64_t>> arrays_;
 };
 
+#ifndef RUN_CUDA
+int setting(const char* name, int otherwise) {
+  const char* value = std::getenv(name);
+  return value ? std::atoi(value) : otherwise;
+}
+
+// Stands in for torch's, with threads that the sanitizer can follow.
+int32_t parallel_for(int64_t begin, int64_t end, int64_t, void (*piece)(int64_t, int64_t, void*),
+                     void* context) {
+  const int lent = setting("THREADS_LENT", 1);
+  const int64_t length = (end - begin + lent - 1) / lent;
+  std::vector<std::thread> others;
+  for (int64_t at = begin + length; at < end; at += length) {
+    others.emplace_back(piece, at, std::min(at + length, end), context);
+  }
+  piece(begin, begin + length, context);
+  for (std::thread& other : others) other.join();
+  return 0;
+}
+#endif
+
 template <typename Call>
 void run(const Call& call, [[maybe_unused]] Request& request) {
 #ifdef RUN_CUDA
@@ -64,12 +89,15 @@ void run(const Call& call, [[maybe_unused]] Request& request) {
     cuda::spmm(call, context);
   }
 #else
+  cpu::borrow_threads(parallel_for);
+  cpu::assume_cache_bytes(setting("CACHE_BYTES", 0));
+  const int threads = setting("THREADS_ASKED", 2);
   if constexpr (std::is_same_v<Call, FilterCall>) {
     const cpu::Shortcuts shortcuts{request.number<double>(), request.array<int64_t>(),
                                    request.number(), request.array(), request.number() != 0};
-    cpu::feedback_filter(call, shortcuts, cpu::kernels_for(RUN_SET), 2);
+    cpu::feedback_filter(call, shortcuts, cpu::kernels_for(RUN_SET), threads);
   } else {
-    cpu::spmm(call, cpu::kernels_for(RUN_SET), 2);
+    cpu::spmm(call, cpu::kernels_for(RUN_SET), threads);
   }
 #endif
 }

@@ -16,11 +16,34 @@ from dfnets._native import modules
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
+# Flags that make the portable kernels stand for every instruction set.
+ONLY_PORTABLE = ['-DRUN_SET="portable"']
+ONLY_PORTABLE += [f"-Dkernels_{name}=kernels_portable" for name in ("avx2", "avx512", "neon")]
 
 
 class Array(NamedTuple):
     address: int
     size: int
+
+
+def units(**vector_bytes):
+    """Lists the CPU sources for `build`, with kernels for each named instruction set."""
+    shared = [
+        [path]
+        for path in CSRC.glob("cpu/*.cpp")
+        if path.stem not in ("module", "kernels", "ordering")
+    ]
+    tables = [
+        [
+            CSRC / source,
+            f"-DDFNETS_KERNELS=kernels_{name}",
+            f"-DDFNETS_LAYERS=layers_{name}",
+            f"-DDFNETS_VECTOR_BYTES={size}",
+        ]
+        for name, size in vector_bytes.items()
+        for source in ("cpu/kernels.cpp", "cpu/layers/table.cpp")
+    ]
+    return [*tables, *shared]
 
 
 def build(folder, compiler, flags, units):

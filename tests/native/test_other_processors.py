@@ -1,35 +1,15 @@
 """Instruction sets that the machine may lack: NEON under emulation, and AVX-512's vector size."""
 
-import platform
 import shutil
 
 import pytest
 import torch
 
-from tests.native.runner import CSRC, build, running
+from tests.native.runner import ONLY_PORTABLE, build, running, units
 from tests.ops.test_bfloat16 import compare_halved
 from tests.ops.test_kernel import compare, operands
 from tests.ops.test_sparse_features import compare_dropout, random_features
 from tests.support import awkward_operator
-
-
-def units(**vector_bytes):
-    shared = [
-        [path]
-        for path in CSRC.glob("cpu/*.cpp")
-        if path.stem not in ("module", "kernels", "ordering", "sorting")
-    ]
-    tables = [
-        [
-            CSRC / source,
-            f"-DDFNETS_KERNELS=kernels_{name}",
-            f"-DDFNETS_LAYERS=layers_{name}",
-            f"-DDFNETS_VECTOR_BYTES={size}",
-        ]
-        for name, size in vector_bytes.items()
-        for source in ("cpu/kernels.cpp", "cpu/layers/table.cpp")
-    ]
-    return [*tables, *shared]
 
 
 def check_all_widths():
@@ -54,9 +34,7 @@ def test_neon(tmp_path):
 
 
 def test_64_byte_vectors(tmp_path):
-    others = ["avx2", "avx512"] if platform.machine() == "x86_64" else ["neon"]
     # Under ASan the kernels use no assembly, so any machine can run any vector size.
-    flags = ["-O0", "-fsanitize=address", "-Wno-psabi", '-DRUN_SET="portable"']
-    flags += [f"-Dkernels_{name}=kernels_portable" for name in others]
+    flags = ["-O0", "-fsanitize=address", "-Wno-psabi", *ONLY_PORTABLE]
     with running([build(tmp_path, "g++", flags, units(portable=64))]):
         check_all_widths()

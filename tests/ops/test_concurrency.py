@@ -2,6 +2,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 from torch.utils.data import DataLoader
 
@@ -20,6 +21,12 @@ def filtered(operator, width):
 
 def graph():
     return laplacian(torch.randint(NODES, (2, 5 * NODES)), num_nodes=NODES)
+
+
+@pytest.mark.parametrize(("torchs", "asked", "size"), [(1, 1, 1), (3, 3, 3), (4, 2, 2), (2, 5, 2)])
+def test_kernels_get_as_many_of_torchs_threads_as_they_ask_for(threads, torchs, asked, size):
+    threads(torchs)
+    assert modules["cpu"].team_size(asked) == size
 
 
 def test_threads_can_share_an_operator():
@@ -100,7 +107,8 @@ torch.set_num_threads(2)
 layer, edges = dfnets.nn.FeedbackConv(4, 2), torch.tensor([[0, 1], [1, 2]])
 operator, x = dfnets.laplacian(torch.randint(500, (2, 5000)), num_nodes=500), torch.ones(500, 16)
 filtered = lambda: dfnets.feedback_filter(operator, x, [0.5], [0.5], steps=20)
-expected = filtered()  # which starts OpenMP's team
+expected = filtered()  # which starts torch's threads
+assert dfnets._cpu.team_size(2) == 2
 inside, may_go_on = threading.Event(), threading.Event()
 class Slow:
     @cached_property
