@@ -1,7 +1,8 @@
 """Reads GraphML by its specification, in one pass. Nested graphs are flattened."""
 
 import contextlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 from xml.parsers import expat
 
 import numpy as np
@@ -13,11 +14,15 @@ from dfnets.io._table import TEXT, Table
 from dfnets.io._table_formats import table_of_values
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
-_TYPES: dict[str, Any] = {"boolean": lambda text: _TRUTHS[text.lower()]}
+_TYPES: dict[str, Callable[[str], "_Value"]] = {"boolean": lambda text: _TRUTHS[text.lower()]}
 _TYPES |= {"int": int, "integer": int, "long": int, "float": float, "double": float}
 # yEd keeps a node's drawing in elements of its own: the attributes that serve, and as which column.
 _DRAWING = {"Geometry": {"x": "x", "y": "y"}, "Shape": {"type": "shape_type"}}
 _DRAWING |= {"GenericNode": {"configuration": "shape_type"}}
+
+_Value = bool | int | float | str
+_Owner = tuple[str, int]  # "node" or "edge", and its row
+_Data = tuple[_Owner, str]  # whose a <data> is, and the id of its key
 
 
 def read_graphml(source: Source) -> GraphFile:
@@ -57,8 +62,10 @@ class _Document:
         self.ends: list[str] = []
         self.directions: list[bool] = []
         self.lines: dict[str, list[int]] = {"node": [], "edge": []}
-        self.cells: dict[str, dict[str, dict[int, Any]]] = {"node": {}, "edge": {}}
-        self.open: list[tuple[str, Any]] = [("", None)]  # each open element, and what it is of
+        self.cells: dict[str, dict[str, dict[int, _Value]]] = {"node": {}, "edge": {}}
+        # Each open element, and what it is of: the row of a node or an edge, a key's attributes,
+        # whether a graph is directed, or `_Data`.
+        self.open: list[tuple[str, Any]] = [("", None)]
         self.text: list[str] = []
         self.graphs = 0
         self.parser.StartElementHandler, self.parser.EndElementHandler = self.start, self.end
@@ -69,56 +76,86 @@ class _Document:
         except (expat.ExpatError, LookupError) as error:
             raise ValueError(f"{source.path} is not valid XML ({error}); export it anew.") from None
 
-    def refuse(self, problem: str, remedy: str = "export one plain graph") -> None:
+    def refuse(self, problem: str, remedy: str = "export one plain graph") -> NoReturn:
         line = self.parser.CurrentLineNumber
         raise ValueError(f"{self.source.path}, line {line}: {problem}; {remedy}.")
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
-        name, (parent, subject) = tag.rpartition(" ")[2], self.open[-1]
+        name = tag.rpartition(" ")[2]
+        parent, subject = self.open[-1]
         if not parent and name != "graphml":
             problem = f"this is XML or HTML with the root <{name[:40]}>, but not GraphML"
             self.refuse(problem, "save it as GraphML, or as CSV")
         if parent not in ("label", "within data") or name == "NodeLabel":
             self.text.clear()
         if parent in ("data", "within data", "label"):
-            for attribute, column in _DRAWING.get(name, {}).items():
-                self.store(subject[0], column, attributes.get(attribute))
-            name = "label" if name == "NodeLabel" else "within data"
+            name = self.start_drawing(name, subject, attributes)
         elif name == "data":
             subject = (parent, subject), attributes.get("key", "")
-        elif name == "key":
-            subject = self.keys[attributes.get("id", "")] = attributes
-        elif name == "graph":
+        elif name == "node":
+            subject = self.start_node(attributes)
+        elif name == "edge":
+            subject = self.start_edge(attributes, in_directed_graph=subject is True)
+        else:
+            subject = self.start_structure(name, attributes)
+        self.open.append((name, subject))
+
+    def start_drawing(self, name: str, data: _Data, attributes: dict[str, str]) -> str:
+        """Takes what serves of an element within a <data>, and returns what it counts as."""
+        owner, _ = data
+        for attribute, column in _DRAWING.get(name, {}).items():
+            self.store(owner, column, attributes.get(attribute))
+        return "label" if name == "NodeLabel" else "within data"
+
+    def start_node(self, attributes: dict[str, str]) -> int:
+        """Returns the node's row."""
+        node = attributes.get("id", "")
+        if not node or node in self.places:
+            self.refuse(f"the id {node!r} is empty or a duplicate", "give each node its own")
+        row = self.places[node] = len(self.places)
+        self.lines["node"].append(self.parser.CurrentLineNumber)
+        return row
+
+    def start_edge(self, attributes: dict[str, str], in_directed_graph: bool) -> int:
+        """Returns the edge's row."""
+        self.ends += attributes.get("source", ""), attributes.get("target", "")
+        self.directions.append(_TRUTHS.get(attributes.get("directed", ""), in_directed_graph))
+        self.lines["edge"].append(self.parser.CurrentLineNumber)
+        return len(self.directions) - 1
+
+    def start_structure(self, name: str, attributes: dict[str, str]) -> Any:
+        """Returns what any other element is of. An unknown one is of what its parent is."""
+        parent, inherited = self.open[-1]
+        if name == "key":
+            self.keys[attributes.get("id", "")] = attributes
+            return attributes
+        if name == "graph":
             self.graphs += parent == "graphml"
             if self.graphs > 1:
                 self.refuse("a second graph starts here")
-            subject = attributes.get("edgedefault") == "directed"
-        elif name in ("hyperedge", "locator"):
+            return attributes.get("edgedefault") == "directed"
+        if name in ("hyperedge", "locator"):
             self.refuse(f"a {name} is not read")
-        elif name in self.lines:
-            if name == "edge":
-                self.ends += attributes.get("source", ""), attributes.get("target", "")
-                self.directions.append(_TRUTHS.get(attributes.get("directed", ""), subject is True))
-            elif not (node := attributes.get("id", "")) or node in self.places:
-                self.refuse(f"the id {node!r} is empty or a duplicate", "give each node its own")
-            else:
-                self.places[node] = len(self.places)
-            subject = len(self.lines[name])
-            self.lines[name].append(self.parser.CurrentLineNumber)
-        self.open.append((name, subject))
+        return inherited
 
     def end(self, _: str) -> None:
-        (name, subject), text = self.open.pop(), "".join(self.text).strip()
+        name, subject = self.open.pop()
+        text = "".join(self.text).strip()
         if name == "default" and isinstance(subject, dict):
             subject["default"] = text
         elif name == "label" and text:
-            self.store(subject[0], "label", text)
-        elif name == "data" and "yfiles.type" not in (key := self.keys.get(subject[1], {})):
-            self.store(subject[0], key.get("attr.name", subject[1]), _typed(text, key))
+            owner, _ = subject
+            self.store(owner, "label", text)
+        elif name == "data":
+            owner, key_id = subject
+            key = self.keys.get(key_id, {})
+            if "yfiles.type" not in key:
+                self.store(owner, key.get("attr.name", key_id), _typed(text, key))
 
-    def store(self, owner: tuple[str, Any], column: str, value: Any) -> None:
-        if owner[0] in self.cells and value is not None:
-            self.cells[owner[0]].setdefault(column, {}).setdefault(owner[1], value)
+    def store(self, owner: _Owner, column: str, value: _Value | None) -> None:
+        kind, row = owner
+        if kind in self.cells and value is not None:
+            self.cells[kind].setdefault(column, {}).setdefault(row, value)
 
     def table(self, kind: str) -> Table:
         """The data of the nodes or of the edges. A key without `for` is for all."""
@@ -127,7 +164,7 @@ class _Document:
             for name, key in self.keys.items()
             if "default" in key and key.get("for", "all") in (kind, "all")
         }
-        cells = {name: dict[int, Any]() for name in defaults} | self.cells[kind]
+        cells = {name: dict[int, _Value]() for name in defaults} | self.cells[kind]
         rows = len(self.lines[kind])
         check_count(self.source.path, "cells", rows * len(cells), len(self.source.content))
         columns = [
@@ -138,7 +175,7 @@ class _Document:
         return table
 
 
-def _typed(text: str, key: dict[str, str]) -> Any:
+def _typed(text: str, key: dict[str, str]) -> _Value:
     """The value in its key's type. One that is not of that type stays text."""
     with contextlib.suppress(ValueError, KeyError):
         return _TYPES[key["attr.type"]](text)
