@@ -1,5 +1,6 @@
 """Chooses an item filter on interactions that are held out."""
 
+import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -57,7 +58,8 @@ def hold_out(
     counts = np.bincount(entries.row[entries.data > 0], minlength=matrix.shape[0])
     users = random.permutation(np.flatnonzero(counts > 1))[: _FIT_USERS + _CHECK_USERS]
     own = random.permutation(np.flatnonzero(np.isin(entries.row, users) & (entries.data > 0)))
-    own = own[np.lexsort(([] if times is None else [-times[own]]) + [entries.row[own]])]
+    within_user = [] if times is None else [-times[own]]
+    own = own[np.lexsort([*within_user, entries.row[own]])]
     rows = entries.row[own]
     quotas = (_HELD_SHARE * counts[rows]).round().clip(1, _MOST_HELD)
     firsts = np.searchsorted(rows, rows)
@@ -93,35 +95,18 @@ def choose(
     progress: bool,
 ) -> tuple[ItemFilter, Validation | None]:
     """Searches the weighting and the exponents with a short filter, and then fits a long one."""
-    from tqdm import tqdm
-
     kept, wanted, users = hold_out(matrix, times, layout.bipartite, seed)
     if not len(users) or not kept.data.any():
         return ItemFilter(), None
-    tried: dict[ItemFilter, tuple[float, ItemFilter]] = {}
-
-    def merit(start: ItemFilter) -> float:
-        if start not in tried:
-            graph, some = ItemGraph(kept, start, layout), users[:_SEARCH_USERS]
-            tried[start] = _fit(graph, kept[some], wanted[some], start, _SEARCH_DEGREE)
-            bar.update()
-        return tried[start][0]
-
-    best, is_chosen = ItemFilter(), len(users) >= _FEWEST_USERS
-    with tqdm(desc="Choosing", unit=" filters", **bar_options(progress)) as bar:
-        if is_chosen and len(np.unique(kept.data[kept.data > 0])) > 1:
-            best = max((ItemFilter(weighting=weighting) for weighting in WEIGHTINGS), key=merit)
-        for name in ("user_exponent", "item_exponent")[not layout.bipartite :] if is_chosen else ():
-            for step in (-_STEP, _STEP):
-                while 0 <= (value := getattr(best, name) + step) <= _HIGHEST_EXPONENT:
-                    if merit(moved := replace(best, **{name: value})) <= merit(best):
-                        break
-                    best = moved
-    graph, candidates = ItemGraph(kept, best, layout), [best]
+    is_chosen, short = len(users) >= _FEWEST_USERS, ItemFilter()
     if is_chosen:
-        short, some = tried[best][1], users[:_FIT_USERS]
-        candidates = [short, _fit(graph, kept[some], wanted[some], short, _DEGREE)[1]]
-    candidates.append(replace(best, coefficients=()))  # the most popular items
+        short = _search(kept, wanted, users[:_SEARCH_USERS], layout, progress)
+    graph, candidates = ItemGraph(kept, short, layout), [short]
+    if is_chosen:
+        some = users[:_FIT_USERS]
+        candidates.append(_fit(graph, kept[some], wanted[some], short, _DEGREE).filter)
+    popular = replace(short, coefficients=(), popularity_exponent=ItemFilter.popularity_exponent)
+    candidates.append(popular)
 
     # A fit saw only shortlists, so all items are ranked here, for other users if there are enough.
     rows, wanted = kept[users[-_CHECK_USERS:]], wanted[users[-_CHECK_USERS:]]
@@ -133,11 +118,48 @@ def choose(
     return candidates[winner], Validation(top, found, baseline, is_chosen)
 
 
+class _Fitted(NamedTuple):
+    """Holds a filter, and the smooth Recall that it reaches."""
+
+    merit: float
+    filter: ItemFilter
+
+
+def _search(
+    kept: csr_array, wanted: csr_array, users: np.ndarray, layout: Layout, progress: bool
+) -> ItemFilter:
+    """Picks the weighting, moves each exponent while that helps, and returns the short filter."""
+    from tqdm import tqdm
+
+    tried: dict[ItemFilter, _Fitted] = {}
+
+    def merit(start: ItemFilter) -> float:
+        if start not in tried:
+            graph = ItemGraph(kept, start, layout)
+            tried[start] = _fit(graph, kept[users], wanted[users], start, _SEARCH_DEGREE)
+            bar.update()
+        return tried[start].merit
+
+    best = ItemFilter()
+    has_weights = len(np.unique(kept.data[kept.data > 0])) > 1
+    exponents = ("user_exponent", "item_exponent") if layout.bipartite else ("item_exponent",)
+    with tqdm(desc="Choosing", unit=" filters", **bar_options(progress)) as bar:
+        if has_weights:
+            best = max((ItemFilter(weighting=weighting) for weighting in WEIGHTINGS), key=merit)
+        for name, step in itertools.product(exponents, (-_STEP, _STEP)):
+            while 0 <= (value := getattr(best, name) + step) <= _HIGHEST_EXPONENT:
+                moved = replace(best, **{name: value})
+                if merit(moved) <= merit(best):
+                    break
+                best = moved
+    return tried[best].filter
+
+
 @torch.inference_mode(False)
 @torch.enable_grad()
 def _fit(
     graph: ItemGraph, rows: csr_array, wanted: csr_array, start: ItemFilter, degree: int
-) -> tuple[float, ItemFilter]:
+) -> _Fitted:
     """Returns a smooth Recall, and the response and popularity exponent that maximise it.
 
     It ranks only the items that `start` puts on each user's shortlist.
@@ -152,7 +174,7 @@ def _fit(
     terms = terms.double() / terms.abs().amax((1, 2), keepdim=True).clamp_min(1e-30)
     spread, axes = torch.linalg.eigh(terms.flatten(0, 1).T @ terms.flatten(0, 1) / items.numel())
     if not len(users) or not spread[-1] > 0:
-        return 0.0, start
+        return _Fitted(0.0, start)
     basis = axes / (spread + 1e-9 * spread[-1]).sqrt()  # the floor bounds float32's cancellation
     terms = (terms @ basis).float()
 
@@ -177,4 +199,4 @@ def _fit(
     response = basis.numpy() @ found.x[1:]
     response /= abs(np.polyval([*response[::-1], 0], np.linspace(0, 1, 101))).max()
     fitted = replace(start, coefficients=tuple(response), popularity_exponent=found.x[0])
-    return float(np.exp(-found.fun)), fitted
+    return _Fitted(float(np.exp(-found.fun)), fitted)

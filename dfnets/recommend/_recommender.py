@@ -1,7 +1,7 @@
 """The class that users call. It checks their input, and leaves the work to the other modules."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -106,7 +106,8 @@ class Recommender:
                 "others, call recommend_new."
             )
         filter = replace(self._filter, coefficients=()) if popular else self._filter
-        return self._top(users := users.astype(np.int64), self._matrix[users], filter, top)
+        users = users.astype(np.int64)
+        return self._top(users, self._matrix[users], filter, top)
 
     def recommend_new(
         self, interactions: Any, edge_weight: Any = None, top: int = 20
@@ -125,7 +126,8 @@ class Recommender:
 
         A pair that the user already has is left out, and an unknown item counts as missed.
         """
-        wanted, known = _as_matrix(test, bipartite=self._bipartite)[0], self._matrix.copy()
+        wanted, _ = _as_matrix(test, bipartite=self._bipartite)
+        known = self._matrix.copy()
         known.data[:] = 1
         for matrix in (wanted, known):
             matrix.resize(np.maximum(wanted.shape, known.shape))
@@ -142,10 +144,36 @@ def _as_array(values: Any) -> np.ndarray:
     return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
 
 
+class _Pairs(NamedTuple):
+    """Holds interactions as they are listed, and the numbers of users and items."""
+
+    users: np.ndarray
+    items: np.ndarray
+    weights: np.ndarray
+    times: np.ndarray | None
+    shape: tuple[int, int]
+
+
 def _as_matrix(
-    given: Any, weights: Any = None, times: Any = None, shape: Any = None, bipartite: bool = True
+    given: Any,
+    weights: Any = None,
+    times: Any = None,
+    shape: tuple[int, int] | None = None,
+    bipartite: bool = True,
 ) -> tuple[csr_array, np.ndarray | None]:
     """Returns the distinct pairs with their total weights, and the first time of each."""
+    pairs = _checked_pairs(given, weights, times, shape, bipartite)
+    if not bipartite:
+        pairs = _both_ways(pairs)
+    matrix = csr_array((pairs.weights, (pairs.users, pairs.items)), pairs.shape)
+    if not bipartite:
+        matrix.data = np.maximum(matrix.data.real, matrix.data.imag)
+    return matrix, _first_times(pairs)
+
+
+def _checked_pairs(
+    given: Any, weights: Any, times: Any, shape: tuple[int, int] | None, bipartite: bool
+) -> _Pairs:
     if is_sparse(given):
         if any(other is not None for other in (weights, times, shape)):
             raise ValueError("edge_weight, times and shape are for an edge_index; omit them.")
@@ -158,25 +186,39 @@ def _as_matrix(
     weights = np.ones(len(users)) if weights is None else _as_array(weights).astype(np.float64)
     least = int(users.max(initial=-1)) + 1, int(items.max(initial=-1)) + 1
     if shape is None:
-        shape = least if bipartite else (max(least),) * 2
+        shape = least if bipartite else (max(least), max(least))
     rows, columns = (whole_number("shape", *pair) for pair in zip(shape, least, strict=True))
     if times is not None:
         times = _as_array(times)
         if times.shape != users.shape or times.dtype.kind not in "iufM":
             raise ValueError(f"times must hold a number or a date for each of {len(users)} pairs.")
         times = np.where(np.isnan(times), -np.inf, times.astype(np.float64))
-    if not bipartite:
-        if rows != columns:
-            raise ValueError(f"with bipartite=False the shape must be square, but it is {shape}.")
-        # Each node has itself at weight 0, and so is never suggested to itself.
-        nodes, weights = np.arange(rows), weights * (users != items)
-        users, items = np.r_[users, items, nodes], np.r_[items, users, nodes]
-        weights = np.r_[weights, 1j * weights, np.zeros(rows)]  # each direction adds up apart
-        times = None if times is None else np.r_[times, times, np.zeros(rows)]
-    matrix = csr_array((weights, (users, items)), (rows, columns))
-    if not bipartite:
-        matrix.data = np.maximum(matrix.data.real, matrix.data.imag)
-    if times is not None:
-        order = np.lexsort((times, pairs := users * columns + items))
-        times = times[order][np.diff(pairs[order], prepend=-1) > 0]
-    return matrix, times
+    if not bipartite and rows != columns:
+        raise ValueError(f"with bipartite=False the shape must be square, but it is {shape}.")
+    return _Pairs(users, items, weights, times, (rows, columns))
+
+
+def _both_ways(pairs: _Pairs) -> _Pairs:
+    """Adds each link's reverse with an imaginary weight, so that the directions add up apart.
+
+    Each node also gets itself at weight 0, and so is never suggested to itself.
+    """
+    users, items, weights, times, (count, _) = pairs
+    nodes, zeros = np.arange(count), np.zeros(count)
+    weights = weights * (users != items)
+    return pairs._replace(
+        users=np.r_[users, items, nodes],
+        items=np.r_[items, users, nodes],
+        weights=np.r_[weights, 1j * weights, zeros],
+        times=None if times is None else np.r_[times, times, zeros],
+    )
+
+
+def _first_times(pairs: _Pairs) -> np.ndarray | None:
+    """Returns the first time of each distinct pair, in the order of a CSR matrix's entries."""
+    if pairs.times is None:
+        return None
+    places = pairs.users * pairs.shape[1] + pairs.items
+    order = np.lexsort((pairs.times, places))
+    is_first = np.diff(places[order], prepend=-1) > 0
+    return pairs.times[order][is_first]

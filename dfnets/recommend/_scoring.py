@@ -98,7 +98,8 @@ class Layout(NamedTuple):
     @staticmethod
     def of(matrix: csr_array, bipartite: bool, device: torch.device) -> "Layout":
         if not bipartite:
-            return Layout(False, device, *[fast_order(matrix)] * 2)
+            order = fast_order(matrix)
+            return Layout(False, device, order, order)
         order = fast_order(block_array([[None, matrix], [matrix.T, None]], format="csr"))
         is_user = order < matrix.shape[0]
         return Layout(True, device, order[is_user], order[~is_user] - matrix.shape[0])
@@ -202,7 +203,11 @@ class ItemGraph:
 
 
 def largest_singular_value(matrix: csr_array) -> float:
-    """Estimates it by power iteration, from a start that is near the leading vector."""
+    """Estimates it by power iteration, from a start that is near the leading vector.
+
+    A saved filter's coefficients hold for this very estimate, so a better one would change its
+    scores.
+    """
     vector = np.sqrt(matrix.sum(0))
     for _ in range(_POWER_STEPS):
         vector = matrix.T @ (matrix @ (vector / np.sqrt(np.square(vector).sum())))
@@ -219,10 +224,11 @@ def recommend(
     items, scores = np.empty(shape, np.int64), np.empty(shape, np.float32)
     with tqdm(desc="Scoring", total=shape[0], unit=" users", **bar_options(progress)) as bar:
         for block in graph.blocks(rows):
-            found = [each.cpu().numpy() for each in graph.top(block, filter, top)]
-            part = slice(done, done := done + len(found[0]))
-            scores[part], items[part] = found
-            bar.update(len(found[0]))
+            best_scores, best_items = graph.top(block, filter, top)
+            part = slice(done, done + len(best_items))
+            scores[part], items[part] = best_scores.cpu().numpy(), best_items.cpu().numpy()
+            done = part.stop
+            bar.update(len(best_items))
     if not (scores < np.inf).all():
         raise FloatingPointError("the scores overflow; scale the weights or the coefficients down.")
     items[scores == -np.inf] = -1
