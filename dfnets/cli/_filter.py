@@ -74,8 +74,8 @@ def _parser(command: str) -> ArgumentParser:
     add("--steps", type=int, help="default: those designed for, or else the limit")
     add("--tolerance", type=float, default=1e-6, help="for the limit and for filling")
     add("--verbatim", action="store_true", help="writes text that looks like a formula as it is")
-    add("--directed", action="store_true")
-    add("--no_self_loops", action="store_true")
+    add("--directed", action="store_true", help="keeps the edges' directions when it filters")
+    add("--no_self_loops", action="store_true", help="filters without a loop at each node")
     for name in ("id_column", "node_sheet"):
         add(f"--data.{name}", type=str, help="as in fit")
     add("--data.node_side", choices=get_args(io.NodeSide), help="as in fit")

@@ -1,10 +1,10 @@
 """The `recommend` command: writes each user's top items, from a file of interactions."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from jsonargparse import ArgumentParser, Namespace
 from scipy.sparse import coo_array
 
@@ -62,11 +62,11 @@ def run(command: str, arguments: list[str]) -> None:
     found = model.recommend_new(rows, top=top) if options.new_users else model.recommend(users, top)
     table = _as_frame(found, names, given.items)
     guarded = io.write_table(options.output, table, verbatim=options.verbatim)
-    print(
-        f"Wrote {len(table):,} recommendations for {len(found.users):,} users to {options.output}"
-    )
+    written = f"{_counted(len(table), 'recommendation')} for {_counted(len(found.users), 'user')}"
+    print(f"Wrote {written} to {options.output}")
     if short := int(((found.items >= 0).sum(1) < top).sum()):
-        print(f"{short:,} users have fewer than {top:,} items left to recommend.")
+        have = "has" if short == 1 else "have"
+        print(f"{_counted(short, 'user')} {have} fewer than {top:,} items left to recommend.")
     if guarded:
         print(describe_guard(guarded))
     if options.test:
@@ -141,17 +141,23 @@ def _describe_choice(model: Recommender, is_given: bool) -> None:
         else "Filter: none, so each user gets the most popular items"
     )
     if validation:
-        print(_compared("Validation", *validation[:3]), flush=True)
+        top, filtered, popular, _ = validation
+        print(_compared("Validation", top, filtered, popular), flush=True)
 
 
 def _compared(title: str, top: int, filtered: Quality, popular: Quality) -> str:
     return (
-        f"{title} on {filtered.users:,} users: Recall@{top} {filtered.recall:.4f}, NDCG@{top} "
-        f"{filtered.ndcg:.4f} (most popular items: {popular.recall:.4f}, {popular.ndcg:.4f})"
+        f"{title} on {_counted(filtered.users, 'user')}: Recall@{top} {filtered.recall:.4f}, "
+        f"NDCG@{top} {filtered.ndcg:.4f} "
+        f"(most popular items: {popular.recall:.4f}, {popular.ndcg:.4f})"
     )
 
 
-def _as_frame(found: Recommendations, users: Any, items: Any) -> pd.DataFrame:
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def _as_frame(found: Recommendations, users: pa.Array, items: pa.Array) -> pd.DataFrame:
     rows, ranks = places = np.nonzero(found.items >= 0)
     ids = {"user": users.take(found.users[rows]), "item": items.take(found.items[places])}
     columns = {name: texts.to_pandas() for name, texts in ids.items()}

@@ -24,7 +24,8 @@ from dfnets.io._values import (
     with_odd_as_gaps,
 )
 
-MISSING_LABELS = ["NA", "N/A", "NaN", "<NA>", "?", *DATABASE_GAPS]  # "none" may be a real class
+MISSING_LABELS = ["NA", "N/A", "NaN", "<NA>", "?"]  # "none" may be a real class
+MISSING_LABELS += [gap.replace("\\n", "\\N") for gap in DATABASE_GAPS]  # as MySQL spells it
 SPLIT_WORDS = {"train": 0, "training": 0, "test": 2, "testing": 2}
 SPLIT_WORDS |= {"val": 1, "valid": 1, "validation": 1, "dev": 1}
 _DIGITS = {"true": "1", "yes": "1", "false": "0", "no": "0"}

@@ -58,7 +58,7 @@ def test_some_users_new_users_and_unknown_test_ids(capsys):
     rows = recommend("likes.csv", "--new_users", new, "--top=1")[["user", "item"]]
     assert rows.to_numpy().tolist() == [["di", "007"], ["ed", "tea"]]
     recommend("likes.csv", "--test", write("test.csv", "user,item\nann,007\nann,pie\nzed,tea\n"))
-    assert "Test on 1 users: Recall@20 0.5000" in capsys.readouterr().out
+    assert "Test on 1 user: Recall@20 0.5000" in capsys.readouterr().out
 
 
 def test_new_links(capsys):
