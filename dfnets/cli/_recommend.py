@@ -180,8 +180,6 @@ def _parser(command: str) -> ArgumentParser:
     add("--seed", type=int, default=0, help="fixes which interactions are held out")
     add("--device", type=str, default="cpu", help="such as cuda")
     add("--verbatim", action="store_true", help="writes text that looks like a formula as it is")
-    add(
-        "--data.min_rating", type=float, help="the lowest like; default: 70%% of the highest rating"
-    )
+    add("--data.min_rating", type=float, help="the lowest like; default: 0.7 of the highest rating")
     add_edge_options(parser)
     return parser

@@ -1,12 +1,12 @@
 """Puts a plan into words, and words the questions that `make_plan` has to ask."""
 
 import json
-import shlex
 from collections import defaultdict
 from typing import Any
 
 import pyarrow.compute as pc
 
+from dfnets._shell import shell_words
 from dfnets._text import printable, shortened
 from dfnets.io._cells import name_in_plan, place_name
 from dfnets.io._inputs import Inputs
@@ -39,7 +39,7 @@ def option(name: str, table: Table, column: int) -> str:
     value = name_in_plan(table, column)
     if value == place_name(column) and not table.matching({str(column + 1)}):
         value = str(column + 1)
-    return f"--data.{name} {shlex.quote(printable(value))}"
+    return f"--data.{name} {shell_words(printable(value))}"
 
 
 def list_option(name: str, columns: list[Any]) -> str:
@@ -47,7 +47,7 @@ def list_option(name: str, columns: list[Any]) -> str:
     names = [str(column) for column in columns]
     is_plain = len(names) == 1 and not names[0].startswith("[")
     value = names[0] if is_plain else json.dumps(names, ensure_ascii=False)
-    return f"--data.{name} {shlex.quote(printable(value))}"
+    return f"--data.{name} {shell_words(printable(value))}"
 
 
 def describe_plan(files: Inputs, plan: Plan) -> list[str]:

@@ -251,8 +251,8 @@ def _missing_labels(labels: Table, plan: Plan) -> list[str]:
     if len(classes) == 3:
         raise ValueError(
             f"{labels.path}: -1 in {labels.listed()} could be a class; set "
-            "--data.missing_labels '[-1]' if it means unlabelled, or else "
-            "--data.missing_labels '[]'."
+            '--data.missing_labels "[-1]" if it means unlabelled, or else '
+            '--data.missing_labels "[]".'
         )
     return [*missing, "-1"]
 
