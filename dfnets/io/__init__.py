@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from dfnets.io._inputs import Inputs
     from dfnets.io._interactions import (
         Interactions,
+        liked_weights,
         read_interactions,
         read_later_interactions,
         read_listed_ids,

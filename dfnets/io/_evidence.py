@@ -129,6 +129,13 @@ def has_zero_or_less(table: Table, column: int) -> bool:
     return bool((parse_numbers(truths_as_digits(table, column), column).values <= 0).any())
 
 
+def holds_signs(table: Table, column: int) -> bool:
+    """Tells whether a column's numbers are 1 for some rows, and 0 or -1 for the others."""
+    values = parse_numbers(truths_as_digits(table, column), column).values
+    distinct = set(np.unique(values[~np.isnan(values)]).tolist())
+    return {1} < distinct <= {-1, 0, 1}
+
+
 def holds_dates(table: Table, column: int) -> bool:
     return share_of_numbers(table.columns[column]) < 0.5 and holds_times(table, column)
 

@@ -60,6 +60,16 @@ class Inputs:
         """The edges are a table, and not a matrix or GraphML."""
         return self.edge_source.format not in GRAPH_FORMATS
 
+    @property
+    def is_for_links(self) -> bool:
+        """The files are read to train a link predictor."""
+        return self.command == "fit" and self.holds_out_latest
+
+    @property
+    def minds_dislikes(self) -> bool:
+        """An edge is what will be predicted, so one with a low rating must not count."""
+        return self.command == "recommend" or self.is_for_links
+
     def edge_head(self, plan: Plan) -> Table:
         """Returns the first part of the edge list, with its header if the plan gives it one."""
         return with_cytoscape_ends(self._first_edges(plan))
@@ -80,7 +90,7 @@ class Inputs:
 
         def read() -> GraphFile:
             # Without its weights, a dislike would count as a like.
-            remedy = "" if self.command == "recommend" else ", or set --data.use_weights false"
+            remedy = "" if self.minds_dislikes else ", or set --data.use_weights false"
             weighted = with_weights(self.listed(plan), plan, remedy, self.context.notes)
             return with_sides(weighted, plan, self.context.notes)
 

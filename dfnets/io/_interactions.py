@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dfnets.io._edge_list import GraphFile
 from dfnets.io._graphs import edge_times, with_one_spelling
 from dfnets.io._ids import places_of
 from dfnets.io._inputs import Inputs
@@ -30,20 +31,29 @@ class Interactions(NamedTuple):
     items: Any
 
 
+def liked_weights(files: Inputs, plan: Plan) -> np.ndarray | None:
+    """Returns the edges' weights with 0 for a dislike, or None if all are 1."""
+    graph = _rated_graph(files, plan)
+    if plan.min_rating is None:
+        return graph.weights
+    ratings = np.ones(graph.pairs.shape[1]) if graph.weights is None else graph.weights
+    is_liked = (ratings >= plan.min_rating) & (ratings > 0)
+    files.context.notes.append(
+        f"--data.min_rating is {plan.min_rating:g}, so {is_liked.sum():,} of the "
+        f"{len(ratings):,} rows in {graph.path.name} are likes; the others are neither "
+        "evidence nor hits"
+    )
+    return np.where(is_liked, ratings if plan.use_weights else 1.0, 0.0)
+
+
+def _rated_graph(files: Inputs, plan: Plan) -> GraphFile:
+    """Ratings are read even where they are not to be weights."""
+    return files.graph(plan.but(use_weights=plan.use_weights or plan.min_rating is not None))
+
+
 def read_interactions(files: Inputs, plan: Plan) -> Interactions:
-    is_rated, notes = plan.min_rating is not None, files.context.notes
-    graph = files.graph(plan.but(use_weights=plan.use_weights or is_rated))
-    graph = with_one_spelling(graph, notes)
-    weights = graph.weights
-    if plan.min_rating is not None:
-        ratings = np.ones(graph.pairs.shape[1]) if weights is None else weights
-        is_liked = (ratings >= plan.min_rating) & (ratings > 0)
-        weights = np.where(is_liked, ratings if plan.use_weights else 1.0, 0.0)
-        notes.append(
-            f"--data.min_rating is {plan.min_rating:g}, so {is_liked.sum():,} of the "
-            f"{len(ratings):,} rows in {graph.path.name} are likes; the others are neither "
-            "evidence nor hits"
-        )
+    graph = with_one_spelling(_rated_graph(files, plan), files.context.notes)
+    weights = liked_weights(files, plan)
     times = edge_times(graph, plan)
     if graph.sides is None:
         return Interactions(graph.pairs, weights, times, graph.names, graph.names)

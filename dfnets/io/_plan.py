@@ -66,7 +66,7 @@ def plan_edges(files: Inputs, options: Plan, ids: Any = None) -> Plan:
     check_header(files, plan, is_stated=options.edge_header is not None)
     if plan.bipartite is None:
         plan = plan.but(bipartite=are_two_sets(files, plan, ids))
-    if files.command == "recommend":
+    if files.minds_dislikes:
         plan = plan_ratings(files, table, plan)
     if files.command != "fit":
         check_ignored(files, plan)

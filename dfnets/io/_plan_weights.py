@@ -36,13 +36,13 @@ def plan_weight_and_time(files: Inputs, table: Table, plan: Plan) -> Plan:
         time = _choose_time(files, table, plan, free, is_nameless)
         free = [column for column in free if column != time]
     # Ratings tell likes from dislikes, even where they are not to be weights.
-    needs_weight = plan.use_weights or files.command == "recommend"
+    needs_weight = plan.use_weights or files.minds_dislikes
     if weight is None and needs_weight:
         if is_nameless:
             weight = _weight_by_place(table, max(ends) + 1, free)
         else:
             weight = _weight_by_name(table, free)
-        if weight is None and files.command != "fit":
+        if weight is None and (files.command != "fit" or files.is_for_links):
             _ask_about_numbers(files, table, plan, free)
     if time is None and plan.use_times and plan.split_by is not None:
         # A column that is the weight only by its place may be the time after all.
@@ -83,7 +83,10 @@ def _weight_by_place(table: Table, column: int, free: list[int]) -> int | None:
 
 
 def _ask_about_numbers(files: Inputs, table: Table, plan: Plan, free: list[int]) -> None:
-    """`filter` and `recommend` have no other use for numbers, so these may well be the weights."""
+    """`filter` and `recommend` have no other use for numbers, so these may well be the weights.
+
+    Link prediction asks only about a column that could tell links from their opposite.
+    """
 
     def may_be_weights(column: int) -> bool:
         if table.is_unnamed(column) or usual.ID_LIKE.search(table.name(column)):
@@ -92,12 +95,14 @@ def _ask_about_numbers(files: Inputs, table: Table, plan: Plan, free: list[int])
         return is_numeric and not evidence.holds_unix_times(table, column)
 
     numeric = [column for column in free if may_be_weights(column)]
+    if files.is_for_links:
+        numeric = [column for column in numeric if evidence.holds_signs(table, column)]
     if not plan.use_weights:  # then only dislikes matter
         numeric = [column for column in numeric if evidence.has_zero_or_less(table, column)]
     if not numeric:
         return
     names = [*as_list(plan.ignore_columns), *(name_in_plan(table, column) for column in numeric)]
-    what = "ratings or counts" if files.command == "recommend" else "weights"
+    what = "ratings or counts" if files.minds_dislikes else "weights"
     as_weight = option("weight_column", table, numeric[0])
     remedy = f"set {as_weight} if so, or else {list_option('ignore_columns', names)}"
     raise question(table, f"{table.name(numeric[0])!r} could hold {what}", remedy)
@@ -159,24 +164,33 @@ def plan_ratings(files: Inputs, table: Table | None, plan: Plan) -> Plan:
     if plan.min_rating is not None or plan.weight_column is None:
         return plan
     name = name_key(str(plan.weight_column))
-    if name in usual.COUNTS:
+    is_unweighted_matrix = table is None and not plan.use_weights
+    if name in usual.COUNTS or (files.is_for_links and is_unweighted_matrix):
         return plan
     values = weight_values(files.listed(plan), plan, [])
     assert values is not None
     values = values[np.isfinite(values)]
     low, high = float(values.min(initial=np.inf)), float(values.max(initial=0))
-    if high <= 0:
-        return plan
+    # Among one kind of node, a weight is a link's strength unless its name says otherwise.
+    if files.is_for_links and not plan.bipartite and name not in usual.RATINGS:
+        return plan.but(min_rating=0.0) if low < 0 else plan
+    return plan.but(min_rating=_lowest_like(table, plan, values)) if high > 0 else plan
+
+
+def _lowest_like(table: Table | None, plan: Plan, values: np.ndarray) -> float | None:
+    """Returns None if the values are counts or strengths, of which every one is a like."""
+    name = name_key(str(plan.weight_column))
+    low, high = float(values.min()), float(values.max())
     is_two_valued = bool(np.isin(values, (0, high)).all())
     is_signed, is_yes_or_no = low <= -high / 2, low == 0 and is_two_valued
     if is_signed or is_yes_or_no:  # the scale itself says what is liked
-        return plan.but(min_rating=float(values[values > 0].min()))
+        return float(values[values > 0].min())
     default = float(f"{_LIKED_FROM * high:.3g}")
     is_movielens = table is not None and table.separator == "::"
     if name in usual.RATINGS or is_movielens or low < 0:
-        return plan.but(min_rating=default)
+        return default
     if table is None or name in usual.STRENGTHS or is_two_valued or high > _HIGHEST_RATING:
-        return plan
+        return None
     remedy = (
         f"set --data.min_rating {default:g} if lower values are dislikes, or --data.min_rating 0 "
         "if every row above 0 is a like"
