@@ -1,15 +1,16 @@
 """A DataModule from a user's own files."""
 
+import copy
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from dfnets._checks import one_of, whole_number
 from dfnets._plain import plain_part
 from dfnets.data._dataset import NodeDataset
 from dfnets.data._module import GraphDataModule, paths_in
 from dfnets.data._splits import check_shares
-from dfnets.io import Kind, NodeSide, TableInMemory, TaskChoice, is_table
+from dfnets.io import Kind, NodeSide, TableInMemory, TaskChoice
 
 if TYPE_CHECKING:
     PathOrTable = str | os.PathLike[str] | TableInMemory
@@ -132,7 +133,7 @@ class Files(GraphDataModule):
     ) -> None:
         super().__init__(self_loops=self_loops)
         given = {"edges": edges, "nodes": nodes, "features": features, "split_file": split_file}
-        tables = {name: value for name, value in given.items() if is_table(value)}
+        tables = {name: _snapshot(value) for name, value in given.items() if _is_in_memory(value)}
         self.save_hyperparameters(ignore=list(tables), logger=False)
         if edges is None:
             raise ValueError("edges is missing; name the graph's file with --data.edges.")
@@ -163,3 +164,12 @@ class Files(GraphDataModule):
         from dfnets.data._from_files import read_dataset  # which loads pandas and Arrow
 
         return read_dataset(self._settings, self._reading)
+
+
+def _is_in_memory(given: object) -> bool:
+    return given is not None and not isinstance(given, str | os.PathLike)
+
+
+def _snapshot(table: Any) -> Any:
+    """A frame is read later, and again, so what the user does to it meanwhile must not count."""
+    return copy.copy(table) if hasattr(table, "iloc") else table

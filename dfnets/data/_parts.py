@@ -338,7 +338,10 @@ class MatrixPart(Part):
 
     def transform(self, raw: RawGraph) -> Any:
         if raw.matrix is None:
-            raise ValueError("the model was trained on a matrix; pass --data.features.")
+            raise ValueError(
+                "the model was trained on a matrix; pass --data.features, with a row for each node "
+                "in their order, and no ids or index."
+            )
         matrix = self._trained_columns(raw.matrix, raw.notes)
         if not self.scale:
             return matrix.astype(np.float32, copy=False)
