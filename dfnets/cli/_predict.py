@@ -8,6 +8,7 @@ from jsonargparse import ArgumentParser
 
 from dfnets.cli._options import describe_guard, parse, require_other_file
 from dfnets.experiments import load_data, load_workflow
+from dfnets.io import prepare_table_path
 from dfnets.predict import in_precision, save_table
 from dfnets.training import SECTION, TASKS, read_checkpoint
 
@@ -29,6 +30,7 @@ def run(command: str, arguments: list[str]) -> None:
     require_other_file(output, [value for value in named if isinstance(value, str)])
     if options.device.startswith("cuda") and not torch.cuda.is_available():
         raise ValueError("--device is cuda, but torch finds no GPU; omit it.")
+    prepare_table_path(output)  # before the work, which may be long
 
     task = workflow.task.to(options.device)
     with in_precision(task, checkpoint[SECTION].get("precision"), task.device):
