@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from dfnets.data._files import Files
     from dfnets.data._graph_columns import neighbour_features, neighbour_labels
     from dfnets.data._held_out import HeldOutEdges
-    from dfnets.data._link_files import read_pairs
     from dfnets.data._link_graph import LinkGraph, places_in
     from dfnets.data._module import (
         GraphBatch,
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
         source_of,
         whole_graph_loader,
     )
+    from dfnets.data._pairs import Pairs
     from dfnets.data._prepared import PreparedGraph, cached, content_key, is_worth_caching
     from dfnets.data._pyg import PyGDataset
     from dfnets.data._record import DataRecord, Fingerprint, are_inputs
@@ -43,7 +43,7 @@ else:  # these load Lightning, and a Planetoid graph can be read with scipy alon
         "_schema",
         "_link_graph",
         "_held_out",
-        "_link_files",
+        "_pairs",
     )
 
     def __dir__() -> list[str]:

@@ -55,8 +55,11 @@ class Arrays(GraphDataModule):
     ) -> None:
         super().__init__(self_loops=self_loops)
         one_of("task", task, get_args(TaskChoice))
-        self._task, self._shares, self._directed = task, check_shares(split_shares), directed
+        self._task = task
+        self._directed = directed
+        self._shares = check_shares(split_shares)
         self._seed = whole_number("split_seed", split_seed, 0)
+        self.hparams.update(split_shares=self._shares, split_seed=self._seed)  # for HeldOutEdges
         self._parts: dict[str, np.ndarray] = {}
         if hasattr(graph, "edge_index"):
             features = getattr(graph, "x", None) if features is None else features
@@ -69,10 +72,9 @@ class Arrays(GraphDataModule):
             parts = zip(("train", "val", "test"), map(on_host, split), strict=True)
             self._parts = {f"{n}_{'mask' if p.dtype == bool else 'idx'}": p for n, p in parts}
         self._features, self._given_labels = on_host(features), on_host(labels)
-        rows = [
-            a.shape[0] for a in (self._features, self._given_labels) if a is not None and a.ndim
-        ]
-        self._edges = read_edges(graph, edge_weight, rows[0] if rows else None, directed=directed)
+        per_node = [each for each in (self._features, self._given_labels) if each is not None]
+        count = next((each.shape[0] for each in per_node if each.ndim), None)
+        self._edges = read_edges(graph, edge_weight, count, directed=directed)
         self._ids = [str(node) for node in graph] if hasattr(graph, "is_multigraph") else None
 
     def read(self) -> NodeDataset:
@@ -80,9 +82,8 @@ class Arrays(GraphDataModule):
         ids = None if self._ids is None else np.array(self._ids, object)
         matrix = None
         if self._features is not None:
-            matrix = Matrix(
-                "features", checked_matrix("features", self._features, count, gaps=False)
-            )
+            values = checked_matrix("features", self._features, count, gaps=False)
+            matrix = Matrix("features", values)
         raw = RawGraph(count, ids, np.stack([sources, targets]), on_host(weights), matrix)
         encoder, labels = self._encoder(raw), self._labels(count)
         given, notes = None, list[str]()

@@ -24,6 +24,11 @@ class DrawnSplit(Split):
     """Marks a split that was drawn or cut by shares, and so says nothing of any one node."""
 
 
+def no_split() -> Split:
+    """Returns the split of a graph without labels."""
+    return Split(*np.empty((3, 0), int))
+
+
 @dataclasses.dataclass(frozen=True)
 class NodeDataset:
     """Holds a graph with its features, labels and split, as a `GraphDataModule` reads it.

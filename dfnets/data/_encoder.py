@@ -69,6 +69,9 @@ class Encoder:
         own = [part.transform(raw) for part in self.parts if isinstance(part, _OF_NODES)]
         return Encoded(self, raw, own, self.edges.edge_values(raw) if self.edges else {})
 
+    def without_graph_parts(self) -> Self:
+        return type(self)(tuple(part for part in self.parts if isinstance(part, _OF_NODES)))
+
     @property
     def graph_parts(self) -> list[Part]:
         return [part for part in self.parts if isinstance(part, _OF_GRAPH)]

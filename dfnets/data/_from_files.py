@@ -10,11 +10,11 @@ import numpy as np
 from dfnets import io
 from dfnets._migrations._plans import plan_of_earlier_run
 from dfnets._plain import plain
-from dfnets.data._dataset import NodeDataset, Split, is_labelled
+from dfnets.data._dataset import NodeDataset, Split, is_labelled, no_split
 from dfnets.data._encoder import Encoder, Period
 from dfnets.data._label_columns import read_labels, read_split_column
 from dfnets.data._labels import Labels, check_learnable, labels_from_array, no_labels
-from dfnets.data._leaks import Leak, find_leaks
+from dfnets.data._leaks import Leak, find_leaks, report_leak
 from dfnets.data._module import Reading
 from dfnets.data._parts import Matrix, RawGraph
 from dfnets.data._scaling import checked_matrix, joined_columns
@@ -22,7 +22,7 @@ from dfnets.data._splits import complete_split, has_split, split_from_arrays
 from dfnets.data._timeline import Timeline, split_by_time
 
 _FILES = ("edges", "nodes", "features")
-_SPLIT_OPTIONS = ("split_column", "split_by", "split_file")
+SPLIT_OPTIONS = ("split_column", "split_by", "split_file")
 
 
 def read_dataset(settings: Mapping[str, Any], reading: Reading) -> NodeDataset:
@@ -30,28 +30,29 @@ def read_dataset(settings: Mapping[str, Any], reading: Reading) -> NodeDataset:
     schema = reading.record.schema
     files, plan = planned(settings, reading)
     graph, raw = files.graph(plan), raw_graph(files, plan)
-    if settings["directed"] and graph.is_undirected:
-        raise ValueError(f"{graph.path} says that it is undirected; omit --data.directed.")
+    require_direction(graph, settings["directed"])
 
     labels = _labels(files, plan, reading)
     if labels is None:
-        labels, timeline, split = no_labels(raw.count, schema), None, Split(*np.empty((3, 0), int))
+        labels = no_labels(raw.count, schema)
+        timeline, split = None, no_split()
     else:
         timeline, split = _split(files, plan, labels, settings)
 
     if schema is None:
         period = Period(*timeline.until(split.train)) if timeline else Period()
-        is_directed = True if settings["directed"] else False if graph.is_undirected else None
+        is_stated = settings["directed"] or graph.is_undirected
+        is_directed = settings["directed"] if is_stated else None
         encoder = Encoder.fit(raw, plan, period, is_directed)
     else:
         encoder = Encoder.from_plain(schema["encoding"] or [])
     encoded = encoder.transform(raw)
     blocks = encoded.blocks()
     if schema is None:
-        seen = np.r_[split.train, split.val]
-        seen = seen[seen < raw.count]  # a split that is out of range is refused later
-        for leak in find_leaks(encoder.parts, blocks, labels.values, seen):
-            _report(leak, files, plan, trains=reading.labels == "required")
+        for leak in find_leaks(encoder.parts, blocks, labels.values, split):
+            known = "is known for the nodes to be predicted"
+            if remedy := remedy_unless_trusted(leak, files, plan, known):
+                report_leak(leak, remedy, files.context, trains=reading.labels == "required")
 
     weights = _network_weights(raw, encoder)
     notes = [*io.describe_plan(files, plan), *dict.fromkeys(raw.notes), *encoder.describe()]
@@ -74,10 +75,16 @@ def read_dataset(settings: Mapping[str, Any], reading: Reading) -> NodeDataset:
     )
 
 
+def require_direction(graph: io.GraphFile, directed: bool) -> None:
+    if directed and graph.is_undirected:
+        raise ValueError(f"{graph.path} says that it is undirected; omit --data.directed.")
+
+
 def raw_graph(files: io.Inputs, plan: io.Plan) -> RawGraph:
     """Returns what an encoder reads of the files."""
     graph, nodes, file = files.graph(plan), files.nodes(plan), files.feature_file(plan)
-    count, notes, matrix = len(nodes.ids), files.context.notes, None
+    count, notes = len(nodes.ids), files.context.notes
+    matrix = None
     if file is not None and file.matrix is not None:
         is_in_order = graph.is_numbered and file.ids is None
         values = file.matrix if is_in_order else file.in_order_of(nodes.ids, notes)
@@ -92,7 +99,8 @@ def planned(
     settings: Mapping[str, Any], reading: Reading, *, holds_out_latest: bool = False
 ) -> tuple[io.Inputs, io.Plan]:
     """Makes a plan for a new model. A trained one has its own."""
-    (source, schema, inputs), options = reading.record, io.Plan.among(settings)
+    source, schema, inputs = reading.record
+    options = io.Plan.among(settings)
     given = [settings[name] for name in _FILES]
     if schema is None:
         files = io.Inputs(options, *given, holds_out_latest=holds_out_latest)
@@ -107,7 +115,7 @@ def planned(
     has_graph_columns = Encoder.from_plain(schema["encoding"]).edges is not None
     options = options.but(task=schema["task"], graph_columns=has_graph_columns)
     if reading.labels == "unread":
-        options = options.but(label_column=None, **dict.fromkeys(_SPLIT_OPTIONS))
+        options = options.but(label_column=None, **dict.fromkeys(SPLIT_OPTIONS))
     files = io.Inputs(options, *given)
     if not _is_complete(options):
         options = plan_of_earlier_run(files, options, schema, inputs)
@@ -126,7 +134,7 @@ def _over_stored(options: io.Plan, stored: Mapping[str, Any]) -> io.Plan:
         for name, value in vars(options).items()
         if io.is_table(value) or plain(value) != defaults[name]
     }
-    dropped = _SPLIT_OPTIONS if typed.keys() & _SPLIT_OPTIONS else ("split_file",)
+    dropped = SPLIT_OPTIONS if typed.keys() & SPLIT_OPTIONS else ("split_file",)
     return io.Plan.among({**stored, **dict.fromkeys(dropped), **typed})
 
 
@@ -149,6 +157,8 @@ def _labels(files: io.Inputs, plan: io.Plan, reading: Reading) -> Labels | None:
     elif stored is not None:
         origin, class_names = f"{graph.path}, its labels,", graph.arrays.get("class_names")
         labels = labels_from_array(origin, stored, len(nodes.ids), plan.task, schema, class_names)
+    elif reading.labels == "required" and names:
+        raise ValueError(f"the labels are in the nodes' column {names[0]!r}; pass --data.nodes.")
     elif reading.labels == "required":
         among = ", and --data.nodes" if nodes.table is None else f", one of {nodes.table.listed()}"
         raise ValueError(f"it is unclear what to predict; set --data.label_column{among}.")
@@ -196,23 +206,22 @@ def _network_weights(raw: RawGraph, encoder: Encoder) -> np.ndarray | None:
     return raw.weights
 
 
-def _report(leak: Leak, files: io.Inputs, plan: io.Plan, trains: bool) -> None:
-    """Refuses to train on a copy of the label, and warns of anything less."""
+def remedy_unless_trusted(
+    leak: Leak, files: io.Inputs, plan: io.Plan, innocence: str
+) -> str | None:
+    """Says how to drop a leak's column, or to vouch for it. `innocence` says when that is right."""
     trusted, ignored = io.as_list(plan.trusted_columns), io.as_list(plan.ignore_columns)
-    table = files.nodes(plan).table
-    places = {place for name in trusted for place in table.lookup(name)} if table else set()
-    names = [*trusted, *(table.name(place) for place in places if table)]
-    if io.name_key(leak.column) in {io.name_key(str(name)) for name in names}:
-        return
-    file = files.feature_file(plan)
-    is_bare = file is not None and file.matrix is not None and file.names is None
-    if is_bare and not (table and table.lookup(leak.column, False)) and leak.is_copy:
+    table, file = files.nodes(plan).table, files.feature_file(plan)
+    names = [str(name) for name in trusted]
+    if table is not None:
+        names += [table.name(place) for name in trusted for place in table.lookup(name)]
+    if io.name_key(leak.column) in map(io.name_key, names):
+        return None
+    has_nameless_matrix = file is not None and file.matrix is not None and file.names is None
+    is_in_table = table is not None and table.lookup(leak.column, by_number=False)
+    if has_nameless_matrix and leak.column.startswith("feature ") and not is_in_table:
         drop = "remove that column from the matrix"
     else:
         drop = f"set {io.list_option('ignore_columns', [*ignored, leak.column])}"
     vouch = io.list_option("trusted_columns", [*trusted, leak.column])
-    remedy = f"{drop}, or {vouch} if it is known for the nodes to be predicted"
-    if leak.is_copy and trains:
-        raise ValueError(f"{leak.feature!r} gives the label away, being a copy of it; {remedy}.")
-    how = "being a copy of it, so fit will refuse" if leak.is_copy else "or nearly"
-    files.context.warn(f"{leak.feature!r} gives the label away, {how}; {remedy}")
+    return f"{drop}, or {vouch} if it {innocence}"

@@ -1,19 +1,26 @@
 """The DataModule of link prediction, which holds out the edges of any other's graph."""
 
-from typing import Self
+import dataclasses
+import os
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import scipy.sparse
 import torch
 
+from dfnets import io
 from dfnets._lazy import cached_property
-from dfnets.data._dataset import NodeDataset, Split
+from dfnets.data._dataset import NodeDataset, Split, no_split
 from dfnets.data._files import Files
 from dfnets.data._link_graph import LinkDataset, LinkGraph
 from dfnets.data._module import GraphDataModule, Reading, source_of
 from dfnets.data._prepared import content_key
-from dfnets.data._record import DataRecord
-from dfnets.data._schema import own_columns
+from dfnets.data._pyg import PyGDataset
+from dfnets.data._record import DataRecord, SeenData
+from dfnets.data._schema import encoder_of, own_columns
+
+if TYPE_CHECKING:
+    from dfnets.data._pairs import Pairs
 
 _SHARES = 0.85, 0.05, 0.1
 
@@ -35,6 +42,13 @@ class HeldOutEdges(GraphDataModule):
                 f"link prediction needs a GraphDataModule, which {type(graph).__name__} is not; "
                 "use one such as dfnets.data.Files."
             )
+        if graph._split_file is not None or graph.hparams.get("label_rate") is not None:
+            raise ValueError(
+                "split_file and label_rate split nodes, and link prediction splits edges; omit "
+                "them."
+            )
+        if not graph._self_loops:
+            raise ValueError("link prediction always gives each node a loop; omit self_loops.")
         super().__init__(normalize_features=graph._normalize)
         self._source = graph
         self.hparams.update(graph.hparams)
@@ -49,20 +63,7 @@ class HeldOutEdges(GraphDataModule):
             from dfnets.data._link_files import read_links  # which loads pandas and Arrow
 
             return read_links(self._source._settings, self._reading)
-        data = self._source._reading_for(Reading(labels="unread")).dataset
-        is_sparse = scipy.sparse.issparse(data.features)
-        features = scipy.sparse.csr_array(data.features) if is_sparse else data.features
-        return LinkDataset(
-            np.asarray(data.edge_index),
-            features[:, : own_columns(data)],
-            labels=np.full(data.num_nodes, -1),
-            num_classes=0,
-            split=Split(*np.empty((3, 0), int)),
-            edge_weight=data.edge_weight,
-            node_ids=data.node_ids,
-            directed=data.directed,
-            plain_ids=data.node_ids,
-        )
+        return _links_of(self._source, self._reading.record)
 
     @cached_property
     def dataset(self) -> LinkDataset:
@@ -78,6 +79,18 @@ class HeldOutEdges(GraphDataModule):
         """Returns all the edges, with the nodes in an order that their ids fix."""
         prepared = self.prepared_graph()
         return prepared.keep("edges", lambda: LinkGraph(self.dataset, prepared.fingerprint().keys))
+
+    def whole_graph(self) -> LinkGraph:
+        """Returns the graph to predict on. It has no times, so no row is too late to be seen."""
+        prepared = self.prepared_graph()
+        timeless = dataclasses.replace(self.dataset, edge_times=None)
+        return prepared.keep("whole", lambda: LinkGraph(timeless, prepared.fingerprint().keys))
+
+    def read_pairs(self, pairs: str | os.PathLike[str] | io.TableInMemory) -> "Pairs":
+        """Finds the pairs of a file or a table among the nodes of `whole_graph`."""
+        from dfnets.data._pairs import read_pairs  # which loads pandas and Arrow
+
+        return read_pairs(pairs, self.whole_graph(), io.Plan.among(self.dataset.plan or {}))
 
     def edge_split(self) -> Split:
         """Returns the places among `link_graph().edges` of the train, val and test edges."""
@@ -111,13 +124,44 @@ class HeldOutEdges(GraphDataModule):
         then, now = record.inputs, self.data_record().inputs
         assert then is not None
         assert now is not None
-        compared = ("nodes", "edges", "features") if resumes else ("nodes",)
-        is_same_data = all(then["digests"][name] == now["digests"][name] for name in compared)
-        is_same_split = list(map(int, then["split"])) == list(map(int, now["split"]))
-        if not (is_same_data and is_same_split):
+        if not _are_alike(then, now, ("nodes", "edges", "features") if resumes else ("nodes",)):
             outcome = "it cannot resume" if resumes else "its held-out edges cannot be found"
             raise ValueError(
                 f"the graph or its split is not the one that the run was trained on, so {outcome}; "
                 "use the run's files and settings. To score other pairs, use predict --pairs."
             )
         return self.dataset
+
+
+def _are_alike(then: SeenData, now: SeenData, compared: tuple[str, ...]) -> bool:
+    is_same_data = all(then["digests"][name] == now["digests"][name] for name in compared)
+    is_same_split = list(map(int, then["split"])) == list(map(int, now["split"]))
+    return is_same_data and is_same_split
+
+
+def _links_of(source: GraphDataModule, record: DataRecord) -> LinkDataset:
+    """Takes another module's graph, with the features that are the nodes' own."""
+    from dfnets.data._leaks import find_degrees, report_degrees  # which loads scipy.stats
+
+    has_encoding = record.schema is not None and record.schema["encoding"]
+    data = source._reading_for(Reading(record if has_encoding else DataRecord(), "unread")).dataset
+    is_sparse = scipy.sparse.issparse(data.features)
+    features = scipy.sparse.csr_array(data.features) if is_sparse else data.features
+    features = features[:, : own_columns(data)]
+    edge_index, encoder = np.asarray(data.edge_index), encoder_of(data).without_graph_parts()
+    if record.schema is None and len(encoder.parts) == 1:
+        for leak in find_degrees(encoder.parts, [features], edge_index, data.edge_weight):
+            report_degrees(leak, "remove that column from the features", io.ReadContext())
+    return LinkDataset(
+        edge_index,
+        features,
+        labels=np.full(data.num_nodes, -1),
+        num_classes=0,
+        split=no_split(),
+        edge_weight=data.edge_weight,
+        node_ids=data.node_ids,
+        encoding=None if data.encoding is None else encoder.to_plain(),
+        directed=data.directed,
+        edge_times=source.edge_times if isinstance(source, PyGDataset) else None,
+        plain_ids=data.node_ids,
+    )

@@ -1,20 +1,26 @@
-"""Finds features that give the label away: copies of it, and weaker signs."""
+"""Finds features that give the label away, or a held-out edge: copies, and weaker signs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 import scipy.stats
 
+from dfnets.data._dataset import Split
 from dfnets.data._graph_parts import EdgesPart
-from dfnets.data._parts import CategoryPart, DatePart, MatrixPart, NumberPart, Part, TextPart
+from dfnets.data._parts import CategoryPart, MatrixPart, NumberPart, Part, ScaledPart, TextPart
+from dfnets.data._scaling import dense
+from dfnets.graph import distinct_edges, read_edges
+from dfnets.io import ReadContext
 
 _MOST_NODES, _FEWEST_NODES = 20_000, 12
 _MOST_TARGETS = 50
 _FEWEST_OTHERS = 8  # nodes outside the commonest class; fewer may agree with a column by chance
 _NEARLY = 0.15  # of a class, wrongly marked or missed
 _SCREENED_NODES = 400
+_COPY_OF_DEGREES, _LIKE_DEGREES = 0.995, 0.95  # rank correlations; PageRank has the second
+_FEWEST_DEGREES = 4  # different ones; fewer may only tell kinds of nodes apart
 
 
 class Leak(NamedTuple):
@@ -26,30 +32,126 @@ class Leak(NamedTuple):
 
 
 def find_leaks(
-    parts: tuple[Part, ...], blocks: list[Any], labels: np.ndarray, nodes: np.ndarray
+    parts: Sequence[Part], blocks: list[Any], labels: np.ndarray, split: Split
 ) -> Iterator[Leak]:
-    """Judges each part's block of features by the labels of these nodes."""
-    nodes = nodes[:: 1 + len(nodes) // _MOST_NODES]
+    """Judges each part's block of features by the labels of the train and val nodes."""
+    nodes = np.r_[split.train, split.val]
+    nodes = _sample(nodes[nodes < len(labels)])  # a split that is out of range is refused later
     if len(nodes) < _FEWEST_NODES:
         return
     for part, block in zip(parts, blocks, strict=True):
         if isinstance(part, TextPart):
-            if _marks_a_class(block, labels, nodes):
-                yield Leak(part.name, part.name, False)
+            yield from _in_text(part, block, labels, nodes)
         elif isinstance(part, CategoryPart):
-            codes = (block @ np.arange(1.0, part.width + 1))[nodes]
-            is_copy = _copies(codes[codes > 0], labels[nodes[codes > 0]], is_category=True)
-            if is_copy or _gives_away(block, codes, labels, nodes, is_category=True):
-                yield Leak(part.name, part.name, is_copy)
-        elif isinstance(part, NumberPart | DatePart):
-            filled = nodes[block[nodes, 1] == 0] if part.marks_gaps else nodes
-            is_copy = _copies(block[filled, 0], labels[filled], is_category=False)
-            if is_copy or _gives_away(block, block[nodes, 0], labels, nodes, is_category=False):
-                yield Leak(part.name, part.name, is_copy)
+            yield from _in_categories(part, block, labels, nodes)
+        elif isinstance(part, ScaledPart):
+            yield from _in_numbers(part, block, labels, nodes)
         elif isinstance(part, MatrixPart):
             yield from _in_matrix(part, block, labels, nodes)
         elif isinstance(part, EdgesPart):
             yield from _in_summaries(part, block, labels, nodes)
+
+
+def report_leak(leak: Leak, remedy: str, context: ReadContext, *, trains: bool) -> None:
+    """Refuses to train on a copy of the label, and warns of anything less."""
+    if leak.is_copy and trains:
+        raise ValueError(f"{leak.feature!r} gives the label away, being a copy of it; {remedy}.")
+    how = "being a copy of it, so fit will refuse" if leak.is_copy else "or nearly"
+    context.warn(f"{leak.feature!r} gives the label away, {how}; {remedy}")
+
+
+def find_degrees(
+    parts: Sequence[Part], blocks: list[Any], edge_index: np.ndarray, weights: np.ndarray | None
+) -> list[Leak]:
+    """Finds the columns of numbers that follow the nodes' degrees.
+
+    Less the degree in training, such a column says how many of a node's edges are held out.
+    """
+    numeric = [
+        (part, block.tocsr() if scipy.sparse.issparse(block) else block)
+        for part, block in zip(parts, blocks, strict=True)
+        if isinstance(part, NumberPart | MatrixPart)
+    ]
+    if not numeric:
+        return []
+    likeness: dict[str, float] = {}
+    for degrees in _degrees(edge_index, weights, blocks[0].shape[0]):
+        nodes = _sample(np.flatnonzero(degrees > 0))
+        for part, block in numeric:
+            for name, correlation in _rank_correlations(part, block, degrees, nodes):
+                likeness[name] = max(correlation, likeness.get(name, 0))
+    return [
+        Leak(name, name, correlation > _COPY_OF_DEGREES)
+        for name, correlation in likeness.items()
+        if correlation > _LIKE_DEGREES
+    ]
+
+
+def report_degrees(leak: Leak, remedy: str, context: ReadContext) -> None:
+    """Refuses a copy of the degrees, and warns of anything less."""
+    if leak.is_copy:
+        raise ValueError(
+            f"{leak.feature!r} gives held-out edges away, being a copy of the degrees; {remedy}."
+        )
+    context.warn(
+        f"{leak.feature!r} follows the degrees, and may give held-out edges away; {remedy}"
+    )
+
+
+def _degrees(
+    edge_index: np.ndarray, weights: np.ndarray | None, count: int
+) -> Iterator[np.ndarray]:
+    """Yields each usual count of a node's edges: its neighbours, and its rows out, in and both."""
+    high, low, _ = distinct_edges(read_edges(edge_index, None, count), directed=False)
+    yield np.bincount(high, minlength=count) + np.bincount(low, minlength=count)
+    for amounts in (None,) if weights is None else (None, weights):
+        outgoing, incoming = (np.bincount(ends, amounts, count) for ends in edge_index)
+        yield from (outgoing, incoming, outgoing + incoming)
+
+
+def _rank_correlations(
+    part: NumberPart | MatrixPart, block: Any, degrees: np.ndarray, nodes: np.ndarray
+) -> Iterator[tuple[str, float]]:
+    """Compares the degrees with a column, or with a matrix's likeliest columns."""
+    nodes = _without_gaps(part, block, nodes) if isinstance(part, NumberPart) else nodes
+    if len(nodes) < _FEWEST_NODES or len(np.unique(degrees[nodes])) < _FEWEST_DEGREES:
+        return
+    columns = [0] if isinstance(part, NumberPart) else _suspects(block, degrees[:, None], nodes)
+    for column in columns:
+        values = dense(block[:, [column]])[nodes, 0]
+        ranks = _unit_ranks(np.c_[values, degrees[nodes]])
+        yield part.column_names()[column], abs(float(ranks[:, 0] @ ranks[:, 1]))
+
+
+def _sample(nodes: np.ndarray) -> np.ndarray:
+    return nodes[:: 1 + len(nodes) // _MOST_NODES]
+
+
+def _without_gaps(part: ScaledPart, block: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    return nodes[block[nodes, 1] == 0] if part.marks_gaps else nodes
+
+
+def _in_text(part: TextPart, block: Any, labels: np.ndarray, nodes: np.ndarray) -> Iterator[Leak]:
+    if _marks_a_class(block, labels, nodes):
+        yield Leak(part.name, part.name, is_copy=False)
+
+
+def _in_categories(
+    part: CategoryPart, block: Any, labels: np.ndarray, nodes: np.ndarray
+) -> Iterator[Leak]:
+    codes = (block @ np.arange(1.0, part.width + 1))[nodes]  # 0 for a gap
+    is_copy = _copies(codes[codes > 0], labels[nodes[codes > 0]], is_category=True)
+    if is_copy or _gives_away(block, codes, labels, nodes, is_category=True):
+        yield Leak(part.name, part.name, is_copy)
+
+
+def _in_numbers(
+    part: ScaledPart, block: np.ndarray, labels: np.ndarray, nodes: np.ndarray
+) -> Iterator[Leak]:
+    filled = _without_gaps(part, block, nodes)
+    is_copy = _copies(block[filled, 0], labels[filled], is_category=False)
+    if is_copy or _gives_away(block, block[nodes, 0], labels, nodes, is_category=False):
+        yield Leak(part.name, part.name, is_copy)
 
 
 def _in_matrix(
@@ -57,14 +159,12 @@ def _in_matrix(
 ) -> Iterator[Leak]:
     block = block.tocsr() if scipy.sparse.issparse(block) else block
     for column in _suspects(block, labels, nodes):
-        values = _dense(block[:, [column]])[nodes, 0]
+        values = dense(block[:, [column]])[:, 0]
         # A gap has become 0, like the mean, and nothing marks it.
-        is_filled = values != 0 if np.mean(values == 0) < 0.5 else np.ones(len(nodes), bool)
-        if _copies(values, labels[nodes], False) or _copies(
-            values[is_filled], labels[nodes[is_filled]], False
-        ):
+        filled = nodes[values[nodes] != 0] if np.mean(values[nodes] == 0) < 0.5 else nodes
+        if any(_copies(values[some], labels[some], is_category=False) for some in (nodes, filled)):
             name = part.column_names()[column]
-            yield Leak(name, name, True)
+            yield Leak(name, name, is_copy=True)
 
 
 def _suspects(block: Any, labels: np.ndarray, nodes: np.ndarray) -> np.ndarray:
@@ -80,7 +180,9 @@ def _suspects(block: Any, labels: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     rows = block[some]
     [used] = np.nonzero(np.asarray(abs(rows).sum(0)).ravel() > 0)
     used = used[np.argsort(-np.asarray((rows[:, used] != 0).sum(0)).ravel())[:_MOST_NODES]]
-    ranks, wanted = (_unit_ranks(values) for values in (_dense(rows[:, used]), targets))
+    if not len(used):
+        return used
+    ranks, wanted = (_unit_ranks(values) for values in (dense(rows[:, used]), targets))
     explained = (ranks.T @ wanted) ** 2
     # The classes together explain a column that holds their numbers.
     explained = explained.sum(1) if labels.ndim == 1 else explained.max(1)
@@ -99,13 +201,10 @@ def _in_summaries(
     """A task may well follow from a node's edges, so no summary counts as a copy."""
     for column, places in part.places_by_column().items():
         for place in places:
-            if _gives_away(block[:, [place]], block[nodes, place], labels, nodes, False):
-                yield Leak(part.names[place], column, False)
+            values = block[nodes, place]
+            if _gives_away(block[:, [place]], values, labels, nodes, is_category=False):
+                yield Leak(part.names[place], column, is_copy=False)
                 break
-
-
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
 
 
 def _copies(values: np.ndarray, labels: np.ndarray, is_category: bool) -> bool:
@@ -158,7 +257,7 @@ def _marks_a_class(block: Any, labels: np.ndarray, nodes: np.ndarray) -> bool:
     if labels.ndim == 1:
         members = scipy.sparse.csr_array((np.ones(len(nodes)), (range(len(nodes)), labels[nodes])))
     elif np.isin(labels[nodes], (0, 1)).all():
-        members = scipy.sparse.csr_array(labels[nodes][:, :50].astype(np.float64))
+        members = scipy.sparse.csr_array(labels[nodes][:, :_MOST_TARGETS].astype(np.float64))
     else:
         return False
     if scipy.sparse.issparse(block):
@@ -167,10 +266,11 @@ def _marks_a_class(block: Any, labels: np.ndarray, nodes: np.ndarray) -> bool:
     else:
         signs = scipy.sparse.csr_array(block[nodes] != scipy.stats.mode(block[nodes])[0])
     sizes = members.sum(0)
-    largest = np.argsort(-sizes)[:50]
+    largest = np.argsort(-sizes)[:_MOST_TARGETS]
     sizes, both = sizes[largest], (signs.T @ members[:, largest]).toarray()
     errors = signs.sum(0)[:, None] + sizes - 2 * both
-    errors, misses = np.minimum(errors, len(nodes) - errors), np.minimum(sizes, len(nodes) - sizes)
+    errors = np.minimum(errors, len(nodes) - errors)  # a sign may as well mark the others
+    misses = np.minimum(sizes, len(nodes) - sizes)
     return bool(((misses >= 10) & (errors <= _NEARLY * misses)).any())
 
 

@@ -1,19 +1,34 @@
 """A DataModule from a dataset of PyTorch Geometric or OGB."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from dfnets.data._arrays import Arrays
-from dfnets.io import TaskChoice
+from dfnets.data._dataset import NodeDataset, on_host
+from dfnets.data._schema import encoder_of
+from dfnets.data._splits import one_mask
+from dfnets.io import ReadContext, TaskChoice
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+_TIMES = "edge_time", "time", "t"
+_UNUSED = "edge_attr", "edge_type", "pos"
 
 
 class PyGDataset(Arrays):
     """Serves a PyG dataset of one graph, with its transform, as `Arrays` serves a `Data`.
 
     The split is that of the graph's masks, or else of OGB's `get_idx_split`, or else it is drawn.
-    If there is only a training mask, half of the other nodes validate and half test.
+    If there is only a training mask, half of the other nodes validate and half test. If that one
+    is missing, the nodes of no other mask train. Link prediction holds out the latest edges, if
+    the graph has a time for each in `edge_time`, `time` or `t`.
     A checkpoint never names the dataset, so later commands need the run's `--config`.
 
     Args:
@@ -24,6 +39,11 @@ class PyGDataset(Arrays):
         use_stored_split: If false, the split is drawn even if the dataset has one.
         self_loops: Gives each node a loop.
         directed: Keeps the edges' directions, for a model that filters along and against them.
+        trusted_columns: Columns of `x`, from 0, that seem to be a copy of the label, but are known
+            for the nodes to be predicted.
+
+    Attributes:
+        edge_times: `[E]`, if the graph has them.
     """
 
     def __init__(
@@ -35,6 +55,7 @@ class PyGDataset(Arrays):
         use_stored_split: bool = True,
         self_loops: bool = True,
         directed: bool = False,
+        trusted_columns: Sequence[int] = (),
     ) -> None:
         graph = _only_graph(dataset)
         super().__init__(
@@ -49,10 +70,31 @@ class PyGDataset(Arrays):
             self_loops=self_loops,
             directed=directed,
         )
-        self.save_hyperparameters(ignore="dataset")
+        self.edge_times = _times_of(graph)
+        self._unused = [name for name in _UNUSED if getattr(graph, name, None) is not None]
+        self.save_hyperparameters(ignore="dataset", logger=False)
+
+    def read(self) -> NodeDataset:
+        data = super().read()
+        if self._reading.record.schema is None and self._features is not None:
+            self._refuse_leaks(data)
+        notes = [f"ignored: {', '.join(map(repr, self._unused))}"] if self._unused else []
+        return dataclasses.replace(data, notes=[*notes, *data.notes])
+
+    def _refuse_leaks(self, data: NodeDataset) -> None:
+        from dfnets.data._leaks import find_leaks, report_leak  # which loads scipy.stats
+
+        [part], trusted = encoder_of(data).parts, list(self.hparams["trusted_columns"])
+        for leak in find_leaks([part], [data.features], data.labels, data.split):
+            if (column := part.column_names().index(leak.column)) not in trusted:
+                remedy = (
+                    f"remove that column from x, or set trusted_columns to {[*trusted, column]} "
+                    "if it is known for the nodes to be predicted"
+                )
+                report_leak(leak, remedy, ReadContext(), trains=self._reading.labels == "required")
 
 
-def _only_graph(dataset: Any) -> Any:
+def _only_graph(dataset: torch.utils.data.Dataset) -> "Data":
     name = type(dataset).__name__
     if not isinstance(dataset, torch.utils.data.Dataset):
         raise TypeError(f"dataset must be a PyG dataset, but it is a {name}; give that to Arrays.")
@@ -62,6 +104,11 @@ def _only_graph(dataset: Any) -> Any:
             "them all to a task of your own with torch_geometric.data.lightning.LightningDataset."
         )
     graph = dataset[0]
+    if isinstance(graph, tuple):
+        raise ValueError(
+            f"{name} gives {len(graph)} graphs for one, as RandomLinkSplit does; omit that "
+            "transform, since link prediction holds out edges itself."
+        )
     if hasattr(graph, "node_types"):
         raise ValueError(
             f"{name} has several types of nodes or edges; give it a transform that returns "
@@ -70,16 +117,28 @@ def _only_graph(dataset: Any) -> Any:
     return graph
 
 
-def _edges_of(graph: Any) -> Any:
+def _edges_of(graph: "Data") -> SimpleNamespace | Tensor:
     """Returns the edge list, or the matrix that `ToSparseTensor` has made of it."""
     if getattr(graph, "edge_index", None) is not None:
-        return graph.edge_index
+        # The count includes isolated nodes, which there may be no feature or label to show.
+        return SimpleNamespace(edge_index=graph.edge_index, num_nodes=graph.num_nodes)
     if hasattr(graph, "adj_t"):
         return graph.adj_t.t()
     raise ValueError("the dataset's graph has no edge_index; give it a transform that adds edges.")
 
 
-def _labels_of(graph: Any, dataset: Any) -> torch.Tensor | None:
+def _times_of(graph: "Data") -> np.ndarray | None:
+    """`time` may also be that of the nodes, which its length shows."""
+    if getattr(graph, "edge_index", None) is None:
+        return None
+    for name in _TIMES:
+        times = getattr(graph, name, None)
+        if isinstance(times, Tensor) and times.shape == graph.edge_index.shape[1:]:
+            return on_host(times).astype(np.float64)
+    return None
+
+
+def _labels_of(graph: "Data", dataset: torch.utils.data.Dataset) -> Tensor | None:
     """OGB keeps classes as a column, which is of floats if some are missing."""
     labels = getattr(graph, "y", None)
     if labels is None or labels.shape[1:] != (1,):
@@ -88,16 +147,27 @@ def _labels_of(graph: Any, dataset: Any) -> torch.Tensor | None:
     return labels[:, 0].nan_to_num(-1).long() if has_classes else labels[:, 0]
 
 
-def _split_of(graph: Any, dataset: Any, seed: int) -> list[torch.Tensor] | None:
-    train, val, test = (getattr(graph, f"{part}_mask", None) for part in ("train", "val", "test"))
+def _split_of(graph: "Data", dataset: torch.utils.data.Dataset, seed: int) -> list[Tensor] | None:
+    train = _mask_of(graph, "train_mask", seed)
+    val = _mask_of(graph, "val_mask" if hasattr(graph, "val_mask") else "valid_mask", seed)
+    test = _mask_of(graph, "test_mask", seed)
     none = torch.empty(0, dtype=torch.int64)
-    if train is None:
-        if not hasattr(dataset, "get_idx_split"):
-            return None
+    if train is None and hasattr(dataset, "get_idx_split"):
         parts = dataset.get_idx_split()
         return [parts["train"], parts.get("valid", parts.get("val", none)), parts.get("test", none)]
-    if val is None and test is None and train.ndim == 1 and not train.all():
-        others = (~train.bool()).nonzero()[:, 0]
-        order = torch.randperm(len(others), generator=torch.Generator().manual_seed(seed))
-        return [train.bool(), *(half.sort().values for half in others[order].tensor_split(2))]
-    return [none if mask is None else mask.bool() for mask in (train, val, test)]
+    held_out = [mask for mask in (val, test) if mask is not None]
+    if held_out:
+        train = ~torch.stack(held_out).any(0) if train is None else train
+        return [none if mask is None else mask for mask in (train, val, test)]
+    if train is None:
+        return None
+    others = (~train).nonzero()[:, 0]
+    order = torch.randperm(len(others), generator=torch.Generator().manual_seed(seed))
+    return [train, *(half.sort().values for half in others[order].tensor_split(2))]
+
+
+def _mask_of(graph: "Data", name: str, seed: int) -> Tensor | None:
+    """Of several masks side by side, the seed picks one."""
+    if (mask := getattr(graph, name, None)) is None:
+        return None
+    return torch.from_numpy(one_mask("split", name, on_host(mask), graph.num_nodes, seed))

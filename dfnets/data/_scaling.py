@@ -1,15 +1,23 @@
 """Checks, standardises and joins blocks of features."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import ArrayLike
 
 _SPARSE_BELOW = 0.1
 _MOST_DEVIATIONS = 50  # an outlier in new data must not swamp its neighbours
 
+FeatureMatrix: TypeAlias = np.ndarray | scipy.sparse.sparray
+"""This has a row for each node, and is dense or sparse."""
 
-def checked_matrix(origin: str, matrix: Any, num_nodes: int, *, gaps: bool) -> Any:
+
+def dense(matrix: FeatureMatrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def checked_matrix(origin: str, matrix: Any, num_nodes: int, *, gaps: bool) -> FeatureMatrix:
     """A dense or CSR `[N, C]` matrix of finite numbers. A dense one may have NaN, with `gaps`."""
     if matrix.ndim == 1 and not scipy.sparse.issparse(matrix):
         matrix = matrix[:, None]
@@ -42,10 +50,10 @@ def standardisation(values: np.ndarray) -> tuple[float, float]:
     return float(unit * np.mean(present / unit)), float(unit * np.std(present / unit)) or 1.0
 
 
-def standardised(values: np.ndarray, shift: Any, scale: Any) -> np.ndarray:
+def standardised(values: np.ndarray, shift: ArrayLike, scale: ArrayLike) -> np.ndarray:
     """A gap becomes 0."""
     with np.errstate(over="ignore"):
-        scaled = np.clip((values - shift) / scale, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        scaled = np.clip(np.subtract(values, shift) / scale, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
     return np.nan_to_num(scaled.astype(np.float32), copy=False)
 
 
@@ -57,11 +65,11 @@ def is_far_outside(scaled: np.ndarray) -> np.ndarray:
     return 4 * (abs(scaled) > 8).sum(0) > np.maximum((scaled != 0).sum(0), 1)
 
 
-def joined_columns(blocks: list[Any]) -> Any:
+def joined_columns(blocks: list[Any]) -> FeatureMatrix:
     """One float32 matrix, sparse if most of it is zero."""
     counts = (b.nnz if scipy.sparse.issparse(b) else np.count_nonzero(b) for b in blocks)
     if sum(counts) < _SPARSE_BELOW * sum(block.shape[0] * block.shape[1] for block in blocks):
         parts = [scipy.sparse.coo_array(block) for block in blocks]
         return scipy.sparse.hstack(parts, "csr", np.float32)
-    dense = [block.toarray() if scipy.sparse.issparse(block) else block for block in blocks]
-    return (np.hstack(dense) if dense[1:] else dense[0]).astype(np.float32, copy=False)
+    filled = [dense(block) for block in blocks]
+    return (np.hstack(filled) if len(filled) > 1 else filled[0]).astype(np.float32, copy=False)

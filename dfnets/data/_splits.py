@@ -34,30 +34,36 @@ def split_from_arrays(
     """
     parts = []
     for part in Split._fields:
-        indices, mask = arrays.get(f"{part}_idx"), arrays.get(f"{part}_mask")
-        mask = arrays.get(f"{part}_masks") if mask is None else mask
-        if mask is not None and mask.ndim == 2:
-            masks = mask if mask.shape[1] == num_nodes else mask.T
-            if which >= len(masks):
-                raise ValueError(f"{origin} has {len(masks)} splits; set split_seed below that.")
-            mask = masks[which]
+        indices = arrays.get(f"{part}_idx")
+        mask = arrays.get(f"{part}_mask", arrays.get(f"{part}_masks"))
         if indices is not None:
-            if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
-                raise ValueError(
-                    f"{origin}: {part}_idx must be a list of integers; save it as one."
-                )
-            parts.append(indices.astype(np.int64))
-        elif mask is None:
-            if whole:
-                raise ValueError(
-                    f"{origin} has neither {part}_idx nor {part}_mask; add one of them."
-                )
-            parts.append(np.empty(0, np.int64))
-        elif mask.shape != (num_nodes,) or not np.isin(mask, (0, 1)).all():
-            raise ValueError(f"{origin}: {part}_mask must be {num_nodes} booleans, one per node.")
+            parts.append(_checked_indices(origin, f"{part}_idx", indices))
+        elif mask is not None:
+            parts.append(np.flatnonzero(one_mask(origin, f"{part}_mask", mask, num_nodes, which)))
+        elif whole:
+            raise ValueError(f"{origin} has neither {part}_idx nor {part}_mask; add one of them.")
         else:
-            parts.append(np.flatnonzero(mask))
+            parts.append(np.empty(0, np.int64))
     return Split(*parts)
+
+
+def _checked_indices(origin: str, name: str, indices: np.ndarray) -> np.ndarray:
+    are_integers = indices.dtype.kind in "iu" or not indices.size
+    if indices.ndim != 1 or not are_integers:
+        raise ValueError(f"{origin}: {name} must be a list of integers; save it as one.")
+    return indices.astype(np.int64)
+
+
+def one_mask(origin: str, name: str, mask: np.ndarray, num_nodes: int, which: int) -> np.ndarray:
+    """Returns `[N]` booleans. `which` picks one of several masks, as rows or as columns."""
+    if mask.ndim == 2:
+        masks = mask if mask.shape[1] == num_nodes else mask.T
+        if which >= len(masks):
+            raise ValueError(f"{origin} has {len(masks)} splits; set split_seed below that.")
+        mask = masks[which]
+    if mask.shape != (num_nodes,) or not np.isin(mask, (0, 1)).all():
+        raise ValueError(f"{origin}: {name} must be {num_nodes} booleans, one per node.")
+    return mask.astype(bool)
 
 
 def check_shares(shares: Sequence[float]) -> list[float]:

@@ -11,6 +11,7 @@ from dfnets.predict._calibration import (
 from dfnets.predict._explanation import Explanation
 from dfnets.predict._links import (
     FOLDS,
+    Network,
     best_in_lists,
     score_pairs,
     shortlist_size,

@@ -1,9 +1,10 @@
 """Scores pairs of nodes on a whole graph, and finds each node's best new links."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
 from tqdm import tqdm
 
 from dfnets.data import LinkGraph
@@ -20,6 +21,15 @@ Network = Callable[[np.ndarray], np.ndarray]
 """It turns the columns of pairs into their logits."""
 
 
+class NewLinks(NamedTuple):
+    """Holds each node's best new links, as four `[n]` arrays. The ranks count from 1."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+    ranks: np.ndarray
+    logits: np.ndarray
+
+
 def similarity_of(graph: LinkGraph) -> Similarity | None:
     return Similarity(graph.features) if graph.features.shape[1] else None
 
@@ -30,7 +40,8 @@ def score_pairs(graph: LinkGraph, pairs: np.ndarray, network: Network) -> np.nda
     A pair that is already an edge is scored without its fold of the edges. The folds are fixed, so
     that no score depends on the other pairs.
     """
-    similarity, logits = similarity_of(graph), np.full(pairs.shape[1], -np.inf)
+    similarity = similarity_of(graph)
+    logits = np.full(pairs.shape[1], -np.inf)
     fold_of_edge = np.random.default_rng(0).permutation(graph.num_edges) % FOLDS
     fold_of_pair = np.r_[fold_of_edge, -1][graph.find(pairs)]  # -1 for a pair without an edge
     is_proper = pairs[0] != pairs[1]
@@ -45,31 +56,29 @@ def score_pairs(graph: LinkGraph, pairs: np.ndarray, network: Network) -> np.nda
     return logits
 
 
-def top_links(graph: LinkGraph, top: int, network: Network) -> tuple[np.ndarray, ...]:
-    """Returns the sources, targets, ranks from 1 and logits of each node's best new links.
-
-    The nodes come in the order of the data. Of two sets, only the sources get a list.
-    """
+def top_links(graph: LinkGraph, top: int, network: Network) -> NewLinks:
+    """Lists the `top` new links of each node, in the data's order. Of two sets, the sources'."""
     columns = PairColumns(graph, np.arange(graph.num_edges), similarity_of(graph))
-    nodes, top = graph.places, min(top, graph.num_nodes)
-    if graph.is_target is not None:
-        nodes = nodes[~graph.is_target[nodes]]
-    found, step = [], max(1, _pairs_at_once(graph) // shortlist_size(top))
+    nodes = graph.places[graph.is_source[graph.places]]
+    top = min(top, graph.num_nodes)
+    step = max(1, _pairs_at_once(graph) // shortlist_size(top))
+    found = []
     with tqdm(desc="Scoring", total=len(nodes), unit=" nodes", **bar_options(True)) as bar:
         for part in np.split(nodes, range(step, len(nodes), step)):
             lists = columns.shortlists(part, shortlist_size(top)).tocoo()
-            logits = network(columns(np.stack([part[lists.row], lists.col]), progress=False))
+            sources, targets = part[lists.row], lists.col
+            logits = network(columns(np.stack([sources, targets]), progress=False))
             best, ranks = best_in_lists(lists, logits, top)
-            found.append((part[lists.row[best]], lists.col[best], ranks + 1, logits[best]))
+            found.append(NewLinks(sources[best], targets[best], ranks + 1, logits[best]))
             bar.update(len(part))
-    return tuple(map(np.concatenate, zip(*found, strict=True)))
+    return NewLinks(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def shortlist_size(top: int) -> int:
     return max(_SHORTLIST, 2 * top)
 
 
-def best_in_lists(lists: Any, scores: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
+def best_in_lists(lists: coo_array, scores: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the `top` entries of each row of a COO matrix, best first, and their ranks from 0."""
     order = np.lexsort([-scores, lists.row])
     rows = lists.row[order]

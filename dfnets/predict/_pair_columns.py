@@ -7,11 +7,10 @@ between similar nodes. A pair's columns depend on the graph alone, and not on th
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array, diags_array, sparray
 from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm import tqdm
@@ -59,14 +58,15 @@ class PairColumns:
     """
 
     def __init__(self, graph: LinkGraph, edges: np.ndarray, similarity: Similarity | None) -> None:
-        self.graph, self._similarity = graph, similarity
+        self.graph = graph
+        self._similarity = similarity
         listed = graph.matrix(edges)
         weights = listed.maximum(listed.T).tocsr()
         weights.sort_indices()
-        # A typical edge gets the weight 1, and a very heavy one does not drown the others.
-        weights.data = np.log2(1 + weights.data / np.median(weights.data if weights.nnz else 1))
-        self._joined = weights.astype(bool).astype(np.float32)
         self.degrees = np.diff(weights.indptr)
+        self._joined = weights.astype(bool).astype(np.float32)
+        dislikes = graph.dislikes_beside(edges)
+        self._known = self._joined.maximum(dislikes) if dislikes.nnz else self._joined
         self._codes = self._coded(_rows_of_entries(weights), weights.indices)
         if graph.directed:
             self._degrees_by_way = (listed != 0).sum(1), (listed != 0).sum(0)
@@ -74,6 +74,7 @@ class PairColumns:
             ways = self._coded(sources, targets), self._coded(targets, sources)
             self._leads = [np.isin(self._codes, way) for way in ways]  # out, and in
 
+        weights.data = _evened_out(weights.data)
         features = None if similarity is None else similarity.signals
         self._walks = [_Walks(weights, features)]
         if similarity is not None:
@@ -81,8 +82,7 @@ class PairColumns:
             weak = csr_array((_WEAK * ones, tuple(similarity.similar)), weights.shape)
             self._walks.append(_Walks(weights.maximum(weak.maximum(weak.T)), features))
 
-        is_offered = np.ones(graph.num_nodes, bool) if graph.is_target is None else graph.is_target
-        [offered] = is_offered.nonzero()
+        offered = np.flatnonzero(graph.is_target)
         self._popular = offered[np.argsort(-self.degrees[offered], kind="stable")]
 
     def __call__(self, pairs: np.ndarray, progress: bool = True) -> np.ndarray:
@@ -97,7 +97,7 @@ class PairColumns:
 
     def heuristic(self, pairs: np.ndarray) -> np.ndarray:
         """Scores pairs by resource allocation. Two sets share no neighbours, so popularity does."""
-        if self.graph.is_target is not None:
+        if self.graph.has_two_sets:
             return self.degrees[pairs].prod(0, np.float64)
         scores = np.zeros(pairs.shape[1])
         for part in self._parts(pairs):
@@ -106,15 +106,15 @@ class PairColumns:
             scores[part] = np.bincount(pair, shares, len(part))
         return scores
 
-    def heuristic_lists(self, nodes: np.ndarray, top: int) -> Any:
+    def heuristic_lists(self, nodes: np.ndarray, top: int) -> csr_array:
         """Returns the heuristic's `top` new links among all nodes, as a sparse row for each."""
         scores = self._popularity(nodes, top)
-        if self.graph.is_target is None:
+        if not self.graph.has_two_sets:
             shared = self._joined[nodes] @ diags_array(1 / self.degrees.clip(1))
             scores = scores + shared @ self._joined
         return largest_in_rows(self._only_new(nodes, scores), top)
 
-    def shortlists(self, nodes: np.ndarray, size: int) -> Any:
+    def shortlists(self, nodes: np.ndarray, size: int) -> csr_array:
         """Returns the `size` new links that short walks reach most, as a sparse row for each node.
 
         The most popular nodes fill up a list that is shorter.
@@ -161,19 +161,23 @@ class PairColumns:
         return np.split(order, np.flatnonzero(np.diff(part_of_pair)) + 1) if len(order) else []
 
     def _columns(self, u: np.ndarray, v: np.ndarray) -> Columns:
-        def of_ends(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            if self.graph.is_ordered:
-                return first, second
-            return np.minimum(first, second), np.maximum(first, second)
+        """Yields the columns in the order that a stored network expects."""
+        yield from self._of_walks(u, v)  # `chance_of_near` reads the first three
+        yield from self._of_neighbours(u, v)
+        yield from self._of_signals(u, v)
+        if self._similarity is not None:
+            yield from self._of_features(self._similarity, u, v)
 
-        for walks in reversed(self._walks):  # `chance_of_near` reads the first three columns
+    def _of_walks(self, u: np.ndarray, v: np.ndarray) -> Columns:
+        for walks in reversed(self._walks):
             between, returning = walks.entries(u, v)
             two, three_from_u, three_from_v, four = np.log(between + _LEAST_WALK)
-            yield from (two, *of_ends(three_from_u, three_from_v), four)
+            yield from (two, *self._of_ends(three_from_u, three_from_v), four)
             for at_u, at_v in np.log(returning + _LEAST_WALK):
-                yield from of_ends(at_u, at_v)
+                yield from self._of_ends(at_u, at_v)
 
-        yield from of_ends(np.log1p(self.degrees[u]), np.log1p(self.degrees[v]))
+    def _of_neighbours(self, u: np.ndarray, v: np.ndarray) -> Columns:
+        yield from self._of_ends(np.log1p(self.degrees[u]), np.log1p(self.degrees[v]))
         yield np.minimum(self.degrees[u], self.degrees[v]) == 0
         pair, from_u, from_v = self._common(u, v)
         shares = 1 / self.degrees[self._joined.indices[from_u]]
@@ -185,18 +189,27 @@ class PairColumns:
                 for other in self._leads:
                     yield np.log1p(np.bincount(pair, leads[from_u] & other[from_v], len(u)))
 
+    def _of_signals(self, u: np.ndarray, v: np.ndarray) -> Columns:
         for walks in self._walks:
             for signals in walks.random:
                 yield _dots(signals, u, signals, v)
             for own, filtered in walks.features:
                 yield _dots(filtered, u, filtered, v)
-                yield from of_ends(_dots(own, u, filtered, v), _dots(filtered, u, own, v))
+                yield from self._of_ends(_dots(own, u, filtered, v), _dots(filtered, u, own, v))
 
-        if self._similarity is not None:
-            cosines, signals = self._similarity.cosines(np.stack([u, v])), self._similarity.signals
-            yield from (cosines, np.log(1.0001 - cosines), _dots(signals, u, signals, v))
-            first, second = self._similarity.plain[u], self._similarity.plain[v]
-            yield from map(np.arcsinh, (*of_ends(first, second), abs(first - second)))
+    def _of_features(self, similarity: Similarity, u: np.ndarray, v: np.ndarray) -> Columns:
+        cosines = similarity.cosines(np.stack([u, v]))
+        yield cosines
+        yield np.log(1.0001 - cosines)
+        yield _dots(similarity.signals, u, similarity.signals, v)
+        first, second = similarity.plain[u], similarity.plain[v]
+        yield from map(np.arcsinh, (*self._of_ends(first, second), abs(first - second)))
+
+    def _of_ends(self, at_u: np.ndarray, at_v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns two columns that are the same for both orders of a pair, unless order matters."""
+        if self.graph.is_ordered:
+            return at_u, at_v
+        return np.minimum(at_u, at_v), np.maximum(at_u, at_v)
 
     def _common(self, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns each common neighbour's pair, and the entries that lead to it from u and from v.
@@ -212,18 +225,17 @@ class PairColumns:
         from_u, from_v = np.where(is_u_shorter[pair], [own, other], [other, own])
         return pair, from_u, from_v
 
-    def _popularity(self, nodes: np.ndarray, count: int) -> Any:
+    def _popularity(self, nodes: np.ndarray, count: int) -> csr_array:
         """Gives tiny scores to so many popular nodes that each row has `count` new ones."""
-        rows, ranks = _runs((count + 1 + self.degrees[nodes]).clip(max=len(self._popular)))
+        known = self._known.indptr[nodes + 1] - self._known.indptr[nodes]
+        rows, ranks = _runs((count + 1 + known).clip(max=len(self._popular)))
         entries = _TIE_BREAK / (ranks + 1), (rows, self._popular[ranks])
         return csr_array(entries, (len(nodes), self.graph.num_nodes))
 
-    def _only_new(self, nodes: np.ndarray, scores: Any) -> Any:
-        scores = (scores - scores * self._joined[nodes]).tocsr()
-        is_kept = scores.indices != nodes[_rows_of_entries(scores)]
-        if self.graph.is_target is not None:
-            is_kept &= self.graph.is_target[scores.indices]
-        scores.data *= is_kept
+    def _only_new(self, nodes: np.ndarray, scores: sparray) -> csr_array:
+        scores = (scores - scores * self._known[nodes]).tocsr()
+        is_other_node = scores.indices != nodes[_rows_of_entries(scores)]
+        scores.data *= is_other_node & self.graph.is_target[scores.indices]
         scores.eliminate_zeros()
         return scores
 
@@ -234,7 +246,7 @@ class PairColumns:
 class _Walks:
     """Holds one graph's filtered signals, and the strongest entries of each row of its S."""
 
-    def __init__(self, weights: Any, features: Tensor | None) -> None:
+    def __init__(self, weights: csr_array, features: Tensor | None) -> None:
         operator = laplacian(weights, dtype=torch.float32)  # this is -S
         self.hop = largest_in_rows(-operator.to_scipy(), _STRONGEST)
         seeded = torch.Generator().manual_seed(0)
@@ -245,8 +257,9 @@ class _Walks:
             signals = feedback_filter(operator, signals, [0.5, -0.5], [0.0], steps=steps)
             self.random.append(normalize(signals))
         self.features: list[tuple[Tensor, Tensor]] = []
-        for feedback, steps in _FEATURE_FILTERS if features is not None else ():
-            assert features is not None
+        if features is None:
+            return
+        for feedback, steps in _FEATURE_FILTERS:
             filtered = feedback_filter(operator, features, [feedback], [1 - feedback], steps=steps)
             self.features.append((features, normalize(filtered - filtered.mean(0))))
 
@@ -267,7 +280,14 @@ class _Walks:
         return np.array(between), np.array(returning)[:, places]
 
 
-def largest_in_rows(matrix: Any, count: int) -> Any:
+def _evened_out(weights: np.ndarray) -> np.ndarray:
+    """Returns log2(1 + weight / median), so that a very heavy edge does not drown the others."""
+    if not len(weights):
+        return weights
+    return np.logaddexp2(0, np.log2(weights) - np.log2(np.median(weights)))
+
+
+def largest_in_rows(matrix: sparray, count: int) -> csr_array:
     """Keeps the `count` largest entries in each row of a sparse matrix without negative ones."""
     matrix = csr_array(matrix)
     lengths, rows = np.diff(matrix.indptr), _rows_of_entries(matrix)
@@ -281,7 +301,7 @@ def largest_in_rows(matrix: Any, count: int) -> Any:
     return csr_array((matrix.data[is_kept], matrix.indices[is_kept], starts), matrix.shape)
 
 
-def _drawn(matrix: Any, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _drawn(matrix: csr_array, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Draws a column for each of these rows, in proportion to the row's entries."""
     totals = np.r_[0, matrix.data.cumsum()]
     starts, ends = matrix.indptr[rows], matrix.indptr[rows + 1]
@@ -294,7 +314,7 @@ def _dots(left: Tensor, u: np.ndarray, right: Tensor, v: np.ndarray) -> np.ndarr
     return left.index_select(0, first).mul_(right.index_select(0, second)).sum(1).numpy()
 
 
-def _rows_of_entries(matrix: Any) -> np.ndarray:
+def _rows_of_entries(matrix: csr_array) -> np.ndarray:
     return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
 
 

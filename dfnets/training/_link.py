@@ -1,9 +1,10 @@
 """The task of link prediction, and what the commands do around it."""
 
 import copy
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,14 +14,22 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from dfnets._checks import fraction, non_negative, positive, whole_number
-from dfnets.data import GraphDataModule, HeldOutEdges, Once
-from dfnets.predict import bytes_of_signals, count_columns, score_pairs, top_links
+from dfnets._text import printable
+from dfnets.data import Arrays, GraphDataModule, HeldOutEdges, LinkGraph, Once
+from dfnets.io import TableInMemory
+from dfnets.predict import Network, bytes_of_signals, count_columns, score_pairs, top_links
 from dfnets.training._link_examples import EDGE, TOP, Evaluation, Examples, training_examples
 from dfnets.training._memory import free_bytes, refusal
 from dfnets.training._summary import line, score_line
 from dfnets.training._task import BaseTask, TaskWorkflow
 from dfnets.training._workflow import PredictOption, as_predicted
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from dfnets.data import Pairs
+
+_BYTES_PER_LINK = 200  # of a listed one, at the peak of making the frame and writing it
 _MOST_STEPS = 32  # in an epoch
 _MOST_DEVIATIONS = 10
 
@@ -33,18 +42,20 @@ class LinkWorkflow(TaskWorkflow):
     }
 
     @classmethod
-    def data_for(cls, data: Any) -> HeldOutEdges:
+    def data_for(cls, data: GraphDataModule | None) -> HeldOutEdges:
         return HeldOutEdges.around(super().data_for(data))
 
-    def check_run(self, data: Any, trainer: Trainer, monitor: str, *, resumes: bool) -> None:
-        data.edge_split()  # which refuses a graph that is too small
+    def check_run(
+        self, data: HeldOutEdges, trainer: Trainer, monitor: str, *, resumes: bool
+    ) -> None:
+        data.edge_split()  # which refuses a graph that is too small, or too dense
 
-    def check_memory(self, data: Any, trainer: Trainer) -> None:
+    def check_memory(self, data: HeldOutEdges, trainer: Trainer) -> None:
         needed, free = bytes_of_signals(data.link_graph()), free_bytes(torch.device("cpu"))
         if needed > free:
             raise refusal(needed, free, "a part of the graph, or a machine with more memory")
 
-    def can_test(self, data: Any) -> bool:
+    def can_test(self, data: HeldOutEdges) -> bool:
         return bool(len(data.edge_split().test))
 
     def findings(self) -> dict[str, float]:
@@ -62,9 +73,18 @@ class LinkWorkflow(TaskWorkflow):
             lines.append(score_line(f"  on {split}", scores, {}))
         return lines
 
-    def predict(self, data: Any, checkpoint: dict[str, Any], options: Mapping[str, Any]) -> Any:
-        _check_question(options.get("pairs"), options.get("top"))  # before the graph is read
-        return self.task.predict(as_predicted(data, checkpoint), **options)
+    def predict(
+        self, data: HeldOutEdges, checkpoint: dict[str, Any], options: Mapping[str, Any]
+    ) -> "DataFrame":
+        path, top = options.get("pairs"), options.get("top")
+        _check_question(path, top)  # before the graph is read
+        data = as_predicted(data, checkpoint)
+        if path is None:
+            return self.task.predict(data, top=top)
+        pairs = data.read_pairs(path)
+        for place, note in enumerate(pairs.notes):
+            print(line("" if place else "Pairs", printable(note)), flush=True)
+        return self.task.predict(data, pairs)
 
 
 class LinkPredictor(BaseTask):
@@ -123,13 +143,18 @@ class LinkPredictor(BaseTask):
         """Returns the `[n]` logits of pairs, from their `[n, C]` columns."""
         return self.network(self._standardised(columns)).squeeze(1)
 
-    def predict(self, data: GraphDataModule, pairs: Any = None, top: int | None = None) -> Any:
+    def predict(
+        self,
+        data: Any,
+        pairs: "str | os.PathLike[str] | TableInMemory | Pairs | None" = None,
+        top: int | None = None,
+    ) -> "DataFrame":
         """Returns a pandas frame of scores from 0 to 1, which rest on all of the data's edges.
 
         A score orders pairs, and is no probability, since that depends on how pairs were chosen.
 
         Args:
-            data: The graph, which may have grown since training.
+            data: A DataModule or a PyG `Data`. The graph may have grown since training.
             pairs: A file or a table of sources and targets. The result has `source`, `target` and
                 `score`, in its order. A node with itself scores 0.
             top: Without `pairs`, the result has so many new links of each node, by default 20, and
@@ -137,27 +162,27 @@ class LinkPredictor(BaseTask):
         """
         import pandas as pd
 
-        from dfnets.data import read_pairs
+        from dfnets.data import Pairs
 
         _check_question(pairs, top)
+        if hasattr(data, "edge_index"):
+            data = Arrays(data, directed=self.hparams["directed"])
         data = HeldOutEdges.around(data).as_trained(self._data_record, "predict")
         self._check_data(data)
-        graph = data.link_graph()
-        # In float64, the rounding that depends on a batch's other rows does not show.
-        network = copy.deepcopy(self.network).double().eval()
-
-        @torch.no_grad()
-        def logits_of(columns: np.ndarray) -> np.ndarray:
-            inputs = self._standardised(torch.from_numpy(columns).to(self.device))
-            return network(inputs.double()).squeeze(1).cpu().numpy()
-
+        graph = data.whole_graph()
         if pairs is not None:
-            nodes, (sources, targets) = read_pairs(pairs, graph, data.dataset.plan or {})
-            scores = expit(score_pairs(graph, nodes, logits_of))
+            pairs = pairs if isinstance(pairs, Pairs) else data.read_pairs(pairs)
+            sources, targets = pairs.spelled
+            scores = expit(score_pairs(graph, pairs.nodes, self._exact_network()))
             return pd.DataFrame({"source": sources, "target": targets, "score": scores})
-        sources, targets, ranks, logits = top_links(graph, top or TOP, logits_of)
-        ends = {"source": graph.ids[sources], "target": graph.ids[targets]}
-        return pd.DataFrame(ends | {"rank": ranks, "score": expit(logits)})
+        _require_room_for_lists(graph, top or TOP)
+        links = top_links(graph, top or TOP, self._exact_network())
+        ends = {"source": graph.ids[links.sources], "target": graph.ids[links.targets]}
+        return pd.DataFrame(ends | {"rank": links.ranks, "score": expit(links.logits)})
+
+    def predict_step(self, batch: HeldOutEdges, batch_idx: int = 0) -> "DataFrame":
+        """Gives `Trainer.predict` each node's 20 best new links, as `predict` does."""
+        return self.predict(batch)
 
     def training_step(self, batch: Examples) -> Tensor:
         rows = torch.randint(len(batch.kinds), (self._batch_size,), device=self.device)
@@ -188,12 +213,12 @@ class LinkPredictor(BaseTask):
         self._check_data(data)
         super().setup(stage)
 
-    def make_loader(self, data: GraphDataModule, split: str) -> Any:
+    def make_loader(self, data: GraphDataModule, split: str) -> "Once | _Steps":
         held, device = HeldOutEdges.around(data), self.trainer.strategy.root_device
         keep = held.prepared_graph().keep
         if split != "train":
             evaluation = keep((split, device), lambda: Evaluation(held, split, device))
-            has_two_sets = held.link_graph().is_target is not None
+            has_two_sets = held.link_graph().has_two_sets
             self.heuristic_name = "popularity" if has_two_sets else "resource allocation"
             self.heuristic_scores[split] = evaluation.heuristic
             return Once(evaluation)
@@ -212,6 +237,17 @@ class LinkPredictor(BaseTask):
                     "data of the kind that the model was made for."
                 )
 
+    def _exact_network(self) -> Network:
+        """Computes in float64, where rounding that depends on the other pairs does not show."""
+        network = copy.deepcopy(self.network).double().eval()
+
+        @torch.no_grad()
+        def logits_of(columns: np.ndarray) -> np.ndarray:
+            inputs = self._standardised(torch.from_numpy(columns).to(self.device))
+            return network(inputs.double()).squeeze(1).cpu().numpy()
+
+        return logits_of
+
     def _standardised(self, columns: Tensor) -> Tensor:
         scaled = (columns.to(self.shift.dtype) - self.shift) / self.scale
         return scaled.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
@@ -228,7 +264,8 @@ class _Steps:
     """Serves all examples in every step, which draws its own, so that resuming draws the same."""
 
     def __init__(self, examples: Examples, count: int) -> None:
-        self._examples, self._count = examples, count
+        self._examples = examples
+        self._count = count
 
     def __iter__(self) -> Iterator[Examples]:
         return repeat(self._examples, self._count)
@@ -244,7 +281,17 @@ def _loss(logits: Tensor, examples: Examples) -> Tensor:
     )
 
 
-def _check_question(pairs: Any, top: int | None) -> None:
+def _require_room_for_lists(graph: LinkGraph, top: int) -> None:
+    """Refuses lists that would fill the memory only after hours of scoring."""
+    count = int(graph.is_source.sum()) * min(top, int(graph.is_target.sum()))
+    if count * _BYTES_PER_LINK > free_bytes(torch.device("cpu")):
+        raise MemoryError(
+            f"--top {top} would list up to {count:,} links, which is more than the free memory "
+            "holds; lower it, or score chosen pairs with --pairs."
+        )
+
+
+def _check_question(pairs: object, top: int | None) -> None:
     if pairs is not None and top is not None:
         raise ValueError("--pairs scores given pairs, and --top finds new ones; omit one.")
     if top is not None:

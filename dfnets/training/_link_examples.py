@@ -1,11 +1,11 @@
 """The pairs that a `LinkPredictor` learns from and is scored on, and their scores."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import coo_array, csr_array, vstack
 from torch import Tensor
 from tqdm import tqdm
 
@@ -21,11 +21,11 @@ from dfnets.predict import (
 from dfnets.recommend import bar_options, quality
 
 HITS, TOP = 100, 20
-_MOST_TRAINED, _MOST_SCORED, _MOST_RANKED = 30_000, 20_000, 1000  # edges, edges and nodes
+_MOST_TRAINED, _MOST_SCORED = 30_000, 20_000  # edges
+_MOST_RANKED = 1000  # nodes
 _FEWEST_NON_EDGES = 2 * HITS
 _RANDOM_PER_EDGE, _NEAR_PER_EDGE = 2, 6
 _LATEST_FOLDS = 4
-_DRAWS = 50
 
 EDGE, RANDOM, NEAR = range(3)
 """These are the kinds of pairs: linked, unlinked at random, and unlinked but a short walk apart."""
@@ -58,7 +58,8 @@ def training_examples(data: HeldOutEdges, device: torch.device) -> Examples:
         described = PairColumns(graph, rest, _similarity(data))
         linked = graph.pairs_of(fold)
         count = _RANDOM_PER_EDGE * linked.shape[1]
-        parts.append(_with_non_edges(described, linked, count, is_known, random)[1])
+        _, examples = _with_non_edges(described, linked, count, is_known, random)
+        parts.append(examples)
         del described  # so that two folds' signals are never held together
     return Examples(*map(torch.cat, zip(*parts, strict=True))).to(device)
 
@@ -87,9 +88,11 @@ class Evaluation:
         described = PairColumns(graph, seen, _similarity(data))
 
         linked = graph.pairs_of(random.permutation(held)[:_MOST_SCORED])
-        count, every_edge = max(linked.shape[1], _FEWEST_NON_EDGES), np.ones(graph.num_edges, bool)
+        count = max(linked.shape[1], _FEWEST_NON_EDGES)
+        every_edge = np.ones(graph.num_edges, bool)
         pairs, examples = _with_non_edges(described, linked, count, every_edge, random)
-        self.examples, self._kinds = examples.to(device), examples.kinds.numpy()
+        self.examples = examples.to(device)
+        self._kinds = examples.kinds.numpy()
 
         ends = graph.pairs_of(held)
         ends = ends if graph.is_ordered else np.c_[ends, ends[::-1]]
@@ -109,8 +112,11 @@ class Evaluation:
         scores, listed = (each.cpu().double().numpy() for each in (logits, of_shortlists))
         return self._metrics(scores, self._lists, listed)
 
-    def _metrics(self, scores: np.ndarray, lists: Any, listed: np.ndarray) -> dict[str, float]:
-        linked, unlinked = scores[self._kinds == EDGE], np.sort(scores[self._kinds == RANDOM])
+    def _metrics(
+        self, scores: np.ndarray, lists: coo_array, listed: np.ndarray
+    ) -> dict[str, float]:
+        linked = scores[self._kinds == EDGE]
+        unlinked = np.sort(scores[self._kinds == RANDOM])
         below, up_to = (np.searchsorted(unlinked, linked, side) for side in ("left", "right"))
         best, ranks = best_in_lists(lists, listed, TOP)
         items = np.full((len(self.nodes), TOP), -1)
@@ -134,7 +140,8 @@ def _folds(
     for is_in_fold, is_seen in _divisions(graph, train, random):
         fold = random.permutation(train[is_in_fold])[:room]
         folds.append((fold, train[is_seen]))
-        if not (room := room - len(fold)):
+        room -= len(fold)
+        if not room:
             break
     return folds
 
@@ -142,19 +149,29 @@ def _folds(
 def _divisions(
     graph: LinkGraph, train: np.ndarray, random: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """With times, the folds are the latest tenths, and each sees only the edges before it."""
-    times = None if graph.times is None else graph.times[train]
-    if times is not None and (is_later := times > times.min()).sum() * FOLDS >= len(times):
-        ranks = np.arange(1, _LATEST_FOLDS + 1) * len(times) // FOLDS
-        starts = np.sort(times)[-ranks].clip(min=times[is_later].min())
-        end = np.inf
-        for start in np.unique(starts)[::-1]:
-            yield (start <= times) & (times < end), times < start
-            end = start
-        return
+    """Tells for each fold which training edges are in it, and which it sees.
+
+    With times, the folds are the latest tenths, and each sees only the edges before it. That needs
+    a tenth of the edges to be later than the first time.
+    """
+    if graph.times is not None:
+        times = graph.times[train]
+        if (times > times.min()).sum() * FOLDS >= len(times):
+            yield from _latest_divisions(times)
+            return
     fold_of_edge = random.permutation(len(train)) % FOLDS
     for fold in range(FOLDS):
         yield fold_of_edge == fold, fold_of_edge != fold
+
+
+def _latest_divisions(times: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    second_time = times[times > times.min()].min()
+    ranks = np.arange(1, _LATEST_FOLDS + 1) * len(times) // FOLDS
+    starts = np.sort(times)[-ranks].clip(min=second_time)
+    end = np.inf
+    for start in np.unique(starts)[::-1]:
+        yield (start <= times) & (times < end), times < start
+        end = start
 
 
 def _with_non_edges(
@@ -168,26 +185,19 @@ def _with_non_edges(
 
     `is_known` tells for each edge whether it must not be drawn.
     """
-    graph, is_taken = described.graph, np.r_[is_known, False]
+    graph = described.graph
+    is_taken = np.r_[is_known, False]  # the last entry serves the pairs that are no edge
 
     def unlinked(pairs: np.ndarray) -> np.ndarray:
-        is_free = (pairs[0] != pairs[1]) & ~is_taken[graph.find(pairs)]
-        return pairs[:, is_free if graph.is_target is None else is_free & graph.is_target[pairs[1]]]
+        sources, targets = pairs
+        is_possible = (sources != targets) & graph.is_source[sources] & graph.is_target[targets]
+        return pairs[:, is_possible & ~is_taken[graph.find(pairs)]]
 
-    sides = [np.arange(graph.num_nodes)] * 2
-    if graph.is_target is not None:
-        sides = [np.flatnonzero(~graph.is_target), np.flatnonzero(graph.is_target)]
+    sides = np.flatnonzero(graph.is_source), np.flatnonzero(graph.is_target)
     drawn = linked[:, :0]
-    for _ in range(_DRAWS):
+    while drawn.shape[1] < count:  # the split has refused a graph with few non-edges
         more = np.stack([random.choice(side, max(count, _FEWEST_NON_EDGES)) for side in sides])
         drawn = np.c_[drawn, unlinked(more)]
-        if drawn.shape[1] >= count:
-            break
-    else:
-        raise ValueError(
-            "nearly all pairs of nodes are linked, so there are no non-edges to set against the "
-            "edges; list only the pairs that are linked."
-        )
 
     draws = _NEAR_PER_EDGE * linked.shape[1]
     near = unlinked(described.draw_near(draws, random))

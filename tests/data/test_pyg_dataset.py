@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.loggers import CSVLogger
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.datasets import KarateClub
-from torch_geometric.transforms import ToSparseTensor
+from torch_geometric.transforms import RandomLinkSplit, ToSparseTensor
 
 from dfnets.cli import main
-from dfnets.data import GraphDataModule, NodeDataset, PyGDataset, Split
+from dfnets.data import GraphDataModule, HeldOutEdges, NodeDataset, PyGDataset, Split
+from dfnets.training import NodePredictor
 
 NODES = torch.arange(30)
 RING = torch.stack([NODES, NODES.roll(1)])
@@ -125,3 +128,40 @@ def test_a_node_dataset_takes_tensors_and_masks(wrap):
     assert torch.equal(data.batch("val").features.to_dense(), torch.eye(30))
     assert data.data_record().schema["class_names"] == ["0", "1", "2"]
     assert "10 train, 10 val, 10 test" in data.describe()
+
+
+def test_it_trains_beside_a_logger(tmp_path):
+    trainer = Trainer(
+        max_epochs=1, accelerator="cpu", enable_checkpointing=False, logger=CSVLogger(tmp_path)
+    )
+    trainer.fit(NodePredictor(30, 3), PyGDataset(Graphs(ring())))
+    assert trainer.current_epoch == 1
+
+
+def test_nodes_that_a_mask_holds_out_never_train():
+    train, val, test = parts(PyGDataset(Graphs(ring(test_mask=NODES >= 20))))
+    assert (sorted(train + val), test) == (list(range(20)), list(range(20, 30)))
+    graph = ring(train_mask=NODES < 10, valid_mask=NODES >= 20)
+    assert parts(PyGDataset(Graphs(graph))) == [list(range(10)), list(range(20, 30)), []]
+    several = ring(train_mask=torch.stack([NODES < 10, NODES >= 20], 1))
+    train, val, test = parts(PyGDataset(Graphs(several), split_seed=1))
+    assert (train, len(val), len(test)) == (list(range(20, 30)), 10, 10)
+
+
+def test_a_copy_of_the_label_is_refused_until_it_is_trusted():
+    dataset = Graphs(ring(x=torch.stack([NODES % 2, NODES % 3], 1).float()))
+    with pytest.raises(ValueError, match=r"set trusted_columns to \[1\]"):
+        PyGDataset(dataset).describe()
+    assert PyGDataset(dataset, trusted_columns=[1]).num_features == 2
+
+
+def test_what_the_graph_holds_besides_is_named():
+    assert "ignored: 'edge_attr'" in PyGDataset(Graphs(ring(edge_attr=NODES))).describe()
+
+
+def test_links_keep_isolated_nodes_and_hold_out_the_latest_edges():
+    data = HeldOutEdges(PyGDataset(Graphs(Data(edge_index=RING, time=NODES, num_nodes=40))))
+    assert data.dataset.num_nodes == 40
+    assert data.link_graph().times[data.edge_split().test].min() == 24
+    with pytest.raises(ValueError, match="omit that transform"):
+        PyGDataset(KarateClub(transform=RandomLinkSplit()))
