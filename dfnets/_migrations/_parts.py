@@ -1,6 +1,6 @@
-"""Brings the parts of a stored encoder to their present form.
+"""Brings the parts of a stored encoder, and pickled DataModules, to their present form.
 
-Those of checkpoints 2 and 3 have no version, and those of 4 and 5 have the version 2.
+The parts of checkpoints 2 and 3 have no version, and those of 4 and 5 have the version 2.
 """
 
 from typing import Any
@@ -11,7 +11,8 @@ PART_VERSION = 3
 def current_part(part: dict[str, Any]) -> dict[str, Any]:
     if part.get("version") == PART_VERSION:
         return part
-    kind, added = part["kind"], dict[str, Any]()
+    kind = part["kind"]
+    added: dict[str, Any] = {}
     if kind == "number" and "shift" not in part:  # the weights of a matrix
         added = {"kind": "weight"}
     elif kind == "number":
@@ -25,3 +26,11 @@ def current_part(part: dict[str, Any]) -> dict[str, Any]:
     elif kind == "position":
         added = {"size": part["width"]}
     return part | added | {"version": PART_VERSION}
+
+
+def current_data_state(state: dict[str, Any], first_reading: object) -> dict[str, Any]:
+    """Adds what the `GraphDataModule` of an earlier pickle lacks."""
+    added: dict[str, Any] = {"_reading": first_reading, "_adapted_to": None}
+    if "_as_authors" in state:  # a Planetoid
+        added |= {"_one_hot_relations": True, "_validates_on_all": False}
+    return added | state

@@ -40,8 +40,6 @@ class Planetoid(GraphDataModule):
         one_hot_relations: Gives each of NELL's nodes without features a column of its own.
     """
 
-    _one_hot_relations, _validates_on_all = True, False  # in pickles from before these options
-
     def __init__(
         self,
         name: str = "cora",
@@ -57,10 +55,12 @@ class Planetoid(GraphDataModule):
     ) -> None:
         super().__init__(split_file, normalize_features, self_loops, lambda_max)
         self.save_hyperparameters(logger=False)
-        self._name, self._root = one_of("name", name, NAMES), root
+        self._name = one_of("name", name, NAMES)
+        self._root = root
         self._one_hot_relations = one_hot_relations
         one_of("split", split, ("public", "authors", "all_labelled"))
-        self._as_authors, self._validates_on_all = split == "authors", split == "all_labelled"
+        self._as_authors = split == "authors"
+        self._validates_on_all = split == "all_labelled"
         self._label_rate = None if label_rate is None else fraction("label_rate", label_rate)
         self._seed = whole_number("split_seed", split_seed, 0)
         if split_file is not None and (self._as_authors or label_rate is not None):
@@ -136,7 +136,8 @@ class Heterophilous(GraphDataModule):
     ) -> None:
         super().__init__(None, normalize_features, self_loops)
         self.save_hyperparameters(logger=False)
-        self._file, self._root = f"{one_of('name', name, _HETEROPHILOUS)}.npz", root
+        self._file = f"{one_of('name', name, _HETEROPHILOUS)}.npz"
+        self._root = root
         self._split = whole_number("split", split, 0)
 
     def read(self) -> NodeDataset:
@@ -145,10 +146,8 @@ class Heterophilous(GraphDataModule):
         arrays = read_npz(path)
         try:
             features, labels = arrays["node_features"], arrays["node_labels"]
-            masks, edges = (
-                np.stack([arrays[f"{part}_masks"] for part in Split._fields], 1),
-                arrays["edges"],
-            )
+            edges = arrays["edges"]
+            masks = np.stack([arrays[f"{part}_masks"] for part in Split._fields], 1)
             agree = features.ndim == 2 and masks.shape[2:] == labels.shape == features.shape[:1]
         except (KeyError, ValueError):
             agree = False

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dfnets._lazy import cached_property
 from dfnets._lightning import LightningDataModule
+from dfnets._migrations._parts import current_data_state
 from dfnets._plain import plain_part
 from dfnets.data._dataset import NodeDataset, normalize_rows
 from dfnets.data._prepared import PreparedGraph, spilled
@@ -85,9 +86,6 @@ class GraphDataModule(LightningDataModule):
         lambda_max: As in `laplacian`. A `NodePredictor` with filters uses theirs instead.
     """
 
-    _reading = Reading()
-    _adapted_to: tuple[Any, ...] | None = None
-
     def __init__(
         self,
         split_file: str | None = None,
@@ -100,8 +98,13 @@ class GraphDataModule(LightningDataModule):
         self._normalize = normalize_features
         self._self_loops = self_loops
         self._lambda_max = lambda_max
-        self._prepared_parts: dict[Any, Any] = {}
+        self._reading = Reading()
+        self._adapted_to: tuple[object, ...] | None = None  # what `as_trained` was last asked
+        self._prepared_parts: dict[Hashable, Any] = {}
         self._loader_maker: Callable[[str], Any] | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(current_data_state(state, Reading()))
 
     def read(self) -> NodeDataset:
         """Returns the graph with its features, labels and split."""
@@ -150,12 +153,13 @@ class GraphDataModule(LightningDataModule):
         if whole.until is None or split == "test":
             return self
         nodes = np.sort(self.prepared_graph().nodes(split))
-        if (key := nodes.tobytes()) not in self._prepared_parts:
+        key = nodes.tobytes()
+        if key not in self._prepared_parts:
             self._prepared_parts[key] = whole.until(whole, nodes), {}
-        then, parts = self._prepared_parts[key]
-        return self._but(
-            dataset=dataclasses.replace(then, split=whole.split), _prepared_parts=parts
-        )
+        then, parts_then = self._prepared_parts[key]
+        earlier = self._serving(dataclasses.replace(then, split=whole.split))
+        earlier._prepared_parts = parts_then
+        return earlier
 
     def batch(self, split: str, device: torch.device | str = "cpu") -> GraphBatch:
         """Returns the batch of "train", "val" or "test", prepared once for each device."""
@@ -190,17 +194,21 @@ class GraphDataModule(LightningDataModule):
             warn_of_what_is_lacking(dataset, trained.prepared_graph().fingerprint(), record)
         elif purpose != "inspect" and record != DataRecord():
             dataset = trained._with_split_of(record, resumes=purpose == "resume")
-        return trained._but(dataset=dataset, _adapted_to=asked)
+        trained = trained._serving(dataset)
+        trained._adapted_to = asked
+        return trained
 
     def new_nodes(self) -> Self | None:
         """Returns a copy whose split is the labelled nodes that `as_trained` found to be new."""
         if (unseen := self.dataset.unseen) is None:
             return None
-        return self._but(dataset=dataclasses.replace(self.dataset, split=unseen, unseen=None))
+        return self._serving(dataclasses.replace(self.dataset, split=unseen, unseen=None))
 
     def centred_for(self, lambda_max: float) -> Self:
         """Returns a copy whose operator suits filters that were designed for this bound."""
-        return self._but(_lambda_max=lambda_max)
+        centred = copy.copy(self)
+        centred._lambda_max = lambda_max
+        return centred
 
     def serve_with(self, make_loader: Callable[[str], Any] | None) -> None:
         """Lets a task make the loader of each split, or with None goes back to one batch each."""
@@ -229,28 +237,23 @@ class GraphDataModule(LightningDataModule):
         device = "cpu" if self.trainer is None else self.trainer.strategy.root_device
         return whole_graph_loader(self, split, device)
 
-    def _but(self, **state: Any) -> Self:
-        """Returns a module that differs in this state. A copy keeps all that a subclass added."""
+    def _serving(self, dataset: NodeDataset) -> Self:
+        """Returns a module with another dataset. A copy keeps all that a subclass added."""
         other = copy.copy(self)
-        vars(other).update(state)
+        vars(other)["dataset"] = dataset
         return other
 
     def _reading_for(self, reading: Reading) -> Self:
         """Returns a module with a run's settings. It reads the data anew only if that is needed."""
-        schema, source = reading.record.schema, reading.record.source or {"name": "."}
-        # A user's own class may mean something else by these names.
-        settings = {} if "." in source["name"] else source["arguments"]
-        if schema is not None and schema["encoding"] is not None:
-            settings = {"self_loops": schema["self_loops"]}
-        self_loops = settings.get("self_loops", self._self_loops)
-        normalize = settings.get("normalize_features", self._normalize)
-        if normalize == self._normalize and self._has_read_as(reading.record):
-            return self._but(_self_loops=self_loops)
-        unread = self._but(
-            _reading=reading, _self_loops=self_loops, _normalize=normalize, _prepared_parts={}
-        )
-        vars(unread).pop("dataset", None)
-        return unread
+        settings = _settings_of(reading.record)
+        other = copy.copy(self)
+        other._self_loops = settings.get("self_loops", self._self_loops)
+        other._normalize = settings.get("normalize_features", self._normalize)
+        if other._normalize != self._normalize or not self._has_read_as(reading.record):
+            other._reading = reading
+            other._prepared_parts = {}
+            vars(other).pop("dataset", None)
+        return other
 
     def _has_read_as(self, record: DataRecord) -> bool:
         if "dataset" not in vars(self):
@@ -274,6 +277,16 @@ class GraphDataModule(LightningDataModule):
             remedy=f"point {options} at the run's files" if options else "use the run's data",
         )
         return dataclasses.replace(self.dataset, split=split, unseen=unseen)
+
+
+def _settings_of(record: DataRecord) -> dict[str, Any]:
+    """Returns a run's options for its data. With an encoding, only the loops are left to them."""
+    if record.schema is not None and record.schema["encoding"] is not None:
+        return {"self_loops": record.schema["self_loops"]}
+    is_users_class = record.source is not None and "." in record.source["name"]
+    if record.source is None or is_users_class:  # which may mean something else by these names
+        return {}
+    return record.source["arguments"]
 
 
 def whole_graph_loader(data: GraphDataModule, split: str, device: torch.device | str) -> Once:

@@ -122,3 +122,11 @@ def test_a_split_file_replaces_the_public_split(tmp_path):
 def test_a_bad_split_file_is_named(arrays, message, tmp_path):
     with pytest.raises(ValueError, match=rf"split\.npz.*{message}"):
         with_split(tmp_path, **arrays).batch("train")
+
+
+def test_a_pickle_from_before_later_options_still_reads(tmp_path):
+    write_planetoid(tmp_path)
+    data = Planetoid(root=str(tmp_path))
+    for name in ("_reading", "_adapted_to", "_one_hot_relations", "_validates_on_all"):
+        del vars(data)[name]
+    assert pickle.loads(pickle.dumps(data)).describe() == Planetoid(root=str(tmp_path)).describe()
