@@ -6,6 +6,7 @@ from dfnets._lazy import load_on_use
 from dfnets.data._dataset import NodeDataset, Split, normalize_rows
 from dfnets.data._download import data_root
 from dfnets.data._planetoid import read_planetoid
+from dfnets.data._scaling import FeatureMatrix, dense
 from dfnets.io import Task, TaskChoice
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from __future__ import annotations  # so that naming `io.Table` does not load Arrow
 
 import dataclasses
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple, Self, get_args, get_origin, get_type_hints
 
@@ -20,9 +21,10 @@ from dfnets.data._parts import (
     NumberPart,
     Part,
     RawGraph,
+    Selection,
     TextPart,
 )
-from dfnets.data._scaling import joined_columns
+from dfnets.data._scaling import FeatureMatrix, joined_columns
 
 _SAMPLED_EDGES = 20_000
 _OF_NODES = NumberPart, DatePart, CategoryPart, TextPart, MatrixPart
@@ -34,8 +36,8 @@ EVERY = slice(None)
 class Period(NamedTuple):
     """Selects the nodes and the edges that there were at some time. The default is all."""
 
-    nodes: Any = EVERY
-    edges: Any = EVERY
+    nodes: Selection = EVERY
+    edges: Selection = EVERY
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Encoder:
         """
         parts: list[Part] = []
         if raw.node_table is not None:
-            rows = None if period.nodes is EVERY else np.flatnonzero(period.nodes)
+            rows = None if period.nodes is EVERY else np.arange(raw.count)[period.nodes]
             parts += _fit_columns(raw.node_table, plan.node_columns, rows, period)
         if raw.matrix is not None:
             values = raw.matrix.values if period.nodes is EVERY else raw.matrix.values[period.nodes]
@@ -126,10 +128,10 @@ class Encoded:
 
     encoder: Encoder
     raw: RawGraph
-    own: list[Any]
+    own: list[FeatureMatrix]
     edge_values: dict[str, np.ndarray]
 
-    def blocks(self, is_made: Any = EVERY) -> list[Any]:
+    def blocks(self, is_made: Selection = EVERY) -> list[FeatureMatrix]:
         """Returns the features of each part."""
         blocks, edges = list(self.own), self.encoder.edges
         links = edges.links(self.raw, self.edge_values, is_made) if edges else None
@@ -141,14 +143,14 @@ class Encoded:
                 blocks.append(part.transform(links))
         return blocks
 
-    def features_at(self, is_there: np.ndarray, is_made: np.ndarray) -> Any:
+    def features_at(self, is_there: np.ndarray, is_made: np.ndarray) -> FeatureMatrix:
         """Returns the features of some period. The rows of later nodes are empty."""
         features = joined_columns(self.blocks(is_made))
         return scipy.sparse.diags_array(is_there, dtype=np.float32, format="csr") @ features
 
 
 def _fit_columns(
-    whole: io.Table, kinds: Any, rows: np.ndarray | None, period: Period
+    whole: io.Table, kinds: Mapping[str, io.Kind] | None, rows: np.ndarray | None, period: Period
 ) -> list[ColumnPart]:
     table = whole if rows is None else whole.rows(rows).contiguous()
     parts: list[ColumnPart] = []

@@ -9,7 +9,7 @@ import dataclasses
 import hashlib
 import io
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -43,20 +43,21 @@ class Links:
     values: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @cached_property
-    def counts(self) -> Any:
+    def counts(self) -> scipy.sparse.csr_array:
         """This sparse matrix says how often an edge leads from its row to its column."""
         ones, shape = np.ones(self.ends.shape[1], np.float32), (len(self.keys),) * 2
         return scipy.sparse.csr_array((ones, tuple(self.ends)), shape)
 
     @cached_property
-    def joined(self) -> Any:
+    def joined(self) -> scipy.sparse.csr_array:
         """This has a 1 for each two distinct nodes that an edge joins, either way."""
         return _pattern(self.counts + self.counts.T)
 
     def remember(self, nodes: np.ndarray, values: np.ndarray) -> bytes:
         """Stores some nodes' values as plain data, with a few edges that tell the graph."""
         probes = self.keys[self.ends[:, :: 1 + self.ends.shape[1] // _PROBES]]
-        np.savez(file := io.BytesIO(), keys=self.keys[nodes], values=values, probes=probes)
+        file = io.BytesIO()
+        np.savez(file, keys=self.keys[nodes], values=values, probes=probes)
         return file.getvalue()
 
     def recall(self, stored: bytes) -> tuple[np.ndarray, np.ndarray]:
@@ -87,12 +88,12 @@ class Links:
         return np.argsort(self.keys)
 
 
-def keys_of(ids: Any, count: int) -> np.ndarray:
+def keys_of(ids: np.ndarray | None, count: int) -> np.ndarray:
     """Returns a 64-bit number for each node: its id if that is a number, or else a hash of it."""
     return np.arange(count) if ids is None else np.fromiter(map(_key, ids), np.int64, count)
 
 
-def _key(node_id: Any) -> int:
+def _key(node_id: object) -> int:
     text = str(node_id)
     if text.isdecimal() and len(text) < 19 and str(number := int(text)) == text:
         return number
@@ -113,7 +114,8 @@ def edge_summaries(links: Links, has_sides: bool, shares: Collection[str]) -> It
 
     With `has_sides`, a node's edges in and out are summarised apart.
     """
-    count, (sources, targets), counts = len(links.keys), links.ends, links.counts
+    count, counts = len(links.keys), links.counts
+    sources, targets = links.ends
     yield Summary("neighbours", None, np.diff(links.joined.indptr).astype(np.float64))
     # An undirected edge counts once, whether it is listed one way or both.
     sides = {"edges": (np.r_[sources, targets], counts.maximum(counts.T))}
@@ -134,11 +136,12 @@ def edge_summaries(links: Links, has_sides: bool, shares: Collection[str]) -> It
 
 def _summaries(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, np.ndarray]:
     """This is in float64, which times need."""
-    number, (least, largest) = np.bincount(nodes, minlength=count), np.full((2, count), np.nan)
+    number = np.bincount(nodes, minlength=count)
     number = np.where(number, number, np.nan)
     mean = np.bincount(nodes, values, count) / number
     with np.errstate(over="ignore"):
         spread = np.sqrt(np.bincount(nodes, (values - mean[nodes]) ** 2, count) / number)
+    least, largest = np.full((2, count), np.nan)
     np.fmin.at(least, nodes, values)
     np.fmax.at(largest, nodes, values)
     spread = np.where((least == largest) | np.isinf(spread), 0, spread)  # but for rounding
@@ -200,10 +203,9 @@ def neighbour_labels(links: Links, stored: bytes, names: list[str], has_sides: b
     """
     nodes, labels = links.recall(stored)
     weights = scipy.sparse.diags_array(1 / np.diff(links.joined.indptr).clip(1))
-    walk, first = _adjacency(weights @ links.joined), {}
-    if has_sides:
-        first = {"in": links.counts.T, "out": links.counts}
-        first = {f"over edges {side}": _adjacency(_pattern(m)) for side, m in first.items()}
+    walk = _adjacency(weights @ links.joined)
+    sides = {"over edges in": links.counts.T, "over edges out": links.counts} if has_sides else {}
+    first = {side: _adjacency(_pattern(counts)) for side, counts in sides.items()}
     reaches = [*first, "at one hop", "at two hops", "further out"]
     found = np.empty((len(reaches), len(links.keys), len(names)), np.float32)
     for fold in range(-1, _FOLDS):  # the first hides nothing, and serves all other nodes
@@ -216,7 +218,9 @@ def neighbour_labels(links: Links, stored: bytes, names: list[str], has_sides: b
         far = np.zeros_like(signal[rows])
         for hop in range(_HOPS):
             signal = _times(walk, signal)
-            sums, far = sums + [signal[rows]] * (hop < 2), far + _DECAY**hop * signal[rows]
+            if hop < 2:
+                sums.append(signal[rows])
+            far = far + _DECAY**hop * signal[rows]
         for block, total in zip(found, [*sums, far], strict=True):
             block[rows] = total[:, :-1] / np.where(total[:, -1:], total[:, -1:], np.nan)
     for reach, block in zip(reaches, found, strict=True):
@@ -224,13 +228,13 @@ def neighbour_labels(links: Links, stored: bytes, names: list[str], has_sides: b
             yield f"known {name} {reach}", values
 
 
-def _pattern(matrix: Any) -> Any:
+def _pattern(matrix: scipy.sparse.sparray) -> scipy.sparse.csr_array:
     """Returns the matrix with 1 for each entry, and without its diagonal."""
     matrix = scipy.sparse.csr_array(matrix - scipy.sparse.diags_array(matrix.diagonal()))
     return (matrix > 0).astype(np.float32)
 
 
-def _adjacency(matrix: Any) -> Adjacency:
+def _adjacency(matrix: scipy.sparse.sparray) -> Adjacency:
     # No gradient is taken, so the transpose is not needed.
     return Adjacency.from_scipy(scipy.sparse.csr_array(matrix, dtype=np.float32), symmetric=True)
 

@@ -3,13 +3,14 @@
 import dataclasses
 import unicodedata
 from collections import defaultdict
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 import scipy.sparse
 
 from dfnets.data._graph_columns import Links, Summary, edge_summaries, landmark_positions, positions
-from dfnets.data._parts import CategoryPart, ColumnPart, Part, RawGraph, ScaledPart
+from dfnets.data._parts import CategoryPart, ColumnPart, Part, RawGraph, ScaledPart, Selection
 from dfnets.data._scaling import standardisation, standardised
 
 _MOST_NEIGHBOUR_COLUMNS = 50_000
@@ -48,9 +49,12 @@ class NeighboursPart(Part):
     def title(self) -> str:
         return "the neighbours that it knows"
 
-    def transform(self, raw: RawGraph, edge_index: np.ndarray, is_alone: bool) -> Any:
+    def transform(
+        self, raw: RawGraph, edge_index: np.ndarray, is_alone: bool
+    ) -> scipy.sparse.sparray:
         """Returns rows of length at most 1, and a last column with the logarithm of the degree."""
-        count, column_of = raw.count, {name: c for c, name in enumerate(_composed(self.ids))}
+        count = raw.count
+        column_of = {name: column for column, name in enumerate(_composed(self.ids))}
         ids = _composed(range(count) if raw.ids is None else raw.ids)
         columns = np.array([column_of.get(name, -1) for name in ids])
         [known] = np.nonzero(columns >= 0)
@@ -71,7 +75,7 @@ class NeighboursPart(Part):
         return scipy.sparse.hstack([rows, scipy.sparse.csr_array(np.log1p(degrees)[:, None] / 10)])
 
 
-def _composed(ids: Any) -> list[str]:
+def _composed(ids: Iterable[object]) -> list[str]:
     return [unicodedata.normalize("NFC", str(name)) for name in ids]
 
 
@@ -141,7 +145,7 @@ class EdgesPart(Part):
                 found[part.name] = part.values(table)
         return found
 
-    def links(self, raw: RawGraph, values: dict[str, np.ndarray], is_made: Any) -> Links:
+    def links(self, raw: RawGraph, values: dict[str, np.ndarray], is_made: Selection) -> Links:
         """Returns the edges that `is_made` selects, with their `edge_values`."""
         values = {name: column[is_made] for name, column in values.items()}
         if self.clock in values:
@@ -161,7 +165,8 @@ class EdgesPart(Part):
                 del owners[part.name]
                 owners |= dict.fromkeys(part.column_names(), part.name)
         nothing = Links(np.arange(1), np.zeros((2, 0), int), dict.fromkeys(owners, np.zeros(0)))
-        place_of, places = {name: place for place, name in enumerate(self.names)}, defaultdict(list)
+        place_of = {name: place for place, name in enumerate(self.names)}
+        places = defaultdict(list)
         for name, column, _ in self._summaries(nothing):
             if column is not None and name in place_of:
                 places[owners[column]].append(place_of[name])

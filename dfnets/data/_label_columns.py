@@ -55,14 +55,15 @@ def _numbered(origin: str, cells: pa.Array, schema: Schema | None) -> tuple[np.n
     """The class of each cell, and the classes' names. 1.0 is the class 1, and TRUE is True."""
     encoded = io.comparable(cells).dictionary_encode()
     found = encoded.dictionary
-    if schema:
-        names = pa.array(schema["class_names"], io.TEXT)
-        places = io.places_among(found, schema["class_names"])
+    trained_names = schema["class_names"] if schema else None
+    if trained_names is not None:
+        names = pa.array(trained_names, io.TEXT)
+        places = io.places_among(found, trained_names)
     else:
         names = found
         places = io.places_of(io.plain_truths(io.without_points(found)), io.plain_truths(found))
     found = pc.coalesce(names.take(pa.array(places, mask=places < 0)), found)
-    places, class_names = class_places(origin, found.to_pylist(), schema)
+    places, class_names = class_places(origin, found.to_pylist(), trained_names)
     return places[io.as_numpy(encoded.indices)], class_names
 
 
@@ -101,7 +102,8 @@ def read_split_column(table: io.Table, column: int) -> Split:
     places = pc.index_in(pc.ascii_lower(cells), pa.array(list(io.SPLIT_WORDS), io.TEXT))
     parts = np.array([*io.SPLIT_WORDS.values(), -1])[io.as_numpy(places.fill_null(-1))]
     if (bad := (parts < 0) & ~io.is_gap(cells)).any():
-        word = table.cell(row := int(bad.argmax()), column)[:40]
+        row = int(bad.argmax())
+        word = table.cell(row, column)[:40]
         raise table.error(
             row, f"{word!r} is no part of a split; write train, val, test or nothing."
         )

@@ -1,6 +1,6 @@
 """Labels as the tasks take them, from an array."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,11 @@ def no_labels(count: int, schema: Schema | None) -> Labels:
 
 
 def class_places(
-    origin: str, found: list[str], schema: Schema | None
+    origin: str, found: list[str], names: list[str] | None
 ) -> tuple[np.ndarray, list[str]]:
-    """The number of each class that was found, and all names: the trained model's, or sorted."""
-    names = schema["class_names"] if schema else sorted(set(found), key=_natural_order)
+    """Returns the number of each class that was found, and the `names`: by default, sorted."""
+    if names is None:
+        names = sorted(set(found), key=_natural_order)
     place = {name: number for number, name in enumerate(names)}
     if unknown := [name for name in found if name not in place]:
         raise ValueError(
@@ -72,36 +73,41 @@ def labels_from_array(
     """Unlabelled is NaN, None or empty text; among classes, a negative number too."""
     if given.ndim not in (1, 2) or len(given) != count or not given.size:
         raise ValueError(f"{origin} must be [{count}] or [{count}, K], but is {list(given.shape)}.")
-    given, task = given.reshape(count, -1), schema["task"] if schema else task
-    is_text = given.dtype.kind in "OSU"
-    if is_text and (given.shape[1] > 1 or task not in ("auto", "multiclass")):
-        raise ValueError(f"{origin} must be numbers, or one class name for each node.")
-    if is_text:
-        texts = [x.decode() if isinstance(x, bytes) else x for x in given[:, 0].tolist()]
-        given = np.array(
-            [str(x) if isinstance(x, str | int) or _is_number(x) else "" for x in texts]
-        )
-        return _classes(origin, given, given != "", schema)
+    given = given.reshape(count, -1)
+    task = schema["task"] if schema else task
+    trained_names = schema["class_names"] if schema else None
+    if given.dtype.kind in "OSU":
+        if given.shape[1] > 1 or task not in ("auto", "multiclass"):
+            raise ValueError(f"{origin} must be numbers, or one class name for each node.")
+        texts = np.array([_class_name(label) for label in given[:, 0].tolist()])
+        return _classes(origin, texts, texts != "", trained_names)
     if given.dtype.kind not in "biuf":
         raise ValueError(f"{origin} must be real numbers or text, but its dtype is {given.dtype}.")
-    numbers, stored = given.astype(np.float64), _names_in(class_names)
+    stored_names = _names_in(class_names)
     if task == "auto":
         is_single_integer = given.dtype.kind != "f" and given.shape[1] == 1
-        task = "multiclass" if is_single_integer else task_of_numbers(origin, numbers)
-    if task != "multiclass":
-        names = [str(column) for column in range(given.shape[1])]
-        names = stored if len(stored) == len(names) else names
-        return numeric_labels(origin, numbers, task, schema["class_names"] if schema else names)
-    known = numbers[:, 0] >= 0
-    if given.shape[1] > 1 or np.isinf(numbers).any() or (numbers[known] % 1).any():
+        task = "multiclass" if is_single_integer else task_of_numbers(origin, given.astype(float))
+    if task == "multiclass":
+        return _numbered_classes(origin, given, stored_names, trained_names)
+    numbered = [str(column) for column in range(given.shape[1])]
+    names = stored_names if len(stored_names) == len(numbered) else numbered
+    return numeric_labels(origin, given.astype(np.float64), task, trained_names or names)
+
+
+def _numbered_classes(
+    origin: str, given: np.ndarray, stored_names: list[str], trained_names: list[str] | None
+) -> Labels:
+    """The file's names stand for the numbers, unless the model was trained on the numbers."""
+    numbers = given.astype(np.float64)
+    is_known = numbers[:, 0] >= 0
+    if given.shape[1] > 1 or np.isinf(numbers).any() or (numbers[is_known] % 1).any():
         raise ValueError(f"{origin} must be one whole number for each node, or task another one.")
-    classes = np.where(known, given[:, 0], 0).astype(np.int64)
-    # A model that was trained on the numbers goes on with those.
-    if len(stored) > classes.max() and (not schema or set(schema["class_names"]) <= set(stored)):
-        in_order = [stored[number] for number in np.unique(classes[known])]
-        names = schema["class_names"] if schema else in_order
-        return _classes(origin, np.array(stored)[classes], known, {"class_names": names})
-    return _classes(origin, classes, known, schema)
+    classes = np.where(is_known, given[:, 0], 0).astype(np.int64)
+    are_named = len(stored_names) > classes.max() and set(trained_names or ()) <= set(stored_names)
+    if not are_named:
+        return _classes(origin, classes, is_known, trained_names)
+    in_order = [stored_names[number] for number in np.unique(classes[is_known])]
+    return _classes(origin, np.array(stored_names)[classes], is_known, trained_names or in_order)
 
 
 def _names_in(array: np.ndarray | None) -> list[str]:
@@ -113,13 +119,17 @@ def _names_in(array: np.ndarray | None) -> list[str]:
     return names if len(set(names)) == len(names) and all(names) else []
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, float | np.number) and not np.isnan(value)
+def _class_name(label: object) -> str:
+    """Returns empty text for a gap, such as NaN or None."""
+    if isinstance(label, bytes):
+        return label.decode()
+    is_number = isinstance(label, float | np.number) and not np.isnan(label)
+    return str(label) if is_number or isinstance(label, str | int) else ""
 
 
-def _classes(origin: str, values: np.ndarray, known: np.ndarray, schema: Any) -> Labels:
+def _classes(origin: str, values: np.ndarray, known: np.ndarray, names: list[str] | None) -> Labels:
     found, codes = np.unique(values[known], return_inverse=True)
-    places, names = class_places(origin, [str(name) for name in found], schema)
+    places, names = class_places(origin, [str(name) for name in found], names)
     labels = np.full(len(values), -1)
     labels[known] = places[codes]
     return Labels(labels, "multiclass", names)

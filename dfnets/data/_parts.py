@@ -18,12 +18,14 @@ import scipy.sparse
 from dfnets import io
 from dfnets._lazy import cached_property
 from dfnets.data._graph_columns import keys_of
-from dfnets.data._scaling import is_far_outside, standardisation, standardised
+from dfnets.data._scaling import FeatureMatrix, dense, is_far_outside, standardisation, standardised
 
 _MOST_CATEGORIES = 1000
 _MOST_WORDS = 20_000
 _FEWEST_COMPARED = 20  # values, for their size to be doubted
 
+Selection = np.ndarray | slice
+"""This picks nodes or edges: a mask, or a slice of them all."""
 Tokens = Literal["words", "spaced words", "items"]
 """This says how text is cut: into words of any script, between spaces alone, or at each bar."""
 
@@ -99,10 +101,10 @@ class ColumnPart(Part):
     def title(self) -> str:
         return f"the column {self.name!r}"
 
-    def encode(self, table: io.Table) -> Any:
+    def encode(self, table: io.Table) -> FeatureMatrix:
         raise NotImplementedError
 
-    def transform(self, raw: RawGraph) -> Any:
+    def transform(self, raw: RawGraph) -> FeatureMatrix:
         if raw.node_table is None:
             raise ValueError(f"the model needs the column {self.name!r}; pass --data.nodes.")
         return self.encode(raw.node_table)
@@ -165,12 +167,14 @@ class NumberPart(ScaledPart):
         column = self.place_in(table)
         found = io.parse_numbers(table, column)
         values = io.with_odd_as_gaps(table, column, found)
-        is_far, now = self.is_far(values), _typical(values)
+        is_far = self.is_far(values)
+        now = _typical(values)
         has_moved = self.typical > 0 and now > 0 and not 1 / 8 < now / self.typical < 8
         # A missing sign is another unit only where it changes the value, as for 45 against 45%.
         lacks_percent = "%" in (self.unit, found.unit) and (has_moved or is_far)
         is_other = self.unit not in (None, found.unit)
-        if is_other and ((self.unit and found.unit) or lacks_percent):
+        are_both_named = bool(self.unit and found.unit)
+        if is_other and (are_both_named or lacks_percent):
             raise ValueError(
                 f"{table.path}: {self.name!r} is in {found.unit or 'bare numbers'}, but the model "
                 f"was trained on {self.unit or 'bare numbers'}; write it in the unit of training."
@@ -238,13 +242,14 @@ class CategoryPart(ColumnPart):
     def column_names(self) -> list[str]:
         return [f"{self.name} = {value}" for value in self.values]
 
-    def encode(self, table: io.Table) -> Any:
+    def encode(self, table: io.Table) -> scipy.sparse.coo_array:
         cells = table.columns[self.place_in(table)]
         places = io.places_among(cells, self.values)
         if others := int((~io.is_gap(cells.filter(places < 0))).sum()):
             note = f"{others:,} values of {self.name!r} are rare or new, and count as gaps"
             table.context.notes.append(note)
-        [rows], shape = np.nonzero(places >= 0), (len(table), len(self.values))
+        rows = np.flatnonzero(places >= 0)
+        shape = len(table), len(self.values)
         return scipy.sparse.coo_array((np.ones(len(rows), np.float32), (rows, places[rows])), shape)
 
 
@@ -282,7 +287,7 @@ class TextPart(ColumnPart):
     def column_names(self) -> list[str]:
         return [f"{self.name} has {word}" for word in self.words]
 
-    def encode(self, table: io.Table) -> Any:
+    def encode(self, table: io.Table) -> scipy.sparse.csr_array:
         vectorizer = _vectorizer(self.tokens, vocabulary=self.words)
         vectorizer.idf_ = np.array(self.weights, np.float32)
         texts = io.comparable(table.columns[self.place_in(table)]).to_pylist()
@@ -336,7 +341,7 @@ class MatrixPart(Part):
     def title(self) -> str:
         return "the feature matrix"
 
-    def transform(self, raw: RawGraph) -> Any:
+    def transform(self, raw: RawGraph) -> FeatureMatrix:
         if raw.matrix is None:
             raise ValueError(
                 "the model was trained on a matrix; pass --data.features, with a row for each node "
@@ -350,8 +355,7 @@ class MatrixPart(Part):
             values = standardised(matrix.data, 0, scale[matrix.indices if len(scale) > 1 else 0])
             encoded = scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
         else:
-            dense = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
-            encoded = values = standardised(dense, shift, scale)
+            encoded = values = standardised(dense(matrix), shift, scale)
         if (far := is_far_outside(values[:: 1 + len(values) // 10_000])).any():
             which = f" in the columns {np.flatnonzero(far)[:10].tolist()}" if far.ndim else ""
             warnings.warn(

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 import scipy.sparse
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dfnets.data._dataset import DrawnSplit, NodeDataset, Split
 from dfnets.data._graph_columns import keys_of
 from dfnets.data._graph_parts import EdgesPart, PositionPart
-from dfnets.data._parts import MatrixPart
+from dfnets.data._parts import MatrixPart, Part
+from dfnets.data._scaling import FeatureMatrix
 from dfnets.data._schema import Schema, encoder_of
 from dfnets.graph import read_edges
 
@@ -79,15 +81,16 @@ def inputs_of(data: NodeDataset, found: Fingerprint) -> SeenData:
     )
 
 
-def are_inputs(stored: Any) -> bool:
+def are_inputs(stored: object) -> bool:
+    if not isinstance(stored, dict) or stored.keys() != SeenData.__annotations__.keys():
+        return False
+    split, digests = stored["split"], stored["digests"]
     return (
-        isinstance(stored, dict)
-        and stored.keys() == SeenData.__annotations__.keys()
-        and isinstance(stored["split"], list)
-        and [isinstance(part, Tensor) for part in (*stored["split"], stored["filled"])]
-        == [True] * 4
-        and isinstance(stored["digests"], dict)
-        and stored["digests"].keys() == {*_COMPARED, "values"}
+        isinstance(split, list)
+        and len(split) == len(Split._fields)
+        and all(isinstance(part, Tensor) for part in (*split, stored["filled"]))
+        and isinstance(digests, dict)
+        and digests.keys() == {*_COMPARED, "values"}
     )
 
 
@@ -113,95 +116,124 @@ def kept_split(
         )
         return own, None
     changed = [name for name in _COMPARED if now.digests[name] != inputs["digests"][name]]
-    said = [f"the {' and '.join(changed)} are not those that the run was trained on"]
-    said = said if changed else []
+    difference = f"the {' and '.join(changed)} are not those that the run was trained on"
+    said = [difference] if changed else []
     if changed and resumes:
-        raise ValueError(f"{said[0]}, so it cannot resume; {remedy}, or start a new run.")
-    is_unsure = False  # whether a node's number still means the same node
-    if "labels" in changed and len(changed) > 1:
-        has_no_ids = inputs["numbered"] and _is_numbered(now.keys)
-        is_unsure = has_no_ids and not _begins_as_in_training(data, now, inputs)
-        if now.digests["values"] == inputs["digests"]["values"] or (is_unsure and is_same_source):
-            raise ValueError(
-                f"{said[0]}: the nodes seem to be renamed or, lacking ids, reordered, so the run's "
-                f"split cannot be found among them; {remedy}."
-            )
-    in_run = [np.isin(now.keys, keys.cpu().numpy()) for keys in inputs["split"]]
-    run = Split(*(np.flatnonzero(part & data.labelled) for part in in_run))
-    is_same = all(np.array_equal(a, np.sort(b)) for a, b in zip(run, own, strict=True))
-    is_sound = not (in_run[0][own.val].any() or (in_run[0] | in_run[1])[own.test].any())
+        raise ValueError(f"{difference}, so it cannot resume; {remedy}, or start a new run.")
+
+    labels_may_have_moved = "labels" in changed and len(changed) > 1
+    has_same_values = now.digests["values"] == inputs["digests"]["values"]
+    is_unsure = labels_may_have_moved and _may_be_renumbered(data, now, inputs)
+    if (labels_may_have_moved and has_same_values) or (is_unsure and is_same_source):
+        raise ValueError(
+            f"{difference}: the nodes seem to be renamed or, lacking ids, reordered, so the run's "
+            f"split cannot be found among them; {remedy}."
+        )
+
+    was_in = Split(*(np.isin(now.keys, keys.cpu().numpy()) for keys in inputs["split"]))  # as masks
+    of_run = Split(*(np.flatnonzero(part & data.labelled) for part in was_in))
+    is_same = all(np.array_equal(a, np.sort(b)) for a, b in zip(of_run, own, strict=True))
+    validates_on_trained = was_in.train[own.val].any()
+    tests_on_seen = (was_in.train | was_in.val)[own.test].any()
+    is_own_sound = not (validates_on_trained or tests_on_seen)
     is_given = not isinstance(own, DrawnSplit)
-    if not any(map(len, run)) or (is_unsure and is_given and not is_sound):
-        _warn(f"{said[0]}; this is taken for another graph, and is scored on its own split.")
+    has_nodes_of_run = any(map(len, of_run))
+    if not has_nodes_of_run or (is_unsure and is_given and not is_own_sound):
+        _warn(f"{difference}; this is taken for another graph, and is scored on its own split.")
         return own, None
     if is_unsure:
         said.append("it may be another graph, but its nodes have no ids and are matched by number")
+
     unseen = None
-    if {"nodes", "labels"} & set(changed):
-        unseen = _unseen(own, data.labelled & ~np.any(in_run, 0), is_given)
-    elif not is_same and is_sound and not resumes:
+    if "nodes" in changed or "labels" in changed:
+        unseen = _unseen(own, data.labelled & ~np.any(was_in, 0), is_given)
+    elif not is_same and is_own_sound and not resumes:
         _warn("; ".join([*said, "the data's own split is used: it scores no node the run saw."]))
         return own, None
     if said or not is_same:
-        used = f"the run's is used, with {len(run.val):,} val and {len(run.test):,} test nodes"
-        if unseen is not None:
-            used += f", and {sum(map(len, unseen)):,} new labelled nodes are scored apart"
-        _warn(f"{'; '.join(said) or 'the data has another split'}; {used}.")
-    return own if is_same else run, unseen
+        _warn_of_kept_split(said, of_run, unseen)
+    return own if is_same else of_run, unseen
+
+
+def _warn_of_kept_split(reasons: list[str], split: Split, unseen: Split | None) -> None:
+    used = f"the run's is used, with {len(split.val):,} val and {len(split.test):,} test nodes"
+    if unseen is not None:
+        used += f", and {sum(map(len, unseen)):,} new labelled nodes are scored apart"
+    if reasons:
+        _warn(f"{'; '.join(reasons)}; as for the split, {used}.")
+    else:
+        _warn(f"the data has another split; {used}.")
 
 
 def _unseen(own: Split, is_new: np.ndarray, is_given: bool) -> Split | None:
     """All new nodes are test nodes, unless the user's split has a word for some of them."""
-    _, val, test = parts = [nodes[is_new[nodes]] for nodes in own]
-    if not (is_given and any(map(len, parts))):
-        val, test = val[:0], np.flatnonzero(is_new)
-    return Split(val[:0], val, test) if len(val) or len(test) else None
+    new = Split(*(nodes[is_new[nodes]] for nodes in own))
+    none = new.train[:0]
+    if is_given and any(map(len, new)):
+        unseen = Split(none, new.val, new.test)
+    else:
+        unseen = Split(none, none, np.flatnonzero(is_new))
+    return unseen if any(map(len, unseen)) else None
 
 
-def _begins_as_in_training(data: NodeDataset, now: Fingerprint, inputs: SeenData) -> bool:
-    """Says whether the first rows of numbered nodes have the run's labels, or its features."""
+def _may_be_renumbered(data: NodeDataset, now: Fingerprint, inputs: SeenData) -> bool:
+    """Nodes without ids may be others, unless the first rows have the run's labels or features."""
+    if not (inputs["numbered"] and _is_numbered(now.keys)):
+        return False
     marks, digests = _marks(now.keys), inputs["digests"]
     [ends] = np.nonzero(marks.cumsum() == np.uint64(int(digests["nodes"], 16)))
     if not len(ends):
-        return False
+        return True
     rows = slice(ends[0] + 1)
-    features = _given_features(data)
-    return any(
-        _digest(_sum_rows(matrix[rows], marks[rows])[0]) == digests[name]
-        for name, matrix in (("labels", _label_rows(data)), ("features", features))
+    return all(
+        _digest(_sum_rows(matrix[rows], marks[rows]).by_node) != digests[name]
+        for name, matrix in (("labels", _label_rows(data)), ("features", _given_features(data)))
     )
 
 
 def warn_of_what_is_lacking(data: NodeDataset, now: Fingerprint, record: DataRecord) -> None:
     """Names whatever training had and this graph has much less of, since predictions rest on it."""
-    then, count = record.inputs, data.num_nodes
-    lacking = []
-    if then is not None and then["weighted"] and data.edge_weight is None:
-        lacking.append("edge weights")
-    if then is not None and now.linked < then["linked"] / 2:
-        lacking.append(
-            f"edges at most nodes ({now.linked:.0%} have one, against {then['linked']:.0%})"
-        )
-    filled, first = None if then is None else then["filled"].cpu().numpy(), 0
-    if filled is not None and len(filled) != len(now.filled):
+    then = record.inputs
+    filled_then = None if then is None else then["filled"].cpu().numpy()
+    if filled_then is not None and len(filled_then) != len(now.filled):
         return  # the task refuses another width
+    lacking = [] if then is None else list(_lacking_in_edges(data, now, then))
+    first = 0
     for part in encoder_of(data).parts:
         if isinstance(part, EdgesPart | PositionPart):
             break
-        name = part.title
-        columns, first = slice(first, first + part.width - part.extra_columns), first + part.width
-        has, had = now.filled[columns], None if filled is None else filled[columns]
-        if not has.any() and (had is None or had.any()):
-            lacking.append(f"values in {name}")
-        elif had is not None and has.sum() < had.sum() / 2 >= _FEWEST_EXPECTED / count:
-            lacking.append(f"most values in {name}")
-        elif had is not None and isinstance(part, MatrixPart):
-            [emptied] = np.nonzero((has == 0) & (had >= max(0.5, _FEWEST_EXPECTED / count)))
-            lacking += [f"values in the columns {emptied[:10].tolist()} of {name}"][: len(emptied)]
+        columns = slice(first, first + part.width - part.extra_columns)
+        had = None if filled_then is None else filled_then[columns]
+        lacking += _lacking_in_part(part, now.filled[columns], had, data.num_nodes)
+        first += part.width
     if lacking:
         _warn(
             f"training had what this data lacks, so predictions may be off: {'; '.join(lacking)}."
         )
+
+
+def _lacking_in_edges(data: NodeDataset, now: Fingerprint, then: SeenData) -> Iterator[str]:
+    if then["weighted"] and data.edge_weight is None:
+        yield "edge weights"
+    if now.linked < then["linked"] / 2:
+        yield f"edges at most nodes ({now.linked:.0%} have one, against {then['linked']:.0%})"
+
+
+def _lacking_in_part(
+    part: Part, has: np.ndarray, had: np.ndarray | None, num_nodes: int
+) -> Iterator[str]:
+    """`has` and `had` are the shares of nodes that fill each column, now and in training."""
+    least_expected = _FEWEST_EXPECTED / num_nodes
+    if not has.any() and (had is None or had.any()):
+        yield f"values in {part.title}"
+    elif had is None:
+        return
+    elif has.sum() < had.sum() / 2 and had.sum() / 2 >= least_expected:
+        yield f"most values in {part.title}"
+    elif isinstance(part, MatrixPart):
+        emptied = np.flatnonzero((has == 0) & (had >= max(0.5, least_expected)))
+        if len(emptied):
+            yield f"values in the columns {emptied[:10].tolist()} of {part.title}"
 
 
 def _is_numbered(keys: np.ndarray) -> bool:
@@ -214,17 +246,23 @@ def _warn(message: str) -> None:
 
 def fingerprint_of(data: NodeDataset) -> Fingerprint:
     """Each digest is a sum of hashes, one for each node or edge, so their order does not matter."""
-    marks = _marks(keys := keys_of(data.node_ids, data.num_nodes))
-    features, feature_values, filled = _sum_rows(_given_features(data), marks)
-    labels, label_values, _ = _sum_rows(_label_rows(data), marks)
+    keys = keys_of(data.node_ids, data.num_nodes)
+    marks = _marks(keys)
+    features = _sum_rows(_given_features(data), marks)
+    labels = _sum_rows(_label_rows(data), marks)
     edges, linked = _sum_edges(data, marks)
-    sums = {"nodes": int(marks.sum()), "edges": edges, "features": features, "labels": labels}
-    sums["values"] = feature_values + label_values + len(keys)
+    sums = {
+        "nodes": int(marks.sum()),
+        "edges": edges,
+        "features": features.by_node,
+        "labels": labels.by_node,
+        "values": features.by_value + labels.by_value + len(keys),
+    }
     digests = {name: _digest(total) for name, total in sums.items()}
-    return Fingerprint(keys, digests, filled / len(keys), linked)
+    return Fingerprint(keys, digests, features.filled / len(keys), linked)
 
 
-def _given_features(data: NodeDataset) -> Any:
+def _given_features(data: NodeDataset) -> FeatureMatrix:
     """Leaves out the graph columns, which follow from the edges but for rounding."""
     features = data.features.tocsr() if scipy.sparse.issparse(data.features) else data.features
     width = features.shape[1] - encoder_of(data).graph_columns_width
@@ -250,7 +288,7 @@ def _mixed(words: np.ndarray) -> np.ndarray:
     return words ^ (words >> np.uint64(31))
 
 
-def _words(values: Any) -> np.ndarray:
+def _words(values: ArrayLike) -> np.ndarray:
     single = np.asarray(values, np.float32) + np.float32(0)  # -0 becomes 0
     return _mixed(single.view(np.uint32).astype(np.uint64))
 
@@ -260,8 +298,15 @@ def _parts(count: int, values: int) -> Iterator[slice]:
     return (slice(first, first + step) for first in range(0, count, step))
 
 
-def _sum_rows(matrix: Any, marks: np.ndarray) -> tuple[int, int, np.ndarray]:
-    """Returns a digest by node and column, one of the bare values, and each column's non-zeros."""
+class _RowSums(NamedTuple):
+    """Holds a digest by node and column, one of the bare values, and each column's non-zeros."""
+
+    by_node: int
+    by_value: int
+    filled: np.ndarray
+
+
+def _sum_rows(matrix: Any, marks: np.ndarray) -> _RowSums:
     is_sparse, width = scipy.sparse.issparse(matrix), matrix.shape[1]
     matrix = scipy.sparse.csr_array(matrix) if is_sparse else np.asarray(matrix)
     factors = _mixed(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
@@ -275,7 +320,7 @@ def _sum_rows(matrix: Any, marks: np.ndarray) -> tuple[int, int, np.ndarray]:
         by_node += int(_mixed(words @ factors + marks[rows]).sum())
         by_value += int(words.sum())
         filled += (words != 0).sum(0)
-    return by_node, by_value, filled
+    return _RowSums(by_node, by_value, filled)
 
 
 def _sum_edges(data: NodeDataset, marks: np.ndarray) -> tuple[int, float]:

@@ -39,7 +39,7 @@ def own_columns(data: NodeDataset) -> int:
     return data.features.shape[1] - sum(part.width for part in encoder_of(data).graph_parts)
 
 
-def is_schema(stored: Any) -> bool:
+def is_schema(stored: object) -> bool:
     if not isinstance(stored, dict) or stored.keys() != Schema.__annotations__.keys():
         return False
     try:

@@ -1,5 +1,7 @@
 """Says what a dataset holds."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse
 
@@ -12,36 +14,62 @@ _MOST_EDGES_COMPARED = 2**20
 
 
 def describe(data: NodeDataset) -> str:
+    edges = _count_edges(data)
+    is_linked = np.zeros(data.num_nodes, bool)
+    is_linked[edges.low] = is_linked[edges.high] = True
+    labelled = data.labelled
+    known = f", {labelled.sum():,} labelled" if labelled.any() else ""
+    lines = [
+        ("Nodes", f"{data.num_nodes:,}; {(~is_linked).sum():,} isolated{known}"),
+        ("Edges", _edges(data, edges)),
+    ]
+    one_way = 2 * len(edges.low) - edges.arcs
+    if one_way and not data.directed and data.encoding is not None:
+        advice = "if it matters, set --data.directed true"
+        lines.append(("Direction", f"dropped, though {one_way:,} edges go one way; {advice}"))
+    form = "sparse" if scipy.sparse.issparse(data.features) else "dense"
+    lines.append(("Features", f"{data.features.shape[1]:,}, {form}"))
+    if labelled.any():
+        train, val, test = map(len, data.split)
+        lines.append(("Task", f"{data.task}: {_classes(data)}"))
+        lines.append(("Split", f"{train:,} train, {val:,} val, {test:,} test"))
+        lines.append(("Homophily", _homophily(data, edges.low, edges.high)))
+    lines += [("Read" if place == 0 else "", note) for place, note in enumerate(data.notes)]
+    return "\n".join(f"{title + ':' * bool(title):12}{printable(text)}" for title, text in lines)
+
+
+class _EdgeCounts(NamedTuple):
+    """Holds the ends of the undirected edges between different nodes, and counts of the rows.
+
+    Attributes:
+        arcs: The distinct edges between different nodes, with each direction counted apart.
+        repeats: The rows that repeat an earlier one.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    arcs: int
+    repeats: int
+    loops: int
+
+
+def _count_edges(data: NodeDataset) -> _EdgeCounts:
     listed = read_edges(data.edge_index, None, data.num_nodes)
     high, low, _ = distinct_edges(listed, directed=True)
     repeats, arcs = len(listed.sources) - len(low), int((low != high).sum())
     high, low, _ = distinct_edges(listed._replace(sources=low, targets=high), directed=False)
-    loops, low, high = int((low == high).sum()), low[low != high], high[low != high]
-    touched = np.zeros(data.num_nodes, bool)
-    touched[low] = touched[high] = True
-    one_way = 2 * len(low) - arcs
-    edges = f"{arcs:,} directed" if data.directed else f"{len(low):,} undirected"
-    edges += f"; {arcs - len(low):,} listed both ways" if arcs > len(low) else ""
-    edges += f"; {repeats:,} duplicates merged, {loops:,} self-loops"
+    is_loop = low == high
+    return _EdgeCounts(low[~is_loop], high[~is_loop], arcs, repeats, int(is_loop.sum()))
+
+
+def _edges(data: NodeDataset, edges: _EdgeCounts) -> str:
+    facts = [f"{edges.arcs:,} directed" if data.directed else f"{len(edges.low):,} undirected"]
+    if both_ways := edges.arcs - len(edges.low):
+        facts.append(f"{both_ways:,} listed both ways")
+    facts.append(f"{edges.repeats:,} duplicates merged, {edges.loops:,} self-loops")
     if data.edge_weight is not None and len(data.edge_weight):
-        edges += f"; weights from {data.edge_weight.min():g} to {data.edge_weight.max():g}"
-    labelled, (train, val, test) = data.labelled, map(len, data.split)
-    form = "sparse" if scipy.sparse.issparse(data.features) else "dense"
-    known = f", {labelled.sum():,} labelled" if labelled.any() else ""
-    lines = [
-        ("Nodes", f"{data.num_nodes:,}; {(~touched).sum():,} isolated{known}"),
-        ("Edges", edges),
-        ("Features", f"{data.features.shape[1]:,}, {form}"),
-    ]
-    if one_way and not data.directed and data.encoding is not None:
-        advice = "if it matters, set --data.directed true"
-        lines.insert(2, ("Direction", f"dropped, though {one_way:,} edges go one way; {advice}"))
-    if labelled.any():
-        lines.append(("Task", f"{data.task}: {_classes(data)}"))
-        lines.append(("Split", f"{train:,} train, {val:,} val, {test:,} test"))
-        lines.append(("Homophily", _homophily(data, low, high)))
-    lines += [("Read" if place == 0 else "", note) for place, note in enumerate(data.notes)]
-    return "\n".join(f"{title + ':' * bool(title):12}{printable(text)}" for title, text in lines)
+        facts.append(f"weights from {data.edge_weight.min():g} to {data.edge_weight.max():g}")
+    return "; ".join(facts)
 
 
 def _classes(data: NodeDataset) -> str:

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from dfnets import io
 from dfnets.data._dataset import NodeDataset, Split
+from dfnets.data._scaling import FeatureMatrix
 from dfnets.data._splits import cut_by_time
 
 
@@ -24,7 +24,10 @@ class Timeline:
         return ~(self.nodes > end), self.edges <= end
 
     def dataset(
-        self, features_of: Callable[..., Any], whole: NodeDataset, nodes: np.ndarray
+        self,
+        features_of: Callable[[np.ndarray, np.ndarray], FeatureMatrix],
+        whole: NodeDataset,
+        nodes: np.ndarray,
     ) -> NodeDataset:
         """Returns the data as it was then. Later nodes keep their rows, which are empty."""
         is_there, is_made = self.until(nodes)

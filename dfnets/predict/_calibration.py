@@ -1,6 +1,6 @@
 """The one rule that turns outputs into predictions, and its fit to the validation nodes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
@@ -62,7 +62,7 @@ class Calibration(NamedTuple):
         return found._replace(threshold=best_threshold(chances, labels == rare))
 
 
-def is_calibration(stored: Any) -> bool:
+def is_calibration(stored: object) -> bool:
     if not isinstance(stored, dict) or stored.keys() != set(Calibration._fields):
         return False
     scale, shift, rare, threshold = Calibration(**stored)

@@ -1,6 +1,7 @@
 """Why a model predicts what it does for one node."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dfnets._text import printable, shortened
-from dfnets.data import PreparedGraph
+from dfnets.data import FeatureMatrix, PreparedGraph
 from dfnets.ops import SparseFeatures
 
 if TYPE_CHECKING:
@@ -50,12 +51,37 @@ class Explanation(NamedTuple):
 
 
 class _WithFeatures(PreparedGraph):
-    def __init__(self, graph: PreparedGraph, features: Any) -> None:
+    def __init__(self, graph: PreparedGraph, features: Tensor | SparseFeatures) -> None:
         vars(self).update(vars(graph))
         self._features = features
 
-    def features(self, *_: Any) -> Any:
+    def features(self, *_: object, **__: object) -> Tensor | SparseFeatures:
         return self._features
+
+
+class _Entries:
+    """Holds the stored `values` of a dense or sparse matrix, and their `rows` and `columns`."""
+
+    def __init__(self, matrix: FeatureMatrix) -> None:
+        self._is_sparse = scipy.sparse.issparse(matrix)
+        self._shape = matrix.shape
+        if self._is_sparse:
+            listed = scipy.sparse.coo_array(matrix)
+            self.values = torch.tensor(listed.data, dtype=torch.float32)
+            self.rows, self.columns = (torch.from_numpy(side).long() for side in listed.coords)
+        else:
+            self.values = torch.tensor(matrix, dtype=torch.float32)
+            self.rows = torch.arange(matrix.shape[0])[:, None]
+            self.columns = torch.arange(matrix.shape[1])[None]
+
+    def as_features(self, values: Tensor) -> Tensor | SparseFeatures:
+        """Returns the matrix with other values in the same places."""
+        if not self._is_sparse:
+            return values
+        places = torch.stack([self.rows, self.columns])
+        return SparseFeatures(
+            torch.sparse_coo_tensor(places, values, self._shape, check_invariants=False)
+        )
 
 
 def explain_node(
@@ -65,56 +91,54 @@ def explain_node(
 
     `chosen` is the predicted class, if there is one.
     """
-    task, trees = model.schema["task"], model.trees
+    task, data = model.schema["task"], graph.dataset
     device = next(model.network.parameters()).device
-    matrix = graph.dataset.features
-    listed = matrix.tocoo() if scipy.sparse.issparse(matrix) else None
-    values = torch.tensor(matrix if listed is None else listed.data, dtype=torch.float32)
-    rows, columns = (
-        (torch.arange(len(values))[:, None], torch.arange(values.shape[1])[None])
-        if listed is None
-        else (torch.from_numpy(side).long() for side in listed.coords)
-    )
+    entries = _Entries(data.features)
 
-    def outputs_for(given: Tensor) -> Tensor:
-        if listed is not None:
-            places = torch.stack([rows, columns])
-            given = torch.sparse_coo_tensor(places, given, listed.shape, check_invariants=False)
-        features = given if listed is None else SparseFeatures(given)
-        changed = _WithFeatures(graph, features.to(device))
+    def outputs_for(values: Tensor) -> Tensor:
+        changed = _WithFeatures(graph, entries.as_features(values).to(device))
         return model.call.with_gradients(model.network, changed)[node].float()
+
+    of_network = outputs_for(entries.values.requires_grad_())
+    blended = of_network.detach()
+    share_of_trees = 0.0
+    by_trees: dict[str, Tensor] = {}
+    if model.trees is not None:
+        share_of_trees = model.trees.share
+        of_trees, by_trees = model.trees.contributions(graph, node, blended)
+        blended = blended.lerp(of_trees, share_of_trees)
+    if chosen is None:
+        chosen = 0 if task == "regression" else int(blended.argmax())
 
     def evidence(outputs: Tensor) -> Tensor:
         outputs = model.calibration.logits(model.in_units(outputs[None]))[0].cpu()
-        others = outputs[torch.arange(len(outputs)) != target]
-        return outputs[target] - (others.logsumexp(0) if task == "multiclass" else 0)
+        others = outputs[torch.arange(len(outputs)) != chosen]
+        return outputs[chosen] - (others.logsumexp(0) if task == "multiclass" else 0)
 
-    alone = outputs_for(values.requires_grad_())
-    outputs, share, shifts = alone.detach(), 0.0, dict[str, Tensor]()
-    if trees is not None:
-        share, (own, shifts) = trees.share, trees.contributions(graph, node, outputs)
-        outputs = outputs.lerp(own, share)
-    target = (0 if task == "regression" else int(outputs.argmax())) if chosen is None else chosen
-    [gradient] = torch.autograd.grad(evidence(alone), values, materialize_grads=True)
-    shares = (gradient * values).detach().abs()
+    [gradient] = torch.autograd.grad(evidence(of_network), entries.values, materialize_grads=True)
+    effects = (gradient * entries.values).detach().abs()
 
     @torch.no_grad()
-    def when_cleared(places: Tensor, labels: Any) -> dict[str, Tensor]:
-        totals = np.bincount(places.expand_as(shares).flatten(), shares.flatten())
+    def when_cleared(places: Tensor, names: Sequence[object] | np.ndarray) -> dict[str, Tensor]:
+        """Returns how the outputs change without each of the likeliest rows or columns."""
+        totals = np.bincount(places.expand_as(effects).flatten(), effects.flatten())
         tried = [p for p in np.argsort(-totals)[: _TRIED_FOR_EACH * count] if totals[p] > 0]
-        return {str(labels[p]): outputs_for(values * (places != p)) - alone for p in tried}
+        return {
+            str(names[place]): outputs_for(entries.values * (places != place)) - of_network
+            for place in tried
+        }
 
-    def heaviest(start: Tensor, changes: dict[str, Any]) -> list[tuple[str, float]]:
+    def heaviest(start: Tensor, changes: Mapping[str, Tensor | float]) -> list[tuple[str, float]]:
         weights = {n: float(evidence(start) - evidence(start + c)) for n, c in changes.items()}
         return sorted(weights.items(), key=lambda pair: -abs(pair[1]))[:count]
 
-    ids = (
-        range(graph.dataset.num_nodes) if graph.dataset.node_ids is None else graph.dataset.node_ids
-    )
-    changes: dict[str, Any] = when_cleared(columns, graph.feature_names())
-    changes = {
-        name: (1 - share) * changes.get(name, 0) - share * shifts.get(name, 0)
-        for name in changes | shifts
+    ids = range(data.num_nodes) if data.node_ids is None else data.node_ids
+    by_network = when_cleared(entries.columns, graph.feature_names())
+    by_both = {
+        name: (1 - share_of_trees) * by_network.get(name, 0)
+        - share_of_trees * by_trees.get(name, 0)
+        for name in by_network | by_trees
     }
-    found = heaviest(outputs, changes), heaviest(alone.detach(), when_cleared(rows, ids))
-    return Explanation(str(ids[node]), model.schema["class_names"][target], *found)
+    features = heaviest(blended, by_both)
+    nodes = heaviest(of_network.detach(), when_cleared(entries.rows, ids))
+    return Explanation(str(ids[node]), model.schema["class_names"][chosen], features, nodes)

@@ -21,17 +21,17 @@ from dfnets.predict._trees import Loss, Trees, fit_trees
 class NetworkCall:
     """Says how a trained network is called: here, as `network(features, operator, nodes=None)`."""
 
-    def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
+    def predict(self, network: nn.Module, graph: PreparedGraph) -> Tensor:
         """Returns the network's rows for all nodes of a graph."""
         like = next(network.parameters())
         features, operator = graph.features(like.device), graph.operator(like.device)
         return network(features.to(like.dtype), operator, nodes=None)
 
-    def with_gradients(self, network: Any, graph: PreparedGraph) -> Tensor:
+    def with_gradients(self, network: nn.Module, graph: PreparedGraph) -> Tensor:
         """Does the same so that gradients reach `graph.features()`."""
         return self.predict(network, graph)
 
-    def check_graph(self, network: Any, graph: PreparedGraph, record: DataRecord) -> None:
+    def check_graph(self, network: nn.Module, graph: PreparedGraph, record: DataRecord) -> None:
         """Raises ValueError if the trained network cannot run on this graph."""
 
 
@@ -69,7 +69,8 @@ class Predictor:
 
     def predict(self, data: Any, *, embeddings: bool = False) -> Predictions:
         """Predicts every node of a DataModule or a PyG `Data`, which needs no labels."""
-        graph, hidden = self.graph_of(data), list[Tensor]()
+        graph = self.graph_of(data)
+        hidden: list[Tensor] = []
         with torch.no_grad(), _evaluating(self.network, hidden if embeddings else None):
             outputs = self.outputs(graph)
         if not outputs.isfinite().all():
@@ -123,7 +124,8 @@ class Predictor:
 
     def explain(self, data: Any, node: str | int, count: int = 5) -> Explanation:
         """Finds the `count` features, and the nodes, that weighed most in one node's prediction."""
-        count, found = whole_number("count", count, 1), self.predict(data)
+        count = whole_number("count", count, 1)
+        found = self.predict(data)
         [places] = (found.ids.astype(str) == str(node).strip()).nonzero()
         if not len(places):
             raise ValueError(
@@ -183,7 +185,7 @@ def _evaluating(network: torch.nn.Module, hidden: list[Tensor] | None = None) ->
                     "no module of that name; omit embeddings."
                 )
 
-            def keep(_: Any, inputs: Any) -> None:
+            def keep(_: nn.Module, inputs: tuple[Tensor | list[Tensor], ...]) -> None:
                 hidden.append(inputs[0][-1] if isinstance(inputs[0], list) else inputs[0])
 
             undo.enter_context(head.register_forward_pre_hook(keep))

@@ -1,7 +1,6 @@
 """What the nodes' features say of a pair, whatever the edges are."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm import tqdm
 
+from dfnets.data import FeatureMatrix, dense
 from dfnets.recommend import bar_options
 
 MOST_PLAIN_FEATURES = 32
@@ -30,15 +30,15 @@ class Similarity:
         similar: `[2, n]`, each node with the ten that are most like it.
     """
 
-    def __init__(self, features: Any) -> None:
+    def __init__(self, features: FeatureMatrix) -> None:
         count, width = features.shape
-        self.plain = np.empty((count, 0), np.float32)
-        if width <= MOST_PLAIN_FEATURES:
-            features = features.toarray() if scipy.sparse.issparse(features) else features
-            self.plain = features = features.astype(np.float32)
+        are_few = width <= MOST_PLAIN_FEATURES
+        if are_few:
+            features = dense(features).astype(np.float32)
+        self.plain = features if are_few else np.empty((count, 0), np.float32)
         rarity = np.log1p(count / np.maximum((features != 0).sum(0), 1)).astype(np.float32)
         weighted = features * rarity
-        if width <= MOST_PLAIN_FEATURES:
+        if are_few:
             # With a constant beside them, the angle between few numbers tells their distance.
             length = np.sqrt(np.square(weighted).sum(1).mean())
             weighted = np.c_[weighted, np.full(count, length, np.float32)]
@@ -83,14 +83,13 @@ class Similarity:
         )
 
 
-def _main_directions(rows: Any) -> Tensor:
+def _main_directions(rows: FeatureMatrix) -> Tensor:
     if rows.shape[1] > _DIMENSIONS:
         from sklearn.utils.extmath import randomized_svd
 
         *_, directions = randomized_svd(rows, _DIMENSIONS, n_iter=2, random_state=0)
         rows = rows @ directions.T
-    rows = rows.toarray() if scipy.sparse.issparse(rows) else rows
-    return normalize(torch.tensor(rows, dtype=torch.float32))
+    return normalize(torch.tensor(dense(rows), dtype=torch.float32))
 
 
 def _groups(points: Tensor, members: Tensor, random: torch.Generator) -> Iterator[Tensor]:
