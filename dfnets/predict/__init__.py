@@ -19,7 +19,7 @@ from dfnets.predict._links import (
     top_links,
 )
 from dfnets.predict._pair_columns import PairColumns, bytes_of_signals, count_columns
-from dfnets.predict._predictions import Predictions, save_table, table_of_batches
+from dfnets.predict._predictions import Predictions, save_table
 from dfnets.predict._predictor import NetworkCall, Predictor, centred, in_precision
 from dfnets.predict._similarity import Similarity
 from dfnets.predict._trees import Trees, are_trees, import_lightgbm, obstacle_to_trees, plan_trees

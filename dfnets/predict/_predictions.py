@@ -2,12 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dfnets.data import NodeDataset, Task
 from dfnets.io import prepare_table_path, write_table
@@ -90,33 +87,3 @@ def save_table(path: str | os.PathLike[str], frame: Any, *, verbatim: bool) -> i
     """Writes a frame of predictions, and returns how many cells got an apostrophe."""
     prepare_table_path(path)
     return write_table(path, frame, verbatim=verbatim)
-
-
-def table_of_batches(batches: Sequence[Any]) -> Any:
-    """Joins what a `predict_step` returned for each batch into one pandas frame."""
-    import pandas as pd
-
-    if not batches or any(batch is None for batch in batches):
-        raise ValueError("predict_step returned nothing; let it return each batch's predictions.")
-    return pd.concat([pd.DataFrame(_named_columns(each)) for each in batches], ignore_index=True)
-
-
-def _named_columns(batch: Any) -> dict[str, Any]:
-    """A batch is a dict of columns, a frame, a tuple of tensors or one. A matrix gives several."""
-    if isinstance(batch, tuple) and hasattr(batch, "_asdict"):
-        batch = batch._asdict()
-    elif isinstance(batch, tuple | list) and all(np.ndim(part) for part in batch):
-        batch = {f"output_{number}": part for number, part in enumerate(batch)}
-    elif not hasattr(batch, "items"):
-        batch = {"prediction": batch}
-    columns: dict[str, Any] = {}
-    for name, values in batch.items():
-        if isinstance(values, Tensor):
-            values = values.float() if values.dtype == torch.bfloat16 else values
-            values = np.atleast_1d(values.detach().cpu().numpy())
-        if getattr(values, "ndim", 1) > 1:
-            matrix = np.reshape(values, (len(values), -1))
-            columns |= {f"{name}_{number}": column for number, column in enumerate(matrix.T)}
-        else:
-            columns[name] = values
-    return columns
