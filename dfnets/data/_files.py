@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from dfnets._checks import one_of, whole_number
+from dfnets._checks import finite, one_of, whole_number
 from dfnets._plain import plain_part
 from dfnets.data._dataset import NodeDataset
 from dfnets.data._module import GraphDataModule, paths_in
@@ -83,6 +83,8 @@ class Files(GraphDataModule):
             commonest categories and 20,000 words are used.
         edge_columns: The same for the edges' columns, which graph columns summarise. They take no
             text, at most 20 categories of a column, and 64 numbers and categories in all.
+        min_rating: For link prediction, the lowest weight or rating of a link. Other rows are
+            dislikes. Default: 70% of the highest rating, and for other weights any above 0.
     """
 
     def __init__(
@@ -130,6 +132,7 @@ class Files(GraphDataModule):
         node_side: NodeSide | None = None,
         node_columns: dict[str, Kind] | None = None,
         edge_columns: dict[str, Kind] | None = None,
+        min_rating: float | None = None,
     ) -> None:
         super().__init__(self_loops=self_loops)
         given = {"edges": edges, "nodes": nodes, "features": features, "split_file": split_file}
@@ -148,6 +151,7 @@ class Files(GraphDataModule):
             raise ValueError(f"encoding {encoding!r} is unknown; use one such as cp1251.") from None
         check_shares(split_shares)
         whole_number("split_seed", split_seed, 0)
+        finite("min_rating", min_rating or 0)
         if label_separator == "":
             raise ValueError("label_separator is empty; give a character such as |, or omit it.")
         splits = {"split_column": split_column, "split_file": split_file, "split_by": split_by}

@@ -28,6 +28,11 @@ SPLIT_OPTIONS = ("split_column", "split_by", "split_file")
 def read_dataset(settings: Mapping[str, Any], reading: Reading) -> NodeDataset:
     """`settings` are the arguments of `Files`."""
     schema = reading.record.schema
+    if settings.get("min_rating") is not None:
+        raise ValueError(
+            "--data.min_rating says which rows are links to predict, so it is for --config links "
+            "and recommend; omit it."
+        )
     files, plan = planned(settings, reading)
     graph, raw = files.graph(plan), raw_graph(files, plan)
     require_direction(graph, settings["directed"])
@@ -141,7 +146,7 @@ def _over_stored(options: io.Plan, stored: Mapping[str, Any]) -> io.Plan:
 def plan_as_options(plan: io.Plan) -> dict[str, Any]:
     """Returns the plan as arguments of `Files`, apart from the files themselves."""
     options = dataclasses.asdict(plan.but(split_file=None))
-    return plain({k: v for k, v in options.items() if k not in ("split_file", "min_rating")})
+    return plain({k: v for k, v in options.items() if k != "split_file"})
 
 
 def _labels(files: io.Inputs, plan: io.Plan, reading: Reading) -> Labels | None:

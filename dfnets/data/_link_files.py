@@ -36,7 +36,10 @@ def read_links(settings: Mapping[str, Any], reading: Reading) -> LinkDataset:
     schema = reading.record.schema
     _refuse_unused_options(settings)
     files, plan = _planned(settings, reading)
-    graph, raw = files.graph(plan), raw_graph(files, plan)
+    # Ratings are read even where they are not to be weights.
+    with_ratings = plan.but(use_weights=plan.use_weights or plan.min_rating is not None)
+    graph, raw = files.graph(with_ratings), raw_graph(files, with_ratings)
+    weights = io.liked_weights(files, plan)
     require_direction(graph, settings["directed"])
 
     if schema is None:
@@ -57,7 +60,7 @@ def read_links(settings: Mapping[str, Any], reading: Reading) -> LinkDataset:
         labels=np.full(raw.count, -1),
         num_classes=0,
         split=no_split(),
-        edge_weight=raw.weights,
+        edge_weight=weights,
         node_ids=raw.ids,
         encoding=encoder.to_plain(),
         notes=[*io.describe_plan(files, plan), *dict.fromkeys(raw.notes)],
@@ -85,22 +88,15 @@ def _refuse_unused_options(settings: Mapping[str, Any]) -> None:
 
 def _planned(settings: Mapping[str, Any], reading: Reading) -> tuple[io.Inputs, io.Plan]:
     """No column is made from the edges, and one that only has a label's name is a feature."""
-    options = {**settings, "graph_columns": True}  # only such a plan admits negative weights
+    options = {**settings, "graph_columns": False}
     if settings["missing_labels"] is None:
         options["missing_labels"] = []  # so that nothing is asked about labels that are not read
     files, plan = planned(options, reading._replace(labels="unread"), holds_out_latest=True)
-    if reading.record.schema is None:
-        weights = files.graph(plan).weights
-        if weights is not None and weights.min() < 0:
-            files.context.notes.append("weights may be negative, so each row is simply a link")
-            plan = plan.but(use_weights=False)
-        has_chosen = settings["label_column"] is not None or plan.feature_columns is not None
-        if isinstance(plan.label_column, str) and not has_chosen:
-            kinds = {**(plan.node_columns or {}), plan.label_column: _KIND_OF_LABELS[plan.task]}
-            plan = plan.but(node_columns=kinds, label_column=None, label_separator=None)
-    return files, plan.but(
-        graph_columns=False, edge_columns={}, split_column=None, task="auto", missing_labels=None
-    )
+    has_chosen = settings["label_column"] is not None or plan.feature_columns is not None
+    if isinstance(plan.label_column, str) and not has_chosen:
+        kinds = {**(plan.node_columns or {}), plan.label_column: _KIND_OF_LABELS[plan.task]}
+        plan = plan.but(node_columns=kinds, label_column=None, label_separator=None)
+    return files, plan.but(split_column=None, task="auto", missing_labels=None)
 
 
 def _sides(

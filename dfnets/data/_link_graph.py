@@ -144,9 +144,10 @@ class LinkGraph:
 
     def _require_edges_and_non_edges(self) -> None:
         if self.num_edges < _FEWEST_EDGES:
+            other = ", or lower --data.min_rating" if self._dislikes.size else ""
             raise ValueError(
                 f"the graph is too small: it has {self.num_edges} edges between different nodes, "
-                f"and holding some out needs {_FEWEST_EDGES}; give more edges."
+                f"and holding some out needs {_FEWEST_EDGES}; give more edges{other}."
             )
         if self.has_two_sets:
             pairs = int(self.is_source.sum()) * int(self.is_target.sum())

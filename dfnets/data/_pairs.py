@@ -25,17 +25,10 @@ def read_pairs(
     given: str | os.PathLike[str] | io.TableInMemory, graph: LinkGraph, of_graph: io.Plan
 ) -> Pairs:
     """Reads a file or a table of pairs. `of_graph` is the plan by which the graph was read."""
-    if not isinstance(given, str | os.PathLike) and not io.is_table(given):
-        raise TypeError(
-            f"pairs must be a path, a pandas DataFrame or an Arrow table, but its type is "
-            f"{type(given).__name__}; make it a frame with the columns source and target."
-        )
-    plan = io.Plan(
-        encoding=of_graph.encoding, skip_bad_rows=of_graph.skip_bad_rows, use_weights=False
-    )
+    plan = io.Plan(encoding=of_graph.encoding, use_weights=False)
     if of_graph.edge_header:  # so that the edge list's header is known for one
         plan = plan.but(source_column=of_graph.source_column, target_column=of_graph.target_column)
-    files = io.Inputs(plan, given)
+    files = io.Inputs(plan, given, edges_name="pairs")
     ids = pa.array(graph.ids if graph.ids.dtype == object else graph.ids.astype(str), io.TEXT)
     if files.has_edge_list:
         plan = _with_ends(files, plan, ids)

@@ -172,3 +172,46 @@ def test_a_model_of_files_predicts_on_arrays_and_under_a_trainer():
     [expected] = trainer.predict(model, data)
     graph = Data(torch.tensor(features), torch.tensor(ROWS.to_numpy().T))
     np.testing.assert_allclose(model.predict(graph).score, expected.score)
+
+
+@pytest.mark.parametrize(
+    ("column", "like", "dislike", "options"),
+    [
+        ("rating", 5, 1, {}),
+        ("rating", 5, 1, {"use_weights": False}),
+        ("rating", 1, -1, {"use_weights": False}),
+        ("weight", 0.5, -9, {}),
+        ("weight", 3, 2, {"min_rating": 2.5}),
+        ("clicked", 1, 0, {"weight_column": "clicked"}),
+    ],
+)
+def test_a_dislike_is_no_link_and_is_not_offered(column, like, dislike, options):
+    is_liked = ROWS.index % 3 > 0
+    data = Files(ROWS.assign(**{column: np.where(is_liked, like, dislike)}), **options)
+    graph = HeldOutEdges(data).link_graph()
+    likes = {frozenset(pair) for pair in pairs_in(ROWS[is_liked]) if len(set(pair)) == 2}
+    assert set(map(frozenset, graph.ids[graph.edges].T)) == likes
+    assert not offered(data) & pairs_in(ROWS)
+
+
+def test_a_column_of_signs_is_asked_about_and_ratings_keep_their_threshold(fit, refused, capsys):
+    ROWS.assign(label=ROWS.index % 2).to_csv("edges.csv", index=False)
+    assert "--data.weight_column label" in refused(
+        "fit", "--config=links", "--data.edges=edges.csv"
+    )
+    ROWS.assign(rating=1 + ROWS.index % 5).to_csv("edges.csv", index=False)
+    fit("run", "--data.edges=edges.csv", config="links", epochs=1)
+    assert main(["test", "--ckpt_path=run/best.ckpt"]) == 0
+    ROWS.assign(rating=1 + ROWS.index % 4).to_csv("edges.csv", index=False)
+    capsys.readouterr()
+    assert main(["predict", "--ckpt_path=run/best.ckpt", "--top=1"]) == 0
+    assert "--data.min_rating is 3.5, so 80 of the 320" in capsys.readouterr().out
+    said = refused("fit", "--config=files", "--data.edges=edges.csv", "--data.min_rating=3")
+    assert "for --config links" in said
+
+
+def test_a_frame_is_read_as_it_was_given():
+    nodes = pd.DataFrame({"id": range(80), "age": np.arange(80) % 7})
+    data = HeldOutEdges(Files(ROWS, nodes))
+    nodes["height"] = np.arange(80) % 11
+    assert data.num_features == 1

@@ -200,7 +200,7 @@ def test_a_stored_run_scores_as_it_did():
     assert not LinkPredictor.load_from_checkpoint("stored/best.ckpt").training
 
 
-def test_a_label_is_a_feature_and_signed_weights_are_links(links, capsys):
+def test_a_label_is_a_feature_and_signed_weights_are_read(links, capsys):
     options = write_communities(count=60)
     pd.read_csv("nodes.csv").rename(columns={"team": "label"}).to_csv("nodes.csv", index=False)
     pd.read_csv("edges.csv").assign(rating=[-1, 0, 5] * 60).to_csv("edges.csv", index=False)
