@@ -58,6 +58,11 @@ def load_config(name: str) -> dict[str, Any]:
     return config or {}
 
 
+def is_settings_file(key: str, value: str) -> bool:
+    """Says whether an option names a file with a config, or with one of its sections."""
+    return key in ("config", "model", "data", "trainer") and os.path.isfile(value)
+
+
 def config_argument(name: str) -> str:
     """Returns a config as the parser must get it: its path, or its text if it would be misread."""
     with _as_yaml(name):

@@ -20,7 +20,14 @@ from dfnets._files import write_text
 from dfnets._formats import check_version
 from dfnets._migrations import digest_of_format_1, hashed_data_options, result_of_format_1
 from dfnets.data import GraphDataModule
-from dfnets.experiments._configs import Config, Options, Overrides, as_options, load_config
+from dfnets.experiments._configs import (
+    Config,
+    Options,
+    Overrides,
+    as_options,
+    is_settings_file,
+    load_config,
+)
 from dfnets.experiments._run import Run
 
 _FORMAT_VERSION = 2  # 1 has no data and no metrics
@@ -49,8 +56,16 @@ class Result(NamedTuple):
     data: str
     metrics: dict[str, Any]
 
+    @property
+    def key(self) -> "RunKey":
+        return self.digest, self.seed
+
+
+RunKey = tuple[str, int]
+"""A digest and a seed, which together name a run."""
 
 _COLUMNS = ["format_version", *Result._fields]
+_COLUMNS_OF_FORMAT_1 = _COLUMNS[: _COLUMNS.index("data")]
 
 
 class Ledger:
@@ -65,7 +80,8 @@ class Ledger:
     """
 
     def __init__(self, path: str | os.PathLike[str], option: str = "file") -> None:
-        self.path, self._option = Path(path), option
+        self.path = Path(path)
+        self._option = option
         self._unchanged: set[str] = set()  # the data that this process has read
 
     def run(
@@ -92,29 +108,31 @@ class Ledger:
             ValueError: If earlier results came from other data under the same data settings.
         """
         options = as_options(config or {}, overrides)
-        options += [] if test else [("test_after_fit", "false")]  # so that its row is another
-        settings, digest = " ".join(_words(options)), digest_of(options)
+        if not test:
+            options.append(("test_after_fit", "false"))  # so that its row is another
+        settings = _as_command(options)
+        digest = digest_of(options)
         options = [(key, value.replace("{seed}", str(seed))) for key, value in options]
-        if known := self.results().get((digest, seed)):
+        earlier = self.results()
+        if known := earlier.get((digest, seed)):
             self.require_data(known.data, options)
             return known
+
         fixed = {"seed_everything": seed, "test_after_fit": test, "repeats": 1}
         if folder is None:
             fixed |= {"compare": False, "trainer.enable_progress_bar": False}
-        run = Run(None, options := options + as_options(None, fixed))
-        data = self._check_data(run, *(result.data for result in self.results().values()))
-        place = folder or self.path.with_name(f".{digest}-{seed}-{data.partition(':')[2]}")
+        options += as_options(None, fixed)
+        run = Run(None, options)
+        data = self._check_data(run, *(result.data for result in earlier.values()))
+        _, _, content = data.partition(":")
+        place = folder or self.path.with_name(f".{digest}-{seed}-{content}")
         run = self._resumed(options, place) or run
         run.settings.values.trainer.default_root_dir = str(place)
-        try:
-            with contextlib.redirect_stdout(sys.stdout if folder else io.StringIO()):
-                metrics = run.execute(resume_advice="The run is saved.").metrics | measure(run)
-        except FloatingPointError as error:
-            metrics = {"diverged": str(error)}
-        except (KeyboardInterrupt, SystemExit):
-            print("Repeat the command to go on.", file=sys.stderr)
-            raise
-        self.add(result := Result(settings, digest, seed, *_figures(metrics), data, metrics))
+        with contextlib.redirect_stdout(sys.stdout if folder else io.StringIO()):
+            metrics = _executed(run, measure)
+
+        result = Result(settings, digest, seed, *_figures(metrics), data, metrics)
+        self.add(result)
         if folder is None:
             shutil.rmtree(place, ignore_errors=True)
         return result
@@ -124,40 +142,42 @@ class Ledger:
         if data and data not in self._unchanged:
             self._check_data(Run(None, options), data)
 
-    def results(self) -> dict[tuple[str, int], Result]:
+    def results(self) -> dict[RunKey, Result]:
         """Returns the results by digest and seed. A last line that was cut off is left out."""
         text = self.path.read_text("utf-8-sig", "replace") if self.path.exists() else ""
-        reader, results = csv.reader(io.StringIO(text)), dict[tuple[str, int], Result]()
-        unended = 0 if text.endswith("\n") else text.count("\n") + 1
+        reader = csv.reader(io.StringIO(text))
+        rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
+        unended_line = None if text.endswith("\n") else text.count("\n") + 1
+        results: dict[RunKey, Result] = {}
         try:
-            rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
             header = next(rows, _COLUMNS)
-            if header not in (_COLUMNS, _COLUMNS[:-2]) and not ",".join(_COLUMNS).startswith(text):
+            is_cut_in_header = ",".join(_COLUMNS).startswith(text)
+            if header not in (_COLUMNS, _COLUMNS_OF_FORMAT_1) and not is_cut_in_header:
                 raise ValueError(f"the header is not {','.join(_COLUMNS)}")
             for row in rows:
-                if result := _parse(row, may_be_cut=reader.line_num == unended):
-                    results[result[1:3]], earlier = result, results.get(result[1:3], result)
-                    if earlier[:6] != result[:6]:
-                        raise ValueError("an earlier line has the same run with other results")
+                if result := _parse(row, may_be_cut=reader.line_num == unended_line):
+                    _require_agreement(result, results.get(result.key))
+                    results[result.key] = result
         except (ValueError, csv.Error) as error:
             raise ValueError(
                 f"{self.path}, line {reader.line_num}: {error}; mend or delete that line, or "
                 f"choose another {self._option}."
             ) from None
-        for result in list(results.values()) if header != _COLUMNS else ():
-            digest = digest_of_format_1(result.settings, result.digest, _digest)
-            if (digest, result.seed) not in results:
-                results[digest, result.seed] = results.pop(result[1:3])._replace(digest=digest)
+        if header == _COLUMNS_OF_FORMAT_1:
+            _renew_digests(results)
         return results
 
     def add(self, result: Result) -> None:
         """Adds a row. The file is replaced whole, so a failed write leaves it as it was."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_name(f".{self.path.name}.lock")):
-            results = sorted((self.results() | {result[1:3]: result}).values(), key=lambda r: r[:3])
-            rows = [(_FORMAT_VERSION, *each[:-1], json.dumps(each.metrics)) for each in results]
+            results = self.results() | {result.key: result}
             text = io.StringIO()
-            csv.writer(text, lineterminator="\n").writerows([_COLUMNS, *rows])
+            writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
+            writer.writeheader()
+            for each in sorted(results.values(), key=lambda each: (each.settings, each.key)):
+                cells = each._asdict() | {"metrics": json.dumps(each.metrics)}
+                writer.writerow(cells | {"format_version": _FORMAT_VERSION})
             write_text(self.path, text.getvalue())
 
     def _check_data(self, run: Run, *earlier: str) -> str:
@@ -180,20 +200,53 @@ class Ledger:
             raise ValueError(f"{error} For that, choose another {self._option}.") from None
 
 
+def _executed(run: Run, measure: Callable[[Run], dict[str, Any]]) -> dict[str, Any]:
+    """Carries out a run, and returns the metrics of its row."""
+    try:
+        return run.execute(resume_advice="The run is saved.").metrics | measure(run)
+    except FloatingPointError as error:
+        return {"diverged": str(error)}
+    except (KeyboardInterrupt, SystemExit):
+        print("Repeat the command to go on.", file=sys.stderr)
+        raise
+
+
+def _require_agreement(result: Result, earlier: Result | None) -> None:
+    """Only the cells that both formats have are compared."""
+    if earlier and earlier._replace(data=result.data, metrics=result.metrics) != result:
+        raise ValueError("an earlier line has the same run with other results")
+
+
+def _renew_digests(results: dict[RunKey, Result]) -> None:
+    """Gives the results of format 1 the digests that their settings have now."""
+    for result in list(results.values()):
+        digest = digest_of_format_1(result.settings, result.digest, _digest)
+        renewed = result._replace(digest=digest)
+        if renewed.key not in results:
+            del results[result.key]
+            results[renewed.key] = renewed
+
+
 def digest_of(options: Options) -> str:
     """Returns a hash that changes with the settings, so that no result outlives them."""
-    return _digest(options[0][1], _words(by_content(options))[1:])
+    (_, config), *overrides = options
+    return _digest(config, _as_flags(by_content(overrides)))
 
 
-def _words(options: Options) -> list[str]:
-    return [options[0][1], *(f"--{key}={value}" for key, value in options[1:])]
+def _as_command(options: Options) -> str:
+    (_, config), *overrides = options
+    return " ".join([config, *_as_flags(overrides)])
+
+
+def _as_flags(options: Options) -> list[str]:
+    return [f"--{key}={value}" for key, value in options]
 
 
 def by_content(options: Options) -> Options:
     """Returns the options with a hash of each file of settings in place of its name."""
-    whole = ("config", "model", "data", "trainer")
     return [
-        (k, _hash(load_config(v)) if k in whole and os.path.isfile(v) else v) for k, v in options
+        (key, _hash(load_config(value)) if is_settings_file(key, value) else value)
+        for key, value in options
     ]
 
 
@@ -221,9 +274,13 @@ def _data_digests(run: Run) -> tuple[str, str]:
 
 def _figures(metrics: dict[str, Any]) -> tuple[float | None, float | None, float | None]:
     name = "roc_auc" if "val_roc_auc" in metrics else "accuracy"
-    scores = (metrics.get(f"{split}_{name}") for split in ("val", "test"))
-    val, test = (round(100 * s, 2) if s is not None and 0 <= s <= 1 else None for s in scores)
-    return val, test, None if "diverged" in metrics else round(metrics["train_seconds"], 1)
+    val, test = (_in_percent(metrics.get(f"{split}_{name}")) for split in ("val", "test"))
+    seconds = None if "diverged" in metrics else round(metrics["train_seconds"], 1)
+    return val, test, seconds
+
+
+def _in_percent(share: float | None) -> float | None:
+    return round(100 * share, 2) if share is not None and 0 <= share <= 1 else None
 
 
 def _parse(row: list[str], *, may_be_cut: bool) -> Result | None:
@@ -237,7 +294,9 @@ def _parse(row: list[str], *, may_be_cut: bool) -> Result | None:
         raise ValueError(f"it has {cells} cells, not {len(_COLUMNS) + cells - len(row)}")
     _, settings, digest, seed, *figures, data, text = row
     val, test, seconds = (float(cell) if cell else None for cell in figures)
-    if not (0 <= (val or 0) <= 100 and 0 <= (test or 0) <= 100 and 0 <= (seconds or 0) < math.inf):
+    are_percentages = all(0 <= (score or 0) <= 100 for score in (val, test))
+    is_a_duration = 0 <= (seconds or 0) < math.inf
+    if not (are_percentages and is_a_duration):
         raise ValueError("scores must be from 0 to 100, and seconds at least 0")
     try:
         return Result(settings, digest, int(seed), val, test, seconds, data, json.loads(text))

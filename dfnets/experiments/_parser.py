@@ -25,6 +25,7 @@ from dfnets.experiments._configs import (
     Options,
     as_typed,
     config_argument,
+    is_settings_file,
     load_config,
     section,
 )
@@ -33,8 +34,12 @@ from dfnets.training import NodePredictor, ReduceLROnPlateau
 CONFIG_VERSION = 1
 RANK_TIMEOUT = 600.0
 # The arguments of a task that the data sets, and the DataModule's attribute for each.
-FROM_DATA = {"in_channels": "num_features", "out_channels": "num_classes", "task": "task"}
-FROM_DATA["directed"] = "directed"
+FROM_DATA = {
+    "in_channels": "num_features",
+    "out_channels": "num_classes",
+    "task": "task",
+    "directed": "directed",
+}
 _TAKE_SEVERAL = ("label_column", "columns", "missing_labels")  # of the options that are text
 _TRAINER_DEFAULTS = {
     "accelerator": "cpu",
@@ -109,7 +114,8 @@ class ModelForm(NamedTuple):
 
 
 def model_form(options: Options) -> ModelForm:
-    has_class, given = False, set[str]()
+    has_class = False
+    given: set[str] = set()
     for key, value in section("model", options):
         if key == "model" and (value.lstrip().startswith("{") or Path(value).is_file()):
             content = load_config(value)
@@ -182,7 +188,7 @@ def _as_argument(key: str, value: str) -> str:
         return f"--data={as_typed({'init_args': {name: text}})}"
     if key.endswith("help") and not value:
         return f"--{key}"
-    is_config = key == "config" or (key in ("data", "model", "trainer") and os.path.isfile(value))
+    is_config = key == "config" or is_settings_file(key, value)
     return f"--{key}={config_argument(value) if is_config else value}"
 
 

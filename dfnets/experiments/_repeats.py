@@ -25,7 +25,8 @@ def repeat(options: Options) -> None:
     if last_value("ckpt_path", options):
         raise ValueError("repeated runs go on without --ckpt_path; omit it, or else --repeats.")
     settings = Settings([*options, ("repeats", str(last_value("repeats", options)))])
-    values, asked = settings.values, last_value(_FOLDER_OPTION, options)
+    values = settings.values
+    asked = last_value(_FOLDER_OPTION, options)
     count = whole_number("repeats", values.repeats, 1)
     options = [option for option in options if option[0] not in ("repeats", _FOLDER_OPTION)]
     first_seed = 0 if isinstance(values.seed_everything, bool) else values.seed_everything
@@ -33,23 +34,20 @@ def repeat(options: Options) -> None:
 
     with ExitStack() as cleanups:
         folder = _claim_folder(asked, settings, cleanups)
-        ledger, runs = Ledger(folder / "results.csv", f"--{_FOLDER_OPTION}"), []
+        ledger = Ledger(folder / "results.csv", f"--{_FOLDER_OPTION}")
+        runs = []
         for number in range(count):
             print(f"Run {number + 1} of {count}", flush=True)
             split = [] if first_split is None else [("data.split_seed", first_split + number)]
-            own, seed = folder / str(number + 1), first_seed + number
+            own = folder / str(number + 1)
+            seed = first_seed + number
             result = ledger.run(
                 {}, [*options, *split], seed, test=values.test_after_fit, folder=own
             )
             if "diverged" in result.metrics:
                 raise FloatingPointError(result.metrics["diverged"])
             runs.append(result.metrics)
-        scores = {
-            name: _spread([run[name] for run in runs])
-            for name in runs[0]
-            if is_validation(name) or name.startswith(("test", "baseline_"))
-            if all(isinstance(run.get(name), int | float) for run in runs)
-        }
+        scores = {name: _spread([run[name] for run in runs]) for name in _shared_scores(runs)}
         summary = {"format_version": _FORMAT_VERSION, "repeats": count, **scores}
         write_text(folder / "summary.json", json.dumps(summary, indent=2) + "\n")
     print(f"\nMean ± deviation over {count} runs, from {folder / 'summary.json'}:")
@@ -98,6 +96,14 @@ def _texts_in(config: object) -> set[str]:
     if isinstance(config, list):
         return {text for item in config for text in _texts_in(item)}
     return {config} if isinstance(config, str) else set()
+
+
+def _shared_scores(runs: list[dict[str, Any]]) -> list[str]:
+    """Names the scores, among the runs' metrics, for which every run has a number."""
+    scores = [
+        name for name in runs[0] if is_validation(name) or name.startswith(("test", "baseline_"))
+    ]
+    return [name for name in scores if all(isinstance(run.get(name), int | float) for run in runs)]
 
 
 def _spread(values: list[float]) -> dict[str, Any]:

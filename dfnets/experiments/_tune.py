@@ -8,6 +8,7 @@ import json
 import math
 import statistics
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from dfnets._checks import whole_number
@@ -29,59 +30,88 @@ def tune(config: str, options: Options, folder: Path, *, trials: int, seeds: int
     """Brings the study in `folder` up to so many trials, and writes the best one to `best.yaml`."""
     trials, seeds = whole_number("trials", trials, 1), whole_number("seeds", seeds, 1)
     space = _read_space(config)
-    settings = {"config": load_config(config), "options": by_content(options), "seeds": seeds}
-    ledger = Ledger(folder / "results.csv", "--output")
-
-    def options_of(trial: Trial) -> Options:
-        return [("config", config), *options, *_chosen(trial)]
-
-    def score(trial: Trial) -> None:
-        scores = list[float]()
-        for seed in range(_FIRST_SEED, _FIRST_SEED + seeds):
-            result = ledger.run(config, options_of(trial)[1:], seed, measure=_objective)
-            if "diverged" in result.metrics:
-                break
-            scores.append(result.metrics["objective"])
-        mean = statistics.mean(scores) if len(scores) == seeds else None
-        trial.update(score=mean, data=result.data)
-
-    def save() -> None:
-        study = {"format_version": _FORMAT_VERSION, "settings": settings, "trials": history}
-        write_text(folder / "study.json", json.dumps(study, indent=1, default=str) + "\n")
-
     with locked(folder, "--output"):
-        history = _read_trials(folder, settings)
-        for trial in history:
-            ledger.require_data(trial.get("data", ""), options_of(trial))
-        while sum("score" in trial for trial in history) < trials:
-            history.append(trial := {"params": _draw(space, history)})
-            try:
-                score(trial)
-            except (ValueError, TypeError, RuntimeError, MemoryError):
-                save()  # so that the next call draws another trial
-                raise
-            save()
-            shown = "diverged" if trial["score"] is None else f"{trial['score']:.4f}"
-            chosen = shell_words(*(f"--{key}={value}" for key, value in _chosen(trial)))
-            print(f"trial {len(history) - 1}: {shown}  {chosen}", flush=True)
-        # Format 1 does not say what data its scores are for, so none is reported unchecked.
-        while not (best := history[number := _best(history)]).get("data"):
-            print(f"Scoring number {number} again, since its data was not recorded.", flush=True)
-            score(best)
-            save()
-        write_text(folder / "best.yaml", Settings(options_of(best)).dump(test_after_fit=True))
+        study = _Study(config, options, folder, seeds)
+        while sum("score" in trial for trial in study.trials) < trials:
+            study.add_trial(_draw(space, study.trials))
+        number = study.best_number()
+        best = study.trials[number]
+        write_text(folder / "best.yaml", Settings(study.options_of(best)).dump(test_after_fit=True))
     print(f"Best: trial {number}, with {best['score']:.4f} on validation.")
     print(f"Train it with: dfnets fit --config {shell_words(folder / 'best.yaml')}")
 
 
+class _Study:
+    """Holds the trials of a folder, and keeps `study.json` up to date with them."""
+
+    def __init__(self, config: str, options: Options, folder: Path, seeds: int) -> None:
+        self._config, self._options, self._folder, self._seeds = config, options, folder, seeds
+        self._settings = {
+            "config": load_config(config),
+            "options": by_content(options),
+            "seeds": seeds,
+        }
+        self._ledger = Ledger(folder / "results.csv", "--output")
+        self.trials = _read_trials(folder, self._settings)
+        for trial in self.trials:
+            self._ledger.require_data(trial.get("data", ""), self.options_of(trial))
+
+    def options_of(self, trial: Trial) -> Options:
+        return [("config", self._config), *self._options, *_chosen(trial)]
+
+    def add_trial(self, params: dict[str, Any]) -> None:
+        trial: Trial = {"params": params}
+        self.trials.append(trial)
+        try:
+            self._score(trial)
+        except (ValueError, TypeError, RuntimeError, MemoryError):
+            self._save()  # so that the next call draws another trial
+            raise
+        self._save()
+        shown = "diverged" if trial["score"] is None else f"{trial['score']:.4f}"
+        chosen = shell_words(*(f"--{key}={value}" for key, value in _chosen(trial)))
+        print(f"trial {len(self.trials) - 1}: {shown}  {chosen}", flush=True)
+
+    def best_number(self) -> int:
+        """Format 1 does not say what data its scores are for, so none is reported unchecked."""
+        while True:
+            number = _best(self.trials)
+            if self.trials[number].get("data"):
+                return number
+            print(f"Scoring number {number} again, since its data was not recorded.", flush=True)
+            self._score(self.trials[number])
+            self._save()
+
+    def _score(self, trial: Trial) -> None:
+        overrides = [*self._options, *_chosen(trial)]
+        scores: list[float] = []
+        for seed in range(_FIRST_SEED, _FIRST_SEED + self._seeds):
+            result = self._ledger.run(self._config, overrides, seed, measure=_objective)
+            if "diverged" in result.metrics:
+                break
+            scores.append(result.metrics["objective"])
+        mean = statistics.mean(scores) if len(scores) == self._seeds else None
+        trial.update(score=mean, data=result.data)
+
+    def _save(self) -> None:
+        study = {
+            "format_version": _FORMAT_VERSION,
+            "settings": self._settings,
+            "trials": self.trials,
+        }
+        write_text(self._folder / "study.json", json.dumps(study, indent=1, default=str) + "\n")
+
+
 def _objective(run: Run) -> dict[str, float]:
     """Higher is better. Classifiers that stop on the loss are still compared by accuracy."""
-    name, sign = str(run.recorder.monitor), -1 if run.recorder.mode == "min" else 1
+    name = str(run.recorder.monitor)
+    sign = -1 if run.recorder.mode == "min" else 1
     if name == "val_loss" and getattr(run.model, "default_monitor", None) == "val_accuracy":
         name, sign = "val_accuracy", 1
     if name not in run.metrics:
         raise ValueError(
-            "a trial has no validation score to be compared by; let the runs validate."
+            "a trial has no validation score to be compared by; let the runs validate, and name "
+            "any unusual metric with --monitor and --monitor_mode."
         )
     return {"objective": sign * run.metrics[name]}
 
@@ -105,7 +135,7 @@ def _chosen(trial: Trial) -> Options:
     ]
 
 
-def _optuna() -> Any:
+def _optuna() -> ModuleType:
     try:
         import optuna
     except ImportError:
@@ -116,7 +146,8 @@ def _optuna() -> Any:
 
 def _read_space(config: str) -> dict[str, Any]:
     """Returns a config's `search` section as Optuna's distributions."""
-    search, kinds = load_config(config).get("search"), _optuna().distributions
+    search = load_config(config).get("search")
+    kinds = _optuna().distributions
     if not isinstance(search, dict) or not search:
         raise ValueError(f"{config} needs a section such as `search: {{model.steps: [4, 10]}}`.")
     space = {}
@@ -126,9 +157,10 @@ def _read_space(config: str) -> dict[str, Any]:
             space[name] = kinds.CategoricalDistribution(choices)
         elif isinstance(values, dict) and set(values) - {"log"} == {"low", "high"}:
             low, high, log = values["low"], values["high"], bool(values.get("log"))
-            is_whole = isinstance(low, int) and isinstance(high, int)
-            kind = kinds.IntDistribution if is_whole else kinds.FloatDistribution
-            space[name] = kind(*((low, high) if is_whole else (float(low), float(high))), log=log)
+            if isinstance(low, int) and isinstance(high, int):
+                space[name] = kinds.IntDistribution(low, high, log=log)
+            else:
+                space[name] = kinds.FloatDistribution(float(low), float(high), log=log)
         else:
             raise ValueError(
                 f"{config}: search {name} must be a list, or have low, high and maybe log."
