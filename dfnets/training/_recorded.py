@@ -118,17 +118,20 @@ def load_own_state(
     """Takes a module back to what `own_state` returned."""
     if not (isinstance(module, Recorded) and state):
         return
-    _take_settings(module, state, _changed_settings(module))
+    then = state["hyper_parameters"]
+    _take_settings(module, state, _differing(then, settings_of(module)))
     if state.keys() - bare.keys():
         super(Recorded, module).on_load_checkpoint({**bare, **copy.deepcopy(state)})
 
 
 def _changed_settings(module: Recorded) -> list[str]:
     """Names the settings that a user's module has changed in training, such as a temperature."""
-    if (first := module._first_settings) is None:
-        return []
-    now = settings_of(module)
-    return [name for name in first if name in now and not are_same(first[name], now[name])]
+    first = module._first_settings
+    return [] if first is None else _differing(first, settings_of(module))
+
+
+def _differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [name for name in then if name in now and not are_same(then[name], now[name])]
 
 
 def _take_settings(module: Recorded, checkpoint: Mapping[str, Any], names: list[str]) -> None:
