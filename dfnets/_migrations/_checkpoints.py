@@ -8,7 +8,7 @@ Each format of a checkpoint added to the one before, and its readers take a miss
 | 3 | The split, the fingerprint, the user's own parts and the precision |
 | 4 | The calibration |
 | 5 | Graph columns, trees, floors and carried state |
-| 6 | What is pending, and the plan |
+| 6 | What is pending, the plan, changed settings, and arrays and paths in users' state |
 """
 
 from typing import Any
@@ -24,8 +24,9 @@ CHECKPOINT_GLOBALS: list[Any] = [(_empty_bytes, "builtins.bytes")]
 
 
 def current_task_state(state: dict[str, Any], record_class: type) -> dict[str, Any]:
-    """Renames what the first pickles of a `NodePredictor` hold."""
+    """Renames what the first pickles of a `NodePredictor` hold, and adds what came later."""
     if schema := state.pop("_schema", None):
         state["_data_record"] = record_class(schema=schema)
     state.setdefault("_has_fitted_objective", state.pop("_is_calibrated", False))
-    return state
+    later = {"calibration": None, "trees": None, "awaits_calibration": False, "_own_feeding": None}
+    return later | state

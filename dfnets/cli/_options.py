@@ -28,16 +28,20 @@ def parse(
         sections: Limits the options of `fit` to such as `--data.*`. None takes them all.
     """
     own_keys = {*parser.get_defaults().keys(), *(["help"] if parser.add_help else [])}
-    own, of_fit, words = list[str](), list[tuple[str, str]](), deque(arguments)
+    own: list[str] = []
+    of_fit: list[tuple[str, str]] = []
+    words = deque(arguments)
     while words:
         word = words.popleft()
         flag, equals, value = word.partition("=")
         key = _SHORT_FLAGS.get(flag, flag).removeprefix("--")
         is_passed_on = sections is None or key.partition(".")[0] in ("config", *sections)
-        if key == flag or key in own_keys or not is_passed_on:
+        is_an_option = key != flag
+        if not is_an_option or key in own_keys or not is_passed_on:
             own.append(word)
             continue
-        if not equals and words and not words[0].startswith("--"):
+        is_followed_by_value = bool(words) and not words[0].startswith("--")
+        if not equals and is_followed_by_value:
             value = words.popleft()
         elif not equals and not key.endswith(("help", "print_config")):
             parser.error(f"argument {flag}: expected one argument")
@@ -45,7 +49,7 @@ def parse(
         if key == "data.help":  # shown at once, before a required option is missed
             from dfnets.experiments import load_data
 
-            load_data(of_fit[-1:])
+            load_data([(key, value)])
     if parser.add_help:  # only for --help to list them
         parser.add_argument("-c", "--config", help="a file, or the name of a shipped config")
         parser.add_argument("--data", help="as in fit, and so are --data.*")

@@ -84,8 +84,10 @@ def compare(
     labels = torch.tensor(data.labels[val])
     labels = labels.long() if data.task == "multiclass" else labels.float()
     rare = rare_class(labels, data.num_classes) if data.task == "multiclass" else None
-    metric = "accuracy" if data.task == "multiclass" and rare is None else "roc_auc"
-    metric, sign = ("rmse", -1) if data.task == "regression" else (metric, 1)
+    metric = {"multiclass": "accuracy", "multilabel": "roc_auc", "regression": "rmse"}[data.task]
+    if rare is not None:
+        metric = "roc_auc"
+    sign = -1 if metric == "rmse" else 1
 
     def scores(decisions: Decisions, groups: list[Any]) -> np.ndarray:
         predicted, chances = (part if part is None else part.cpu() for part in decisions)
@@ -147,28 +149,12 @@ def _constant(data: NodeDataset, train: np.ndarray, count: int) -> Decisions:
 def _quick_models(
     data: NodeDataset, train: np.ndarray, val: np.ndarray, epochs: int
 ) -> dict[str, Decisions]:
-    from sklearn import linear_model
-
-    width, outputs, is_classes = own_columns(data), data.num_classes, data.task == "multiclass"
-    targets, rounds, models = data.labels[train], min(max(epochs, 30), 100), dict[str, Any]()
-    if outputs <= _MOST_LINEAR_OUTPUTS and width * outputs <= _MOST_LINEAR_WEIGHTS:
-        if is_classes:
-            models["logistic regression"] = linear_model.LogisticRegression(max_iter=rounds)
-        else:
-            models["ridge regression"] = linear_model.Ridge(solver="lsqr", max_iter=rounds)
-    is_small = outputs <= (_MOST_BOOSTED_CLASSES if is_classes else 1)
-    if is_small and width <= _MOST_BOOSTED_COLUMNS and len(train) >= _FEWEST_BOOSTED_NODES:
-        try:
-            lightgbm = import_lightgbm("do without them in the comparison")
-        except RuntimeError as error:
-            warnings.warn(str(error), stacklevel=1)
-        else:
-            kind = lightgbm.LGBMClassifier if is_classes else lightgbm.LGBMRegressor
-            threads = torch.get_num_threads()
-            models["boosted trees"] = kind(
-                n_estimators=min(rounds, 50), n_jobs=threads, **_BOOSTING
-            )
-    if not (width and models) or (is_classes and len(np.unique(targets)) < 2):
+    """Fits the models that see only the nodes' own features, and lets them decide on `val`."""
+    width, targets = own_columns(data), data.labels[train]
+    models = _affordable_models(data, len(train), rounds=min(max(epochs, 30), 100))
+    is_classes = data.task == "multiclass"
+    has_one_class = is_classes and len(np.unique(targets)) < 2
+    if not (width and models) or has_one_class:
         return {}
     features = data.features.tocsr() if scipy.sparse.issparse(data.features) else data.features
     known, asked = features[train][:, :width], features[val][:, :width]
@@ -178,10 +164,35 @@ def _quick_models(
     with warnings.catch_warnings(action="ignore"):  # that it stopped early, as it is meant to
         for name, model in models.items():
             model.fit(known, targets)
-            said = np.zeros((len(val), outputs))
+            said = np.zeros((len(val), data.num_classes))
             if is_classes:
                 said[:, model.classes_] = model.predict_proba(asked)
             else:
                 said[:] = model.predict(asked).reshape(len(val), -1)
             found[f"{name} on the features"] = _decisions(data, torch.from_numpy(said))
     return found
+
+
+def _affordable_models(data: NodeDataset, nodes: int, rounds: int) -> dict[str, Any]:
+    """Returns, by name, the unfitted estimators that are quick on so many training nodes."""
+    from sklearn import linear_model
+
+    width, outputs = own_columns(data), data.num_classes
+    is_classes = data.task == "multiclass"
+    models = {}
+    if outputs <= _MOST_LINEAR_OUTPUTS and width * outputs <= _MOST_LINEAR_WEIGHTS:
+        if is_classes:
+            models["logistic regression"] = linear_model.LogisticRegression(max_iter=rounds)
+        else:
+            models["ridge regression"] = linear_model.Ridge(solver="lsqr", max_iter=rounds)
+    has_few_outputs = outputs <= (_MOST_BOOSTED_CLASSES if is_classes else 1)
+    if has_few_outputs and width <= _MOST_BOOSTED_COLUMNS and nodes >= _FEWEST_BOOSTED_NODES:
+        try:
+            lightgbm = import_lightgbm("do without them in the comparison")
+        except RuntimeError as error:
+            warnings.warn(str(error), stacklevel=1)
+            return models
+        kind = lightgbm.LGBMClassifier if is_classes else lightgbm.LGBMRegressor
+        threads = torch.get_num_threads()
+        models["boosted trees"] = kind(n_estimators=min(rounds, 50), n_jobs=threads, **_BOOSTING)
+    return models

@@ -158,7 +158,7 @@ class SolvedFromLabels(WholeGraph):
 class OwnNetwork(WholeGraph):
     """Calls a user's network, which has no `backend` argument, on the chosen backend."""
 
-    backend: Backend = "auto"
+    backend: Backend = "auto"  # the first pickles hold no state, so no migration is called
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend

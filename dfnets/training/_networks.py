@@ -188,21 +188,33 @@ def _baseline(
     return partial(kind, **settings.some("init", "backend"), **options)
 
 
-def _ignoring_the_graph(in_channels: int, out_channels: int, init: Any, backend: Any) -> nn.Module:
-    options = {"steps": 1, "tie_weights": True, "init": init, "backend": backend}
-    return FeedbackConv(in_channels, out_channels, filter=Filter([], [1.0]), **options)
+def _ignoring_the_graph(
+    in_channels: int, out_channels: int, init: Init, backend: Backend
+) -> nn.Module:
+    identity = Filter([], [1.0])
+    return FeedbackConv(
+        in_channels,
+        out_channels,
+        filter=identity,
+        steps=1,
+        tie_weights=True,
+        init=init,
+        backend=backend,
+    )
 
 
 LAYERS = {
     "feedback": Layer(lambda s: _feedback(FeedbackConv, s)),
     "feedback_attention": Layer(
         lambda s: _feedback(FeedbackAttentionConv, s, **_attention(s, "attention_temperature")),
-        False,
+        runs_on_ranks=False,
     ),
     "gcn": Layer(lambda s: _baseline(baselines.GCNConv, s)),
-    "gat": Layer(lambda s: _baseline(baselines.GATConv, s, **_attention(s)), False),
+    "gat": Layer(lambda s: _baseline(baselines.GATConv, s, **_attention(s)), runs_on_ranks=False),
     "chebyshev": Layer(lambda s: _baseline(baselines.ChebyshevConv, s, order=s["steps"])),
-    "lanczos": Layer(lambda s: _baseline(baselines.LanczosConv, s, order=s["steps"]), False),
+    "lanczos": Layer(
+        lambda s: _baseline(baselines.LanczosConv, s, order=s["steps"]), runs_on_ranks=False
+    ),
     "cayley": Layer(lambda s: _baseline(baselines.CayleyConv, s, order=s["steps"])),
     "arma1": Layer(lambda s: _baseline(baselines.ARMA1Conv, s, iterations=s["steps"])),
     "linear": Layer(lambda s: _baseline(_ignoring_the_graph, s)),
@@ -221,9 +233,8 @@ def _layer(settings: TrackedSettings, *, is_head: bool = False) -> Callable[...,
     def make(in_channels: int, out_channels: int, source_channels: int | None = None) -> nn.Module:
         layer, _ = make_layer(factory, in_channels, out_channels, source_channels)
         if settings["directed"]:
-            layer = BothWays(
-                layer, make_layer(factory, in_channels, out_channels, source_channels)[0]
-            )
+            against, _ = make_layer(factory, in_channels, out_channels, source_channels)
+            layer = BothWays(layer, against)
         if settings["own_features"]:
             return WithOwnFeatures(layer, in_channels, backend=settings["backend"])
         return layer
@@ -239,9 +250,8 @@ def _sizes_and_dropout(settings: TrackedSettings) -> dict[str, Any]:
 
 
 def _dfnet(settings: TrackedSettings, head: Callable[..., nn.Module] | None = None) -> nn.Module:
-    options = _sizes_and_dropout(settings) | settings.some(
-        "dense", "batch_norm", "init", "recompute"
-    )
+    options = _sizes_and_dropout(settings)
+    options |= settings.some("dense", "batch_norm", "init", "recompute")
     options |= settings.some("fresh_statistics") if options["batch_norm"] else {}
     return DFNet(layer=_layer(settings), head=head, **options)
 
@@ -282,10 +292,16 @@ ARCHITECTURES = {
         | {"layer": "feedback", "learnable_filter": "none"},
     ),
     "label_propagation": Architecture(
-        _label_propagation, WithKnownLabels(), False, fixed=_UNDIRECTED | {"task": "multiclass"}
+        _label_propagation,
+        WithKnownLabels(),
+        runs_on_ranks=False,
+        fixed=_UNDIRECTED | {"task": "multiclass"},
     ),
     "ridge": Architecture(
-        _ridge, SolvedFromLabels(), False, _ONE_PASS | _UNDIRECTED | {"task": "multiclass"}
+        _ridge,
+        SolvedFromLabels(),
+        runs_on_ranks=False,
+        fixed=_ONE_PASS | _UNDIRECTED | {"task": "multiclass"},
     ),
 }
 

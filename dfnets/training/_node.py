@@ -81,12 +81,6 @@ class NodePredictor(BaseTask):
     """
 
     workflow = NodeWorkflow
-    calibration: Calibration | None = None
-    trees: Trees | None = None
-    awaits_calibration = False
-    _has_fitted_objective = False
-    _served: Mapping[str, PreparedGraph] = {}  # by split, for the trees
-    _own_feeding: WholeGraph | None = None
 
     def __init__(
         self,
@@ -120,6 +114,12 @@ class NodePredictor(BaseTask):
         batch_size = self.hparams["batch_size"]
         whole_number("batch_size", 1 if batch_size is None else batch_size, 1)
         settings = TrackedSettings(self.hparams)
+        self.calibration: Calibration | None = None
+        self.trees: Trees | None = None
+        self.awaits_calibration = False
+        self._has_fitted_objective = False
+        self._served: Mapping[str, PreparedGraph] = {}  # by split, for the trees
+        self._own_feeding: WholeGraph | None = None
         self._passes = passes_for(settings)
         if network is None:
             self.network = build_network(settings)
@@ -141,6 +141,7 @@ class NodePredictor(BaseTask):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(current_task_state(state, DataRecord))
+        self._served = {}
         self.hparams.update(SETTINGS | dict(self.hparams))  # for settings that came later
         self._passes = passes_for(TrackedSettings(self.hparams))
 
@@ -179,7 +180,8 @@ class NodePredictor(BaseTask):
         if getattr(self.network, "takes_operator", False):
             edge_weight, *rest = arguments or [options.pop("edge_weight", None)]
             first = as_blocks("x", x, self.hparams["in_channels"], self)[0]
-            x, loops = x if isinstance(x, list | tuple) else first, self.schema["self_loops"]
+            x = x if isinstance(x, list | tuple) else first
+            loops = self.schema["self_loops"]
             edge_index = operator_for(self, first, edge_index, edge_weight, self_loops=loops)
             arguments, options = tuple(rest), {"nodes": None} | options
         return self.objective.in_units(self.network(x, edge_index, *arguments, **options))
@@ -340,11 +342,8 @@ class NodePredictor(BaseTask):
         ]
         # Under mixed precision, Lightning refuses to clip the gradients of a fused optimiser.
         trainer = self._trainer
-        clips = (
-            trainer
-            and trainer.gradient_clip_val
-            and isinstance(trainer.precision_plugin, either(MixedPrecision))
-        )
+        is_mixed = trainer and isinstance(trainer.precision_plugin, either(MixedPrecision))
+        clips = is_mixed and self.trainer.gradient_clip_val
         return torch.optim.Adam(groups, self.hparams["learning_rate"], fused=not clips)
 
     def _optimizer(self) -> Optimizer:

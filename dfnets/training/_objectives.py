@@ -57,20 +57,17 @@ class Objective(nn.Module):
 class Multiclass(Objective):
     def fit(self, labels: Tensor) -> None:
         if self.is_balanced:
-            self.weights = len(labels) / (
-                self.width * labels.bincount(minlength=self.width).clamp_min(1)
-            )
+            counts = labels.bincount(minlength=self.width).clamp_min(1)
+            self.weights = len(labels) / (self.width * counts)
 
     def loss(self, outputs: Tensor, labels: Tensor, *, weighted: bool = True) -> Tensor:
         weights = self.weights.to(outputs) if weighted and self.weights is not None else None
         return nn.functional.cross_entropy(outputs, labels, weights)
 
     def mass(self, labels: Tensor) -> Tensor | float:
-        return (
-            len(labels)
-            if self.weights is None
-            else self.weights.to(labels.device)[labels].double().sum()
-        )
+        if self.weights is None:
+            return len(labels)
+        return self.weights.to(labels.device)[labels].double().sum()
 
 
 class Multilabel(Objective):

@@ -4,10 +4,10 @@ import json
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 from torch.nn.parameter import is_lazy
 
 from dfnets._files import write_text
@@ -15,13 +15,14 @@ from dfnets._shell import shell_words
 from dfnets.training._interrupts import interruptible
 from dfnets.training._monitor import is_validation
 from dfnets.training._recorder import RunRecorder
-from dfnets.training._summary import kernel_use, line, score_line
+from dfnets.training._summary import KernelUse, kernel_use, line, score_line
 from dfnets.training._workflow import Workflow
 
 _METRICS_VERSION = 1
 _TITLES = {"val": "Validation", "test": "Test", "new": "New nodes"}
 
 Scores = dict[str, float]
+Outcome = TypeVar("Outcome")
 
 
 def fit_and_report(
@@ -30,7 +31,7 @@ def fit_and_report(
     data: Any,
     recorder: RunRecorder,
     *,
-    ckpt_path: Any,
+    ckpt_path: str | None,
     seed: int | bool,
     tests: bool,
     compares: bool,
@@ -56,18 +57,7 @@ def fit_and_report(
         if tests and workflow.can_test(data):
             scores["test"] = _test(workflow, data, trainer, recorder)
         kernels = kernel_use(task, workflow.backend, trainer.strategy.root_device)
-        metrics = {
-            "format_version": _METRICS_VERSION,
-            "backend": kernels.backend,
-            "device": trainer.strategy.root_device.type,
-            "instruction_set": kernels.instruction_set,
-            "threads": torch.get_num_threads(),
-            "ranks": trainer.world_size,
-            "seed": seed,
-            "epochs": len(recorder.history),
-            "best_epoch": recorder.best.get("epoch"),
-            "train_seconds": recorder.seconds,
-        }
+        metrics = _facts_of_run(trainer, recorder, kernels, seed)
         metrics |= scores["val"] | workflow.findings() | scores["test"]
         trained = f"Trained {len(recorder.history)} epochs in {recorder.seconds:.1f} s"
         lines = [
@@ -83,13 +73,14 @@ def fit_and_report(
         with interruptible():
             verdict = _attempt(lambda: compare(trainer, recorder))
         if verdict is not None:
-            metrics |= verdict[0]
-            _attempt(lambda: publish(verdict[1]))
+            baselines, text = verdict
+            metrics |= baselines
+            _attempt(lambda: publish(text))
     return metrics
 
 
 def score_and_report(
-    command: str, trainer: Trainer, workflow: Workflow, data: Any, ckpt_path: Any
+    command: str, trainer: Trainer, workflow: Workflow, data: Any, ckpt_path: str
 ) -> dict[str, Any]:
     """Scores a checkpoint for the command "validate" or "test", and prints the scores.
 
@@ -109,6 +100,24 @@ def score_and_report(
     if trainer.is_global_zero:
         print(*_score_lines(scores, workflow), *workflow.describe_model(), sep="\n")
     return {name: value for part in scores.values() for name, value in part.items()}
+
+
+def _facts_of_run(
+    trainer: Trainer, recorder: RunRecorder, kernels: KernelUse, seed: int | bool
+) -> dict[str, Any]:
+    """Returns what `metrics.json` holds before its scores."""
+    return {
+        "format_version": _METRICS_VERSION,
+        "backend": kernels.backend,
+        "device": trainer.strategy.root_device.type,
+        "instruction_set": kernels.instruction_set,
+        "threads": torch.get_num_threads(),
+        "ranks": trainer.world_size,
+        "seed": seed,
+        "epochs": len(recorder.history),
+        "best_epoch": recorder.best.get("epoch"),
+        "train_seconds": recorder.seconds,
+    }
 
 
 def _finish(workflow: Workflow, data: Any, trainer: Trainer, recorder: RunRecorder) -> Scores:
@@ -161,7 +170,7 @@ def _score_lines(scores: Mapping[str, Scores], workflow: Workflow) -> list[str]:
     return [score_line(_TITLES[part], found, names) for part, found in scores.items() if found]
 
 
-def _kept_epoch(task: Any, recorder: RunRecorder) -> str:
+def _kept_epoch(task: LightningModule, recorder: RunRecorder) -> str:
     if not recorder.best:
         logged = {name: None for row in recorder.history for name in row if is_validation(name)}
         if logged:
@@ -174,7 +183,7 @@ def _kept_epoch(task: Any, recorder: RunRecorder) -> str:
     return f"the best was epoch {recorder.best['epoch']}{rule}"
 
 
-def _attempt(step: Callable[[], Any]) -> Any:
+def _attempt(step: Callable[[], Outcome]) -> Outcome | None:
     """Runs a step of the comparison, whose failure must not cost the run."""
     try:
         return step()
