@@ -26,6 +26,7 @@ BACKENDS = ("auto", "native", "reference", "bfloat16")
 Route = Literal["reference", "direct", "registered"]
 
 _PLAIN_TYPES: tuple[type, ...] = Tensor, torch.nn.Parameter
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 # ROCm builds of torch call their GPUs "cuda" too.
 _native_devices = frozenset(modules) - ({"cuda"} if torch.version.hip else set())
 _warned: set[str] = set()
@@ -158,22 +159,28 @@ def _route_of(tensors: tuple[Tensor | None, ...]) -> Route:
         return "reference"
     if torch.compiler.is_compiling():
         return "registered"
-    is_watched = torch._C._is_tracing() or (
-        torch._C._len_torch_dispatch_stack()
-        and not all(isinstance(m, AllocationWatcher) for m in _get_current_dispatch_mode_stack())
-    )
+    needs_dispatcher = torch._C._is_tracing() or is_watched()
     for tensor in tensors:
         if tensor is None:
             continue
         if type(tensor) not in _PLAIN_TYPES:
             if not isinstance(tensor, (FakeTensor, FunctionalTensor)):
                 return "reference"
-            is_watched = True
+            needs_dispatcher = True
         elif not torch._C._has_storage(tensor):
             return "reference"
-        elif tensor.is_neg():  # torch's dispatcher applies the sign
-            is_watched = True
-    return "registered" if is_watched else "direct"
+        elif tensor.is_neg() or tensor._is_zerotensor():  # its values are not those in memory
+            needs_dispatcher = True
+    return "registered" if needs_dispatcher else "direct"
+
+
+def is_watched() -> bool:
+    """Says whether a mode such as that of `make_fx` must see each of torch's operations."""
+    if torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH):
+        return True
+    if not torch._C._len_torch_dispatch_stack():
+        return False
+    return not all(isinstance(m, AllocationWatcher) for m in _get_current_dispatch_mode_stack())
 
 
 def runs_natively(backend: Backend, device: torch.device) -> bool:

@@ -141,6 +141,7 @@ class Op:
     def _as_function(self) -> Callable[..., Tensor]:
         def forward(ctx: Any, *arguments: Any) -> Tensor:
             result, *kept = self.forward(*arguments)
+            ctx.set_materialize_grads(False)
             self._save(ctx, [*arguments, *kept], ctx.needs_input_grad, result)
             return result
 
@@ -171,8 +172,10 @@ class Op:
         ctx.save_for_backward(*saved.values())
         ctx.call = needed, values, tuple(saved), shapes
 
-    def _differentiate(self, ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    def _differentiate(self, ctx: Any, upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         needed, others, places, shapes = ctx.call
+        if upstream is None:  # zeros in its place would let an optimiser decay unused weights
+            return (None,) * len(needed)
         values, saved = others.copy(), ctx.saved_tensors
         for at, tensor in zip(places, saved, strict=True):
             values[at] = tensor if self._strided else tensor.contiguous()  # a hook may change it
@@ -283,9 +286,8 @@ def plain_gradients(
     """Autograd's gradients of `plain`, which can be differentiated again if gradients are on."""
     creates_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast("cpu", enabled=False), plain_torch():
-        # Fresh views keep apart arguments that are the same tensor, or derive from one another.
         views = [
-            value.view_as(value).requires_grad_() if need else value
+            _learnable_view(value) if need else value
             for value, need in zip(arguments, needed, strict=True)
         ]
         result = plain(*views)
@@ -293,6 +295,12 @@ def plain_gradients(
     options = {"create_graph": creates_graph, "allow_unused": True}
     found = iter(torch.autograd.grad(result, chosen, upstream, **options))
     return [next(found) if need else None for need in needed]
+
+
+def _learnable_view(x: Tensor) -> Tensor:
+    """A fresh view keeps apart arguments that are the same tensor, or derive from one another."""
+    # `requires_grad_` is refused where `torch.vmap` runs the backward pass.
+    return x.view_as(x) if x.requires_grad else torch.nn.Parameter(x)
 
 
 def _is_sound(matrix: Adjacency, device: torch.device) -> bool:

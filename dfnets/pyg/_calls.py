@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from dfnets._dispatch import AllocationWatcher, route
+from dfnets._dispatch import route
 from dfnets.ops import is_sparsified
 from dfnets.pyg._graphs import ON_A_GPU, Graph
 from dfnets.pyg._lazy import Lazy, Scope
@@ -20,7 +19,6 @@ from dfnets.pyg._messages import stems_from_sparsified
 FUSED = "fused"
 # Sorting a graph costs more than PyG spends on so few values, unless the graph comes back.
 _FEWEST_VALUES, _MOST_SMALL_GRAPHS = 2**18, 8
-_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 # These pass the result of `propagate` only to torch's functions and their own linear maps.
 _MULTIPLYING = "SAGE", "Graph", "TAG", "MixHop", "Cheb", "SG", "SSG", "Signed", "ClusterGCN"
 _TAKE_HOPS = {f"{name}Conv.forward" for name in _MULTIPLYING}
@@ -153,15 +151,6 @@ def call_of(layer: Any) -> Call | None:
     """Returns the layer's current call, unless that is left to PyG."""
     call = None if torch.compiler.is_compiling() else current_call()
     return call if call is not None and call.layer is layer and not call.obstacle else None
-
-
-def is_watched() -> bool:
-    """Says whether a mode such as that of `make_fx` must see each of torch's operations."""
-    if torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH):
-        return True
-    if not torch._C._len_torch_dispatch_stack():
-        return False
-    return not all(isinstance(m, AllocationWatcher) for m in _get_current_dispatch_mode_stack())
 
 
 def suits_kernels(x: Any, graph: Graph) -> bool:

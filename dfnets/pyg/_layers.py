@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_any_only, tree_map_only
 
-from dfnets._dispatch import can_read_values, is_ordinary
+from dfnets._dispatch import can_read_values, is_ordinary, is_watched
 from dfnets.graph import as_plain, is_trusted
 from dfnets.pyg._calls import (
     FUSED,
@@ -22,7 +22,6 @@ from dfnets.pyg._calls import (
     active,
     call_of,
     current_call,
-    is_watched,
     saving_hooks,
     suits_kernels,
     warn_if_nothing_is_fused,

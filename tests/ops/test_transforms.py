@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import func
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import dfnets
 from dfnets import filters
@@ -131,3 +132,37 @@ def test_the_solver_has_the_derivatives_of_the_limit(transform, start):
 
     first = x[0, 0].item()
     assert_close(transform(solved)(x), transform(unrolled)(x), 1e-7)
+
+
+class NoGradient(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, upstream: None)
+
+
+def filter_and_multiply(weight):
+    operator = dfnets.laplacian(EDGES, num_nodes=NODES)
+    return lambda x: matmul(dfnets.feedback_filter(operator, x, PSI, PHI, steps=2), weight)
+
+
+def test_a_gradient_of_zeros_without_memory_and_no_gradient_at_all():
+    x, weight = leaves = torch.randn(NODES, 3).requires_grad_(), torch.randn(3, 2).requires_grad_()
+    run = filter_and_multiply(weight)
+    assert not any(map(torch.any, torch.autograd.grad(run(x).sgn().sum(), leaves)))
+    found = torch.autograd.grad(NoGradient.apply(run(x)).sum(), leaves, allow_unused=True)
+    assert found == (None, None)
+
+
+def test_vmap_of_a_backward_pass():
+    x, upstreams = torch.randn(NODES, 3).requires_grad_(), torch.randn(4, NODES, 2)
+    y = filter_and_multiply(torch.randn(3, 2))(x)
+
+    def gradient(upstream):
+        return torch.autograd.grad(y, x, upstream, retain_graph=True)[0]
+
+    assert_close(torch.vmap(gradient)(upstreams), torch.stack([*map(gradient, upstreams)]))
+
+
+def test_a_tracer_above_autograd_sees_the_kernels():
+    x = torch.randn(NODES, 3)
+    run = filter_and_multiply(torch.randn(3, 2))
+    assert_close(make_fx(run, pre_dispatch=True)(x)(x.cos()), run(x.cos()))
