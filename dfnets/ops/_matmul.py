@@ -20,9 +20,20 @@ def matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def matmul_if_quicker(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
     """Returns what `matmul` does, or None unless a kernel would run and beat BLAS."""
     is_suited = route(x, weight, bias) == "direct" and _matmul.fits(x, weight, bias)
-    return (
-        _matmul.run("direct", x, weight, bias) if is_suited and beats_blas(*weight.shape) else None
-    )
+    if not (is_suited and beats_blas(*weight.shape)):
+        return None
+    return _matmul.run("direct", x, keeping_layout(weight), bias)
+
+
+def keeping_layout(weight: Tensor) -> Tensor:
+    """Returns a view of a matrix, whose gradient is transposed in memory if the matrix is.
+
+    torch's products do the same, so programs flatten a `Linear`'s gradient with `view`.
+    """
+    if weight.is_contiguous() or not weight.requires_grad:
+        return weight
+    stored = weight.T
+    return stored.flatten().view_as(stored).T
 
 
 def column_sums(x: Tensor, *, of_squares: bool = False) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dfnets._dispatch import route
 from dfnets.ops._kernel import Gradients, Needed, Op, launch
-from dfnets.ops._matmul import bias_gradient, fits_product, write_transposed_product
+from dfnets.ops._matmul import bias_gradient, fits_product, keeping_layout, write_transposed_product
 
 _MOST_FILLED = 0.15  # above this share of entries, a dense product is as quick
 _LEAST_DEPTH, _FEWEST_VALUES = 64, 2**17
@@ -42,7 +42,7 @@ def skipping_matmul_if_quicker(x: Tensor, weight: Tensor, bias: Tensor | None) -
     room = int(1.5 * entries) + 8 if weight.requires_grad and torch.is_grad_enabled() else 1
     if not (_skipping_matmul.fits(x, weight, bias, room) and is_finite(weight)):
         return None
-    return _skipping_matmul.run("direct", x, weight, bias, room)
+    return _skipping_matmul.run("direct", x, keeping_layout(weight), bias, room)
 
 
 def is_finite(x: Tensor) -> bool:

@@ -12,9 +12,11 @@ from torch import Tensor, nn
 
 from dfnets._dispatch import is_ordinary
 from dfnets.ops import entries_if_few, gather_rows, matmul_if_quicker, skipping_matmul_if_quicker
+from dfnets.pyg._graphs import needs_gradient
 
 FEWEST_ROWS = 2048  # for which the package's dense product beats BLAS
 _FEWEST_GATHERED = 2**14  # values
+_reshaped = torch.ops.aten._unsafe_view.default  # as in `matmul`, whose result is no view
 
 
 def product(x: Tensor, weight: Tensor) -> Tensor:
@@ -38,9 +40,14 @@ def _matmul(input: Any, other: Any) -> Tensor | None:
         return None
     if input.ndim == 2:
         return _by_each_weight(input, other)
-    if input.shape[0] == 1 or (input.stride(0) == 0 and input.shape[0] == other.shape[0]):
+    if input.shape[0] == 1:
         return _by_each_weight(input[0], other)
-    if input.shape[0] != other.shape[0] or entries_if_few(input[0]) is None:
+    if input.shape[0] != other.shape[0]:
+        return None
+    # Each copy in an expanded tensor has a gradient of its own.
+    if input.stride(0) == 0 and not needs_gradient(input):
+        return _by_each_weight(input[0], other)
+    if entries_if_few(input[0]) is None:
         return None
     return torch.stack([product(x, weight) for x, weight in zip(input, other, strict=True)])
 
@@ -57,7 +64,9 @@ def _bmm(input: Any, mat2: Any) -> Tensor | None:
 def _addmm(input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor | None:
     if not (_have_dimensions(2, mat1, mat2) and _is_large(mat1) and _is_dense(input)):
         return None
-    if not {type(beta), type(alpha)} <= {int, float} or 0 in (beta, alpha):
+    if not {type(beta), type(alpha)} <= {int, float}:
+        return None
+    if 0 in (beta, alpha):
         return None  # torch then ignores an operand, and any NaN in it
     if input.dtype != torch.float32 or mat2.dtype != torch.float32:
         return None
@@ -78,7 +87,7 @@ def _product(x: Tensor, weight: Tensor, bias: Any) -> Tensor | None:
     if x.ndim > 2:
         is_flat = x.is_contiguous() and (bias is None or _have_dimensions(1, bias))
         found = _product(x.flatten(0, -2), weight, bias) if is_flat else None
-        return None if found is None else found.unflatten(0, x.shape[:-1])
+        return None if found is None else _reshaped(found, (*x.shape[:-1], found.shape[1]))
     if bias is not None and not (_is_dense(bias) and bias.dtype == x.dtype):
         return None
     is_whole = bias is not None and bias.shape == (x.shape[0], weight.shape[1])
@@ -92,6 +101,7 @@ def _product(x: Tensor, weight: Tensor, bias: Any) -> Tensor | None:
 def _by_each_weight(x: Tensor, weights: Tensor) -> Tensor | None:
     """Multiplies by `[B, C, F]` as by one wide weight, so that `x` is read once."""
     count, depth, width = weights.shape
+    weights = weights.flatten().view_as(weights)  # which makes their gradient contiguous
     found = _product(x, weights.transpose(0, 1).reshape(depth, count * width), None)
     if found is None:
         return None

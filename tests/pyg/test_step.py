@@ -102,6 +102,30 @@ def test_products_skip_zeros_and_their_results_may_be_edited(name, x, kernels):
     assert "skipping_matmul" in kernels
 
 
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("is_full", [False, True])
+def test_a_weights_gradient_is_contiguous_as_torchs_is(name, create_graph, is_full, x):
+    fast = dfnets.accelerate(Net(PRODUCTS[name]))
+    y = fast(x.repeat(4, 1) + is_full)
+    weights = fast.lin.weight, fast.weights
+    found = torch.autograd.grad(y.sum(), weights, create_graph=create_graph, allow_unused=True)
+    assert [gradient.is_contiguous() for gradient in found if gradient is not None] == [True]
+
+
+def test_each_copy_of_an_expanded_input_has_its_own_gradient(x):
+    found = []
+    for model in with_twin(Net(lambda net, x: x.bmm(net.weights))):
+        copies = x.repeat(4, 1).expand(3, -1, -1).requires_grad_()
+        found.append(torch.autograd.grad(model(copies).sin().sum(), copies))
+    close(*found)
+
+
+def test_a_batchs_product_is_no_view(x):
+    code = Net(lambda net, x: (x.view(4, -1, DEPTH) @ net.weights[0]).detach_())
+    close(*(model(x) for model in with_twin(code)))
+
+
 @pytest.mark.parametrize(
     "make",
     [
