@@ -1,7 +1,6 @@
 """Dropout that stands in for torch's: it takes any shape, and saves no tensor for backward."""
 
 import sys
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,14 +42,8 @@ def _allocate_like(x: Tensor) -> Tensor:
     So for as long as a large, constant input lives, its results take turns in the same memory.
     """
     is_reused = not x.requires_grad and _LEAST_REUSED <= x.nbytes <= _MOST_REUSED
-    storage: Any = _last_storage.pop(x, None) if is_reused else None
-    # Two references are this variable and the argument, and one use is that of the Python object.
-    is_free = (
-        storage is not None
-        and sys.getrefcount(storage) == 2
-        and torch._C._storage_Use_Count(storage._cdata) == 1
-    )
-    if is_free and storage.nbytes() == x.nbytes and not storage.is_shared():
+    storage = _take_free_storage(x) if is_reused else None
+    if storage is not None:
         result = x.new_empty(0).set_(storage, 0, x.shape, x.stride())
     else:
         result = torch.empty_like(x)
@@ -58,6 +51,18 @@ def _allocate_like(x: Tensor) -> Tensor:
     if is_reused:
         _last_storage[x] = result.untyped_storage()
     return result
+
+
+def _take_free_storage(x: Tensor) -> torch.UntypedStorage | None:
+    """Returns the memory of the last result for this input, unless anyone still holds that."""
+    storage, unheld = _last_storage.pop(x, None), object()
+    if storage is None or storage.nbytes() != x.nbytes:
+        return None
+    if storage.is_shared() or not storage.resizable():  # numpy has seen it, for one
+        return None
+    is_held_in_python = sys.getrefcount(storage) > sys.getrefcount(unheld)
+    is_held_by_tensors = torch._C._storage_Use_Count(storage._cdata) > 1  # one is `storage` itself
+    return None if is_held_in_python or is_held_by_tensors else storage
 
 
 def _run(x: Tensor, key: Tensor, probability: float) -> Tensor:
