@@ -292,10 +292,11 @@ def _weighed_dots(dots: Lazy, factor: Tensor) -> Tensor | None:
     by_row, by_column = (
         scope.for_backward(densify(real(x))) for x in (form.by_row, form.by_column)
     )
-    if factor.numel() == 1 and is_finite(by_row):  # a node without edges would spread its NaN
+    if factor.numel() == 1:
         factor = scope.for_later(factor)
         scaled = form._replace(by_row=by_row * factor.reshape(()))
-        return lazy(scope, scaled, dots.shape, dots.dtype, operator.mul, dots, factor)
+        if is_finite(scaled.by_row):  # a node without edges would spread its NaN
+            return lazy(scope, scaled, dots.shape, dots.dtype, operator.mul, dots, factor)
     try:
         matrix = form.graph.pattern((by_row.shape[0], by_column.shape[0]))
     except NoSuchNodeError:
