@@ -133,8 +133,7 @@ def remember(
 
 def trust(tensor: Tensor) -> Tensor:
     """Marks a result that users never hold, so that it need not be compared by content."""
-    key, drop = id(tensor), _trusted.pop
-    _trusted[key] = tensor._version, weakref.ref(tensor, lambda _: drop(key, None))
+    _trusted[id(tensor)] = tensor._version, _listed_until_freed(tensor, _trusted)
     return tensor
 
 
@@ -219,12 +218,16 @@ def _operator(
 
 
 def _graph_of(tensor: Tensor, user: Any) -> _Graph:
-    key, drop = id(tensor), _graphs.pop
-    known, watch = drop(key, None) or (_last_graphs.get(user), None)
+    known, watch = _graphs.pop(id(tensor), None) or (_last_graphs.get(user), None)
     if known is None or not known.snapshot.matches(tensor):
         known = _Graph(tensor)
-    _graphs[key] = known, watch or weakref.ref(tensor, lambda _: drop(key, None))
+    _graphs[id(tensor)] = known, watch or _listed_until_freed(tensor, _graphs)
     return known
+
+
+def _listed_until_freed(tensor: Tensor, by_id: dict[int, Any]) -> weakref.ref[Tensor]:
+    """The callback runs no Python, so Ctrl-C cannot leave the entry to a tensor of the same id."""
+    return weakref.ref(tensor, functools.partial(by_id.pop, id(tensor)))
 
 
 def _keep_within_limits() -> None:

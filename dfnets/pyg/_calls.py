@@ -49,9 +49,9 @@ class Record:
         self.last_graph: Callable[[], Any] = lambda: None
         self.small_graphs = 0  # new ones in a row
         self.width = 0  # the values for each edge that its last call kept PyG from forming
-        # These say whether it holds dropout, and torch's attention, once a call has had to know.
+        # What the module holds is looked up when a call first has to know.
         self.drops: bool | None = None
-        self.has_fast_path: bool | None = None
+        self.attentions: list[torch.nn.MultiheadAttention] | None = None
 
     def meet(self, graph: Any) -> tuple[bool, bool]:
         """Says whether a call's graph is new, and whether it is one of a stream of small ones.

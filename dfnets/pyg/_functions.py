@@ -15,35 +15,39 @@ from dfnets.pyg._calls import FUSED, Call, active, current_call, suits_kernels
 from dfnets.pyg._graphs import ON_A_GPU, Graph, NoSuchNodeError, needs_gradient, once_for_each_graph
 from dfnets.pyg._lazy import Lazy, form_of, real
 from dfnets.pyg._reading import is_pygs
-from dfnets.pyg._step import resume, suspend
+from dfnets.pyg._step import count_modes, is_in_step, outside_step
 
 
 class _Swaps:
     """Keeps the stand-ins in the modules of the layers' classes while any thread has a call.
 
     If the first call to end took them away, the route of the others would depend on timing.
+    Wherever Ctrl-C stops `begin` or `end`, a further `end` puts things right.
     """
 
     def __init__(self) -> None:
-        self._swapped: list[tuple[dict[str, Any], str, Any, Any]] = []
-        self._calls, self._lock = 0, threading.Lock()
+        self._swapped: list[tuple[dict[str, Any], str, Callable[..., Any]]] = []
+        self._calls, self._lock = set[Call](), threading.Lock()
 
-    def begin(self, kind: type) -> None:
+    def begin(self, call: Call) -> None:
         """Functions that someone has patched stay as they are."""
         with self._lock:
-            self._calls += 1
-            for names, name in _places_of(kind):
-                if is_pygs(found := names.get(name), name):
-                    names[name] = ours = _stand_in(found)
-                    self._swapped.append((names, name, found, ours))
+            self._calls.add(call)
+            for names, name in _places_of(type(call.layer)):
+                if is_pygs(pygs := names.get(name), name):
+                    ours = _stand_in(pygs)
+                    self._swapped.append((names, name, ours))
+                    names[name] = ours
 
-    def end(self) -> None:
+    def end(self, call: Call) -> None:
         with self._lock:
-            self._calls -= 1
-            while self._swapped and not self._calls:
-                names, name, found, ours = self._swapped.pop()
+            self._calls.discard(call)
+            if self._calls:
+                return
+            for names, name, ours in self._swapped:
                 if names.get(name) is ours:
-                    names[name] = found
+                    names[name] = vars(ours)["stands_for"]
+            self._swapped.clear()
 
     def unlock(self) -> None:
         """A forked child lacks the thread that may have held the lock."""
@@ -143,14 +147,15 @@ def _stand_in(pygs: Any) -> Callable[..., Any]:
 
     @functools.wraps(pygs)
     def function(*arguments: Any, **options: Any) -> Any:
-        call, step = current_call(), suspend()
-        outer, active.call = active.call, None  # what PyG's function calls in turn is PyG's too
+        if count_modes() and is_in_step():
+            return outside_step(function, *arguments, **options)
+        call, outer = current_call(), active.call
         try:
+            active.call = None  # what PyG's function calls in turn is PyG's too
             found = None if not call or call.obstacle else ours(call, pygs, *arguments, **options)
             return pygs(*arguments, **options) if found is None else found
         finally:
             active.call = outer
-            resume(step)
 
     vars(function)["stands_for"] = pygs
     return function

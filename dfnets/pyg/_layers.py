@@ -49,7 +49,7 @@ from dfnets.pyg._shortcuts import (
     polynomial,
 )
 from dfnets.pyg._small_graphs import FORWARDS, unsorted_propagate
-from dfnets.pyg._step import count_modes, outside_step, resume, run_step, suspend
+from dfnets.pyg._step import count_modes, is_in_step, outside_step, run_step
 
 _TOO_SMALL = "its graphs are new and too small to gain"
 REPLACED = "one of its methods was replaced"
@@ -102,11 +102,8 @@ def is_patched_by_others(layer: Any, names: Sequence[str] = ()) -> bool:
 def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     if torch.compiler.is_compiling():
         return type(layer).forward(layer, *arguments, **options)
-    if count_modes() and (step := suspend()) is not None:
-        try:
-            return forward(layer, *arguments, **options)
-        finally:
-            resume(step)
+    if count_modes() and is_in_step():
+        return outside_step(forward, layer, *arguments, **options)
     own, pygs, record = layer.__dict__, type(layer).forward, _record_of(layer)
     graph = arguments[1] if len(arguments) > 1 else options.get("edge_index")
     is_new, is_too_small = record.meet(graph)
@@ -157,11 +154,8 @@ def _forward_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:
 def _propagate_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     if torch.compiler.is_compiling():
         return propagate(layer, *arguments, **options)
-    if count_modes() and (step := suspend()) is not None:
-        try:
-            return _propagate_unsorted(layer, *arguments, **options)
-        finally:
-            resume(step)
+    if count_modes() and is_in_step():
+        return outside_step(_propagate_unsorted, layer, *arguments, **options)
     if saving_hooks() is not None or len(arguments) != 1 or _obstacle(layer):
         return propagate(layer, *arguments, **options)
     found = unsorted_propagate(layer, arguments[0], options)
@@ -187,18 +181,19 @@ def _run(
     call: Call, method: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
     """Makes the call this thread's current one, for as long as `method(call, ...)` takes."""
-    outer, active.call = active.call, call
-    if call.obstacle:
-        call.record.outcomes[call.obstacle] += 1
-        try:
-            return method(call, *arguments, **options)
-        finally:
-            active.call = outer
-    swaps.begin(type(call.layer))
+    outer = active.call
     try:
+        active.call = call
+        if call.obstacle:
+            call.record.outcomes[call.obstacle] += 1
+            return method(call, *arguments, **options)
+        swaps.begin(call)
         result = method(call, *arguments, **options)
+        swaps.end(call)
+    except BaseException:  # which may have stopped `end` itself
+        swaps.end(call)
+        raise
     finally:
-        swaps.end()
         active.call = outer
     if call.is_sealed and type(result) is not Tensor:
         result = tree_map_only(Tensor, lambda t: t.clone() if is_trusted(t) else real(t), result)
@@ -212,7 +207,7 @@ def _run(
 def _forward(call: Call, /, *arguments: Any, **options: Any) -> Any:
     layer, pygs = call.layer, type(call.layer).forward
     name = None if call.obstacle else getattr(pygs, "__qualname__", None)
-    if name == "RGCNConv.forward":
+    if name == "RGCNConv.forward" and call.is_sealed:  # and so no class of the same name
         if (result := relational(call, *arguments, **options)) is not None:
             return result
     elif name in POLYNOMIALS and has_pygs(layer, "forward", "message"):
@@ -281,16 +276,12 @@ def _edge_updater(layer: Any, /, *arguments: Any, **options: Any) -> Any:
 def _on_graph(call: Call, entry: str, given: dict[str, Any]) -> Any:
     """Runs `propagate` or `edge_updater`, on lazy rows if all the code that they meet is plain."""
     layer, method = call.layer, getattr(type(call.layer), entry)
-    step = suspend()
-    try:
-        unwrapped = _with_plain_edges(layer, given) if is_pygs_propagation(method) else given
-        graph = _graph_of(call, entry, unwrapped["edge_index"])
-        if graph is not None and entry == "propagate":
-            found = planned_propagate(call, graph, unwrapped)
-            if found is not None:
-                return found
-    finally:
-        resume(step)
+    unwrapped = _with_plain_edges(layer, given) if is_pygs_propagation(method) else given
+    graph = outside_step(_graph_of, call, entry, unwrapped["edge_index"])
+    if graph is not None and entry == "propagate":
+        found = outside_step(planned_propagate, call, graph, unwrapped)
+        if found is not None:
+            return found
     reading = None if graph is None else read_layer(layer, entry, unwrapped)
     if not isinstance(reading, CodeReader):
         call.outcome = reading or call.outcome

@@ -16,6 +16,7 @@ class Method:
 
     def __init__(self, function: Callable[..., Any], module: Any, name: str = "forward") -> None:
         self.function, self.name = function, name
+        self.__doc__ = getattr(type(module), name).__doc__
         self.kind, self.attributes = type(module), vars(module)
         self.reference = weakref.ref(module, partial(_release, self.attributes))
 
@@ -32,6 +33,10 @@ class Method:
         return module
 
     @property
+    def __func__(self) -> Callable[..., Any]:
+        return self.function
+
+    @property
     def __wrapped__(self) -> Any:
         """This gives `inspect.signature` that of the class's own method."""
         module = self.__self__
@@ -41,10 +46,11 @@ class Method:
     def __name__(self) -> str:
         return self.name
 
-    @property
-    def __code__(self) -> Any:
-        """torch.export reads it."""
-        return self.__wrapped__.__code__
+    def __getattr__(self, name: str) -> Any:
+        """torch.export reads the one, and decorators the other, which cannot be a property."""
+        if name in ("__code__", "__qualname__"):
+            return getattr(self.__wrapped__, name)
+        raise AttributeError(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Method, (self.function, self.__self__, self.name)

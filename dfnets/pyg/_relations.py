@@ -34,7 +34,7 @@ class _Pairs(NamedTuple):
 def relational(call: Call, x: Any, edge_index: Any, edge_type: Any = None) -> Tensor | None:
     """Returns the layer's result, or None wherever its own code might give another."""
     layer = call.layer
-    if not (call.is_sealed and _is_usual(layer, edge_index, edge_type)):
+    if not _is_usual(layer, edge_index, edge_type):
         return None
     source, target = x if type(x) is tuple and len(x) == 2 else (x, x)
     weight = layer.weight

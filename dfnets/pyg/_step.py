@@ -6,13 +6,17 @@ or two for each of torch's functions, so a call with small inputs runs without i
 Gradient checkpointing runs code twice, and both runs must draw the same masks. So whether a call
 has the mode depends only on its own arguments, and the mode leaves alone what is checkpointed
 within the call, since that will run again when the call has ended.
+
+Ctrl-C can strike whenever a Python function starts, even an `__exit__`, so the mode comes and goes
+by torch's built-in functions. If it strikes while torch has lifted the mode, torch puts that back
+late or never. A mode whose call is over therefore does nothing, and the next call removes it.
 """
 
 import sys
 from collections.abc import Callable, Iterable
 from itertools import islice
 from types import FrameType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +27,7 @@ from torch._C import (
 )
 from torch._C import _len_torch_function_stack as count_modes
 from torch.compiler import is_compiling
+from torch.nn.parameter import UninitializedTensorMixin
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
@@ -32,6 +37,8 @@ from dfnets.ops import dropout
 from dfnets.pyg._calls import Model, Record, saving_hooks
 from dfnets.pyg._lazy import Lazy, Rule
 from dfnets.pyg._products import FEWEST_ROWS, PRODUCTS
+
+Result = TypeVar("Result")
 
 _FEWEST_ROWS_WITH_DROPOUT = 256
 _VALUES_IN_A_ROW = 64  # a wider row counts as several
@@ -43,12 +50,13 @@ _PRODUCTS = {function: Rule.of(ours) for function, ours in PRODUCTS.items()}
 class _Step(TorchFunctionMode):
     def __init__(self, model: Model, caller: FrameType) -> None:
         self.model, self.caller, self.saving = model, id(caller), saving_hooks()
+        self.is_over = False
 
     def __torch_function__(
         self, function: Any, _: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         options = options or {}
-        if function in _CAUGHT and not is_compiling():
+        if function in _CAUGHT and not is_compiling() and not self.is_over:
             found = self._by_kernel(function, arguments, options)
             if found is not None:
                 return found
@@ -64,13 +72,9 @@ class _Step(TorchFunctionMode):
             return None
         return product.apply(*arguments, **options)
 
-    def _drop(self, x: Any, p: Any, training: Any, inplace: Any = False) -> Tensor | None:
-        if training is not True or self.model.torch_masks:
-            return None
-        if not (isinstance(p, float) and 0 < p < 1 and (is_ordinary(x) or type(x) is Lazy)):
-            return None
-        is_dense = x.layout == torch.strided and not x.is_nested
-        if not (is_dense and x.is_cpu and x.is_floating_point() and x.numel() >= _FEWEST_DROPPED):
+    def _drop(self, x: Tensor, p: float, training: bool, inplace: bool = False) -> Tensor | None:
+        draws_mask = training is True and isinstance(p, float) and 0 < p < 1
+        if not draws_mask or self.model.torch_masks or not _is_worth_dropping(x):
             return None
         if not can_read_values() or self._is_recomputed():
             return None
@@ -96,43 +100,52 @@ _CAUGHT = {nn.functional.dropout, torch.dropout, *PRODUCTS}
 def run_step(
     module: nn.Module,
     record: Record,
-    method: Callable[..., Any],
-    arguments: tuple[Any, ...],
-    options: dict[str, Any],
-) -> Any:
+    method: Callable[..., Result],
+    arguments: tuple[object, ...],
+    options: dict[str, object],
+) -> Result:
     """Calls the module's method, under the mode if its arguments are large enough to gain."""
-    outer = suspend() if count_modes() else None
+    if count_modes() and is_in_step():
+        return outside_step(run_step, module, record, method, arguments, options)
+    rows = _most_rows((*arguments, *options.values()))
+    is_tiny = rows is not None and rows < _FEWEST_ROWS_WITH_DROPOUT
+    if is_tiny or not _may_gain(module, record, rows):
+        return method(module, *arguments, **options)
+    step, depth = _Step(record.model, sys._getframe()), count_modes()
     try:
-        rows = _most_rows((*arguments, *options.values()))
-        is_tiny = rows is not None and rows < _FEWEST_ROWS_WITH_DROPOUT
-        if is_tiny or not _may_gain(module, record, rows):
-            return method(module, *arguments, **options)
-        with _Step(record.model, sys._getframe()):
-            return method(module, *arguments, **options)
-    finally:
-        resume(outer)
-
-
-def suspend() -> TorchFunctionMode | None:
-    """Takes the mode away from code that neither drops nor multiplies. Returns it for `resume`."""
-    depth = count_modes()
-    if depth and type(_get_function_stack_at(depth - 1)) is _Step:
-        return _pop_torch_function_stack()
-    return None
-
-
-def resume(step: TorchFunctionMode | None) -> None:
-    if step is not None:
         _push_on_torch_function_stack(step)
+        return method(module, *arguments, **options)
+    finally:
+        step.is_over = True
+        if count_modes() > depth:
+            _pop_torch_function_stack()
 
 
-def outside_step(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    """Calls a function with the mode suspended."""
-    step = suspend()
+def is_in_step() -> bool:
+    """Says whether the innermost mode is ours. `count_modes` is the quicker way to rule it out."""
+    depth = count_modes()
+    return depth > 0 and type(_get_function_stack_at(depth - 1)) is _Step
+
+
+def outside_step(function: Callable[..., Result], /, *arguments: Any, **options: Any) -> Result:
+    """Calls a function without the mode, as suits code that neither drops nor multiplies."""
+    depth = count_modes()
+    step = _get_function_stack_at(depth - 1) if depth else None
+    if type(step) is not _Step:
+        return function(*arguments, **options)
     try:
+        _pop_torch_function_stack()
         return function(*arguments, **options)
     finally:
-        resume(step)
+        if not step.is_over:
+            _push_on_torch_function_stack(step)
+
+
+def _is_worth_dropping(x: Tensor) -> bool:
+    if not (is_ordinary(x) or type(x) is Lazy):
+        return False
+    is_dense = x.layout == torch.strided and not x.is_nested
+    return is_dense and x.is_cpu and x.is_floating_point() and x.numel() >= _FEWEST_DROPPED
 
 
 def _has_other_modes() -> bool:
@@ -149,14 +162,15 @@ def _may_gain(module: nn.Module, record: Record, rows: int | None) -> bool:
             return False
     if rows is None and not all(first.is_cpu for first in islice(module.parameters(), 1)):
         return False
-    if record.has_fast_path is None:
-        record.has_fast_path = any(isinstance(m, nn.MultiheadAttention) for m in module.modules())
+    if record.attentions is None:
+        record.attentions = [m for m in module.modules() if isinstance(m, nn.MultiheadAttention)]
     # Any mode turns off the fused inference of torch's transformers, which also pads otherwise.
-    is_barred = record.has_fast_path and not module.training
-    return not is_barred and "cpu" in modules and can_read_values()
+    if record.attentions and not all(attention.training for attention in record.attentions):
+        return False
+    return "cpu" in modules and can_read_values()
 
 
-def _most_rows(values: Iterable[Any], depth: int = 3) -> int | None:
+def _most_rows(values: Iterable[object], depth: int = 3) -> int | None:
     """Returns the size of the largest tensor on the CPU, or None if there is no tensor at all."""
     most: int | None = None
     rows: int | None
@@ -173,18 +187,19 @@ def _most_rows(values: Iterable[Any], depth: int = 3) -> int | None:
 
 
 def _rows_of(tensor: Tensor) -> int:
-    size = tensor.numel()
+    size = 0 if isinstance(tensor, UninitializedTensorMixin) else tensor.numel()
     if type(size) is not int or not size or not tensor.is_cpu or tensor.is_nested:
         return 0  # a tracer gives sizes of other types
     return size // min(tensor.shape[-1], _VALUES_IN_A_ROW) if tensor.ndim > 1 else size
 
 
-def _parts_of(value: Any) -> Iterable[Any] | None:
+def _parts_of(value: object) -> Iterable[object] | None:
     if isinstance(value, (tuple, list)):
         return value[:8]
     if isinstance(value, dict):
         return value.values()
-    if hasattr(type(value), "stores"):  # PyG's `Data`, `HeteroData` and `Batch`
+    pygs = sys.modules.get("torch_geometric.data.data")
+    if pygs is not None and isinstance(value, pygs.BaseData):  # also `HeteroData` and `Batch`
         return [part for store in value.stores for part in store.values()]
     return None
 

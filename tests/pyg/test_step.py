@@ -4,9 +4,11 @@ import copy
 import gc
 import inspect
 import pickle
+import sys
 import threading
 import weakref
 from functools import partial
+from itertools import count
 from types import MethodType
 
 import pytest
@@ -278,6 +280,38 @@ def test_errors_are_torchs_and_leave_no_mode_behind(code, x):
     assert not torch.overrides.has_torch_function((x,))
 
 
+def test_ctrl_c_at_the_start_of_any_function_leaves_nothing_behind(x):
+    def interrupt(*_):
+        if next(started) == place:
+            raise KeyboardInterrupt
+
+    def torchs_mask():
+        torch.manual_seed(0)
+        return functional.dropout(torch.ones(5000))
+
+    fast, mask = dfnets.accelerate(Net()), torchs_mask()
+    names, tracer = pyg.GATConv.forward.__globals__, sys.gettrace()
+    softmax = names["softmax"]
+    x, edges = x[:60], EDGES[:, :50] % 60
+    fast(x, edges)
+    for place in count():
+        started = count()
+        try:
+            sys.settrace(interrupt)
+            fast(x, edges)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+        if next(started) <= place:
+            break
+        assert names["softmax"] is softmax
+        assert torch.equal(torchs_mask(), mask)
+        fast.on_batch(Data(x[:1]))
+        assert not torch.overrides.has_torch_function((x,))
+    assert place > 100
+
+
 def test_other_threads_small_inputs_and_others_modes_are_left_alone(x, kernels):
     def code(net, x):
         thread = threading.Thread(target=lambda: net.lin(functional.dropout(x)))
@@ -371,3 +405,36 @@ def test_a_method_outlives_its_model_and_a_deleted_model_is_freed_at_once(x):
         assert weight() is None
     finally:
         gc.enable()
+
+
+def test_a_method_looks_like_the_classs_own(x):
+    fast, model = with_twin(Net().eval())
+    for name in ("__name__", "__qualname__", "__doc__"):
+        assert getattr(fast.conv.forward, name) == getattr(model.conv.forward, name)
+    close(MethodType(fast.encode.__func__, fast)(x), model.encode(x))
+
+
+def test_any_argument_may_be_passed(x):
+    class Retailer:
+        stores = 3
+
+    fast = dfnets.accelerate(Net(PRODUCTS["Linear"]))
+    close(fast(x, [Retailer(), nn.UninitializedParameter()]), fast.lin(x))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_frozen_transformer_pads_as_in_torch_while_the_model_trains(x):
+    model, padding = Net(), torch.arange(4) > torch.arange(1, 4)[:, None]
+    block = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    model.text = nn.TransformerEncoder(block, 1).eval().requires_grad_(False)
+    model.code = lambda net, x: net.text(x[:12, :8].view(3, 4, 8), src_key_padding_mask=padding)
+    close(*(each(x) for each in with_twin(model)))
+
+
+def test_an_own_layer_may_be_named_as_one_of_pygs(x):
+    class Scaled(pyg.MessagePassing):
+        def forward(self, x, edge_index, edge_type, edge_norm):
+            return self.propagate(edge_index, x=x) * edge_norm
+
+    Scaled.forward.__qualname__ = "RGCNConv.forward"
+    close(*(each(x, EDGES, None, 2) for each in with_twin(Scaled())))
