@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dfnets._checks import fraction, positive, whole_number
 from dfnets._dispatch import can_read_values
+from dfnets._migrations._attributes import with_later_attributes
 from dfnets.graph import Adjacency, GraphOperator
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._features import as_blocks
@@ -24,13 +25,12 @@ from dfnets.ops import (
 )
 
 
+@with_later_attributes
 class EdgeAttention(nn.Module):
     """For each head, the sum of z_j weighted by the softmax of activation(a' z_i + c + a'' z_j).
 
     The activation is a `LeakyReLU`, or else `elu`. Its input is divided by the temperature.
     """
-
-    temperature = 1.0  # for pickles that lack it
 
     def __init__(
         self,

@@ -21,6 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._dispatch import can_read_values
+from dfnets._migrations._attributes import with_later_attributes
 from dfnets.graph import GraphOperator, Partition, once_for_each_operator
 from dfnets.ops import (
     Backend,
@@ -75,6 +76,7 @@ class Recursion(NamedTuple):
         return Gains(forced * echo, (1 - kept) * of_start * echo, of_start * echo)
 
 
+@with_later_attributes
 class Carry:
     """Holds what one layer carries from a training call to the next.
 
@@ -87,10 +89,6 @@ class Carry:
         partition: The rows that each rank holds, or None for all rows.
     """
 
-    # These two are for pickles that lack them.
-    _awaits_backward = False
-    _last_samples: tuple[Tensor, Tensor] | None = None  # of the weights and of the input
-
     def __init__(self) -> None:
         self.clear()
 
@@ -99,7 +97,8 @@ class Carry:
         self.gradient: Tensor | None = None
         self.signature: Tensor | None = None
         self.partition: Partition | None = None
-        self._awaits_backward, self._last_samples = False, None
+        self._awaits_backward = False
+        self._last_samples: tuple[Tensor, Tensor] | None = None  # of the weights and of the input
 
     def advance(
         self, recursion: Recursion, signal: Tensor, state: Tensor | None, weight: Tensor

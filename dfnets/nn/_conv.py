@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dfnets._checks import whole_number
 from dfnets._dispatch import current_backend, is_recorded
+from dfnets._migrations._attributes import with_later_attributes
 from dfnets.filters import Filter, FixedCoefficients, LearnableFilter, first_order_filter
 from dfnets.graph import GraphOperator, once_for_each_operator
 from dfnets.nn._carry import Carry, Recursion
@@ -21,6 +22,7 @@ _DEFAULT_TOLERANCE = 1e-2
 _MOST_JOINED_WEIGHTS = 2**14  # copying so few costs less than reading x twice
 
 
+@with_later_attributes
 class FeedbackConv(nn.Module):
     """Multiplies the features by weights, and filters the result over the graph.
 
@@ -53,8 +55,6 @@ class FeedbackConv(nn.Module):
     """
 
     takes_operator = selects_rows = True
-    training_steps: int | None = None  # these two also serve pickles that lack them
-    carry: Carry | None = None
 
     def __init__(
         self,
@@ -90,6 +90,8 @@ class FeedbackConv(nn.Module):
         self.steps = whole_number("steps", steps, 1)
         if steps > 1:
             start.steps_needed()  # raises if it diverges
+        self.training_steps: int | None = None
+        self.carry: Carry | None = None
         if training_steps is not None:
             self.training_steps = whole_number("training_steps", training_steps, 1)
             if training_steps > steps:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, whole_number
+from dfnets._migrations._attributes import with_later_attributes
 from dfnets.filters import Filter
 from dfnets.graph import partition_of
 from dfnets.nn._conv import FeedbackConv
@@ -35,6 +36,7 @@ def check_widths(hidden_channels: Any) -> list[int]:
     return [whole_number("each of hidden_channels", width, 1) for width in hidden_channels]
 
 
+@with_later_attributes
 class DenseBlock(nn.Module):
     """Stacks layers that each read the features and the results of all earlier ones.
 
@@ -52,8 +54,6 @@ class DenseBlock(nn.Module):
         backend: As in `feedback_filter`, for the block and those of its layers that have "auto".
         recompute: Keeps only each layer's input, and runs the layer again in backward.
     """
-
-    backend: Backend = "auto"  # for pickles that lack it
 
     def __init__(
         self,

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction, positive, whole_number
+from dfnets._migrations._attributes import with_later_attributes
 from dfnets.graph import Partition
 from dfnets.nn._features import as_blocks
 from dfnets.ops import Backend, Block, SparseFeatures, densify, sum_over_ranks, use_backend
 
 
+@with_later_attributes
 class FeatureBatchNorm(nn.Module):
     """Applies batch norm over the nodes, with the paper's `eps` and `momentum` by default.
 
@@ -34,7 +36,6 @@ class FeatureBatchNorm(nn.Module):
     running_mean: Tensor
     running_var: Tensor
     updates: Tensor
-    fresh = False  # in pickles from before the option
 
     def __init__(
         self,

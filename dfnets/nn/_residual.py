@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dfnets._checks import fraction
+from dfnets._migrations._attributes import with_later_attributes
 from dfnets.graph import partition_of
 from dfnets.nn._conv import FeedbackConv
 from dfnets.nn._dfnet import check_widths
@@ -45,6 +46,7 @@ class _LayerNorm(nn.LayerNorm):
         return layer_norm(input, self.weight, self.bias, self.eps)
 
 
+@with_later_attributes
 class ResidualNet(nn.Module):
     """Stacks residual blocks around any graph layer, between a linear embedding and head.
 
@@ -66,7 +68,6 @@ class ResidualNet(nn.Module):
     """
 
     takes_operator = True
-    activate_embedding = False  # for pickles that lack it
 
     def __init__(
         self,

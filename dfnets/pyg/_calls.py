@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dfnets._dispatch import route
+from dfnets._migrations._attributes import with_later_attributes
 from dfnets.ops import is_sparsified
 from dfnets.pyg._graphs import ON_A_GPU, Graph
 from dfnets.pyg._lazy import Lazy, Scope
@@ -26,6 +27,7 @@ _TAKE_HOPS = {f"{name}Conv.forward" for name in _MULTIPLYING}
 _TAKE_ATTENTION = {"GATConv.forward", "GATv2Conv.forward", "TransformerConv.forward"}
 
 
+@with_later_attributes
 class Model:
     """The modules that were accelerated together share this, so that they warn once.
 
@@ -34,11 +36,11 @@ class Model:
         drew_masks: Some dropout has run on the kernel.
     """
 
-    torch_masks, drew_masks = True, False  # as in pickles 3 and earlier
-
     def __init__(self, layers: int, torch_masks: bool = True) -> None:
-        self.layers, self.missed, self.misses, self.is_settled = layers, set[int](), 0, False
-        self.torch_masks = torch_masks
+        self.layers, self.torch_masks, self.drew_masks = layers, torch_masks, False
+        self.missed = set[int]()  # the ids of the records of layers that have not been fused
+        self.misses = 0  # the calls that were not
+        self.is_settled = False  # a call has been fused, or the warning given
 
 
 class Record:
