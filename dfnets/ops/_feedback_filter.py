@@ -132,7 +132,8 @@ def _filter(
     check_signals(x, state, operator)
     if type(x) is not Tensor or state is not None:
         x, state = densify(x), densify(state)
-    if bias is not None and getattr(bias, "shape", None) != (x.shape[-1] if x.ndim > 1 else 1,):
+    channels = x.shape[-1] if x.ndim > 1 else 1
+    if bias is not None and getattr(bias, "shape", None) != (channels,):
         raise ValueError(f"bias must be a tensor with a value for each channel of {list(x.shape)}.")
     if state is not None and state.dtype != x.dtype:
         common = torch.promote_types(x.dtype, state.dtype)
@@ -153,15 +154,15 @@ def _filter(
     if way == "reference" or (matrix.values.requires_grad and torch.is_grad_enabled()):
         result = _hop_by_hop(*operands, *settings)
     else:
+        # Where rows are selected, the gradient of all rows is made for this op alone.
+        selects = nodes is not None
+        stays_on_cpu = x.is_cpu and not is_exporting()  # an exported program may move to a GPU
         op, own_nodes, own_bias = _op, None, None
-        if x.is_cpu and not is_exporting():  # an exported program may move to a GPU
-            if nodes is not None and _can_skip_rows(operator, nodes):
-                own_nodes, nodes = nodes.to(torch.int64, copy=True).contiguous(), None
-            if bias is not None and bias.is_cpu and bias.dtype == x.dtype == dtype:
-                own_bias, bias = bias, None
+        if stays_on_cpu and nodes is not None and _can_skip_rows(operator, nodes):
+            own_nodes, nodes = nodes.to(torch.int64, copy=True).contiguous(), None
+        if stays_on_cpu and bias is not None and bias.is_cpu and bias.dtype == x.dtype == dtype:
+            own_bias, bias = bias, None
         if x.is_cpu and way == "direct":
-            # Where rows are selected, the gradient of all rows is made for this op alone.
-            selects = nodes is not None or own_nodes is not None
             op = _in_place[overwrite_x and _can_overwrite(x, psi, phi), selects]
         shortcuts = own_bias, own_nodes, operator.pattern_scale, current_backend() == "bfloat16"
         result = op.run(way, *operands, *settings, *shortcuts)

@@ -184,7 +184,8 @@ class Op:
             values[at] = torch.empty_strided(
                 shape, strides, dtype=upstream.dtype, device=upstream.device
             )
-        count, way = len(needed), route(upstream, *saved, on_gpu=self._on_gpu)
+        count = len(needed)
+        way = route(upstream, *saved, on_gpu=self._on_gpu)
         if way == "reference" or self.backward is None or torch.is_grad_enabled():
             return tuple(plain_gradients(self.reference, values[:count], needed, upstream))
         if way == "registered":
@@ -199,8 +200,9 @@ class Op:
         for key, kind in self._kinds.items():
             parts = [f"Tensor? {key}_{field}" for field in Adjacency._fields]
             declared += parts if kind in _MATRICES else [f"{_SCHEMA_TYPES[kind]} {key}"]
-        name, listed, results = self.name, ", ".join(declared), ["Tensor"] * (1 + self._keeps)
-        library.define(f"{name}({listed}) -> ({', '.join(results)})")
+        name, listed = self.name, ", ".join(declared)
+        results = ", ".join(["Tensor"] * (1 + self._keeps))
+        library.define(f"{name}({listed}) -> ({results})")
         library.define(
             f"{name}_backward(Tensor upstream, bool[] needed, Tensor[] kept, {listed}) -> Tensor[]"
         )
@@ -256,17 +258,20 @@ class Op:
             result = self.reference(*arguments)
         return result.new_empty(result.shape)
 
-    def _checked_backward(self, upstream: Tensor, needed: Any, kept: Any, *flat: Any) -> Any:
+    def _checked_backward(
+        self, upstream: Tensor, needed: list[bool], kept: list[Tensor], *flat: Any
+    ) -> list[Tensor]:
         assert self.backward is not None
-        arguments, given = self._checked(flat), self._contiguous([upstream, *kept])
-        found = self.backward(self.named(*needed), given[0], *arguments, *given[1:])
+        arguments = self._checked(flat)
+        upstream, *kept = self._contiguous([upstream, *kept])
+        found = self.backward(self.named(*needed), upstream, *arguments, *kept)
         wanted: list[Any] = [g for g, need in zip(found, needed, strict=False) if need]
         layout = torch.contiguous_format  # a registered op may return no views
         return [
             g.clone(memory_format=layout) if g is upstream or g._is_view() else g for g in wanted
         ]
 
-    def _fake_backward(self, _: Tensor, needed: Any, __: Any, *flat: Any) -> list[Tensor]:
+    def _fake_backward(self, _: Tensor, needed: list[bool], __: object, *flat: Any) -> list[Tensor]:
         pairs = zip(self._unflatten(flat), needed, strict=True)
         return [value.new_empty(value.shape) for value, need in pairs if need]
 
@@ -307,13 +312,15 @@ def _is_sound(matrix: Adjacency, device: torch.device) -> bool:
     """Checks a matrix's dtypes and sizes. The kernels check the indices themselves."""
     count, dtype = matrix.columns.shape[0], matrix.values.dtype
     dtypes = [torch.int64, torch.int32, dtype] * 2 + [torch.int64] * 2
-    for at, part in enumerate(matrix):
-        if part is not None and not (
-            (part.dtype, part.device) == (dtypes[at], device)
-            and part.is_contiguous()
-            and (part.ndim == 1 or at in (2, 5))
-            and (part.shape[0] >= 1 if at in (0, 3) else part.shape[0] == count)
-        ):
+    for name, part, expected in zip(matrix._fields, matrix, dtypes, strict=True):
+        if part is None:
+            continue
+        is_stored_right = (part.dtype, part.device) == (expected, device) and part.is_contiguous()
+        may_have_heads = name.endswith("values")
+        if not (is_stored_right and (part.ndim == 1 or may_have_heads)):
+            return False
+        is_whole = part.shape[0] >= 1 if name.endswith("offsets") else part.shape[0] == count
+        if not is_whole:
             return False
     return dtype in (torch.float32, torch.float64)
 

@@ -31,9 +31,10 @@ class _Swaps:
 
     def begin(self, call: Call) -> None:
         """Functions that someone has patched stay as they are."""
+        kind: type = type(call.layer)
         with self._lock:
             self._calls.add(call)
-            for names, name in _places_of(type(call.layer)):
+            for names, name in _places_of(kind):
                 if is_pygs(pygs := names.get(name), name):
                     ours = _stand_in(pygs)
                     self._swapped.append((names, name, ours))
@@ -60,7 +61,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def scatter(
-    call: Call, src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: Any = "sum"
+    call: Call,
+    src: Tensor,
+    index: Tensor | None,
+    dim: int = 0,
+    dim_size: int | None = None,
+    reduce: Any = "sum",
 ) -> Tensor | None:
     reduce = {"add": "sum", "amax": "max", "amin": "min"}.get(reduce, reduce)
     if reduce not in ("sum", "mean", "max", "min") or call.graph is None:
@@ -75,11 +81,11 @@ def scatter(
 
 def _softmax(
     call: Call,
-    pygs: Any,
-    src: Any,
-    index: Any = None,
-    ptr: Any = None,
-    num_nodes: Any = None,
+    pygs: Callable[..., Tensor],
+    src: Tensor,
+    index: Tensor | None = None,
+    ptr: Tensor | None = None,
+    num_nodes: int | None = None,
     dim: int = 0,
 ) -> Tensor | None:
     def by_pyg(scores: Tensor) -> Tensor:
@@ -88,33 +94,32 @@ def _softmax(
     return _messages.softmax_of(src, index, ptr, by_pyg) if dim == 0 else None
 
 
-def _spmm(call: Call, _: Any, src: Any, other: Any, reduce: Any = "sum") -> Tensor | None:
+def _spmm(call: Call, _: object, src: Tensor, other: Tensor, reduce: str = "sum") -> Tensor | None:
     """Layers multiply a sparse `adj_t` themselves, in `message_and_aggregate`."""
     call.outcome = "its sparse product has operands that no kernel takes"
     if not (Graph.can_read(src) and src.layout != torch.strided and src.ndim == 2):
         return None
-    graph, reduce = Graph(src, call.layer, True, call.is_new), {"add": "sum"}.get(reduce, reduce)
-    is_sum = reduce in ("sum", "mean")
-    if not (
-        suits_kernels(other, graph) and other.ndim == 2 and (is_sum or reduce in ("max", "min"))
-    ):
+    graph = Graph(src, call.layer, True, call.is_new)
+    is_sum = reduce in ("add", "sum", "mean")
+    is_known = is_sum or reduce in ("max", "min")
+    if not (is_known and suits_kernels(other, graph) and other.ndim == 2):
         return None
-    if (other.shape[0], other.dtype) != (src.shape[1], src.dtype) or other.itemsize < 4:
+    rows, columns = src.shape
+    if (other.shape[0], other.dtype) != (columns, src.dtype) or other.itemsize < 4:
         return None
     if not graph.gains(is_sum and not needs_gradient(src)):
         call.outcome = ON_A_GPU
         return None
     try:
-        matrix = graph.matrix(tuple(src.shape), src.values(), reduce == "mean", src.dtype)
+        matrix = graph.matrix((rows, columns), src.values(), reduce == "mean", src.dtype)
     except NoSuchNodeError as error:
         call.outcome = str(error)
         return None
-    call.outcome, x = FUSED, densify(real(other))
-    return (
-        spmm(matrix, x)
-        if is_sum
-        else spmm_max(matrix, x, smallest=reduce == "min", shares_ties=False)
-    )
+    call.outcome = FUSED
+    x = densify(real(other))
+    if is_sum:
+        return spmm(matrix, x)
+    return spmm_max(matrix, x, smallest=reduce == "min", shares_ties=False)
 
 
 def graph_function(call: Call, pygs: Any, *arguments: Any, **options: Any) -> Any:

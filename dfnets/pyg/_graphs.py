@@ -28,7 +28,9 @@ class Graph:
         is_new: The layer's last call had another graph.
     """
 
-    def __init__(self, tensor: Tensor, user: Any, is_reversed: bool, is_new: bool = False) -> None:
+    def __init__(
+        self, tensor: Tensor, user: object, is_reversed: bool, is_new: bool = False
+    ) -> None:
         self.tensor, self.user, self.is_new = tensor, user, is_new
         self.is_reversed = is_reversed or tensor.layout != torch.strided
         self._patterns: dict[tuple[int, int], Adjacency] = {}
@@ -40,16 +42,15 @@ class Graph:
         self.count = self.sources.shape[0]
 
     @staticmethod
-    def can_read(tensor: Any) -> bool:
+    def can_read(tensor: object) -> bool:
         if not isinstance(tensor, Tensor):
             return False
         if tensor.layout == torch.strided:
             is_pairs = tensor.ndim == 2 and tensor.shape[0] == 2
             return is_pairs and tensor.dtype in (torch.int64, torch.int32)
         is_coo = tensor.layout == torch.sparse_coo and tensor.is_coalesced()
-        return (
-            is_coo or tensor.layout == torch.sparse_csr
-        ) and tensor.ndim - tensor.dense_dim() == 2
+        is_csr = tensor.layout == torch.sparse_csr
+        return (is_coo or is_csr) and tensor.ndim - tensor.dense_dim() == 2
 
     def is_same(self, other: "Graph") -> bool:
         return self.tensor is other.tensor
@@ -159,7 +160,7 @@ def _viewed(weights: Tensor | None) -> Tensor | None:
 
 
 def once_for_each_graph(
-    user: Any, place: int, lends: bool, function: Any, *arguments: Any, **options: Any
+    user: object, place: int, lends: bool, function: Any, *arguments: Any, **options: Any
 ) -> Any:
     """Calls one of PyG's pure functions of a graph, unless its result is known.
 
@@ -171,11 +172,9 @@ def once_for_each_graph(
     given = [*arguments, *options.values()]
     tensors = [value for value in given if isinstance(value, Tensor)]
     settings = [Tensor if isinstance(value, Tensor) else value for value in given]
-    if (
-        not tensors
-        or not all(value is Tensor or isinstance(value, _SETTINGS) for value in settings)
-        or any(tensor.requires_grad or not is_ordinary(tensor) for tensor in tensors)
-    ):
+    are_comparable = all(value is Tensor or isinstance(value, _SETTINGS) for value in settings)
+    are_constant = all(is_ordinary(tensor) and not tensor.requires_grad for tensor in tensors)
+    if not (tensors and are_comparable and are_constant):
         return function(*arguments, **options)
 
     def make() -> Any:
@@ -211,7 +210,7 @@ def _may_alias(part: Tensor, tensors: list[Tensor]) -> bool:
 
 def quick_gcn_norm(
     edge_index: Tensor,
-    edge_weight: Any = None,
+    edge_weight: Tensor | None = None,
     num_nodes: Any = None,
     improved: bool = False,
     add_self_loops: bool = True,
@@ -230,11 +229,11 @@ def quick_gcn_norm(
 def _chebyshev_norm(
     edge_index: Tensor,
     num_nodes: Any,
-    edge_weight: Any,
-    normalization: Any,
-    lambda_max: Any = None,
+    edge_weight: Tensor | None,
+    normalization: str | None,
+    lambda_max: Tensor | None = None,
     dtype: Any = None,
-    batch: Any = None,
+    batch: Tensor | None = None,
 ) -> tuple[Tensor, Tensor] | None:
     is_usual = edge_weight is None and lambda_max is None and normalization == "sym"
     if not (is_usual and suits_numpy(edge_index, num_nodes, dtype)):
@@ -252,7 +251,7 @@ _QUICK_NORMS: dict[str, Callable[..., Any]] = {
 }
 
 
-def suits_numpy(edges: Tensor, num_nodes: Any, dtype: Any) -> bool:
+def suits_numpy(edges: Tensor, num_nodes: int | None, dtype: torch.dtype | None) -> bool:
     if dtype not in (torch.float32, torch.float64) or not num_nodes or edges.dtype != torch.int64:
         return False
     is_listed = edges.layout == torch.strided and Graph.can_read(edges) and route(edges) == "direct"
@@ -288,9 +287,16 @@ def _edge_sum(
     return spmm(weighted(pattern, weights, averages, x.dtype), x)
 
 
-def _matrix_for(x: Tensor, edge_index: Tensor, weights: Any, rows: int, *form: bool) -> Adjacency:
-    graph = Graph(edge_index, edge_sum, form[1])
-    return graph.matrix((rows, x.shape[-2]), weights, form[0], x.dtype)
+def _matrix_for(
+    x: Tensor,
+    edge_index: Tensor,
+    weights: Tensor | None,
+    rows: int,
+    averages: bool,
+    is_reversed: bool,
+) -> Adjacency:
+    graph = Graph(edge_index, edge_sum, is_reversed)
+    return graph.matrix((rows, x.shape[-2]), weights, averages, x.dtype)
 
 
 # For torch.compile it is one opaque op, which neither breaks the program nor freezes the edges.

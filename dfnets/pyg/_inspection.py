@@ -3,6 +3,7 @@
 import functools
 import operator
 import sys
+from collections.abc import Callable
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ from dfnets.pyg._reading import (
     is_pygs,
     is_pygs_propagation,
 )
+
+Layer = Any  # a `MessagePassing`, which cannot be named without importing PyG
 
 # `accelerate` leans on private parts of `MessagePassing`, so it trusts no other release.
 TESTED_VERSIONS = "2.6", "2.7", "2.8"
@@ -49,14 +52,14 @@ _HOOKS = [
 ]
 
 
-def is_layer(module: Any) -> bool:
+def is_layer(module: object) -> bool:
     return any(
         kind.__name__ == "MessagePassing" and kind.__module__.startswith("torch_geometric.")
         for kind in type(module).__mro__
     )
 
 
-def has_pygs(layer: Any, *methods: str) -> bool:
+def has_pygs(layer: Layer, *methods: str) -> bool:
     kind, own = type(layer), layer.__dict__
     for method in methods:
         name = method.removeprefix("MessagePassing.")
@@ -66,13 +69,13 @@ def has_pygs(layer: Any, *methods: str) -> bool:
     return True
 
 
-def reduction_of(layer: Any) -> str | None:
+def reduction_of(layer: Layer) -> str | None:
     module = layer._modules.get("aggr_module")
     name = _REDUCTIONS.get(type(module).__name__)
     return name and (name if is_pygs(type(module).forward, "forward") else None)
 
 
-def lasting_obstacle(layer: Any) -> str | None:
+def lasting_obstacle(layer: Layer) -> str | None:
     version = sys.modules["torch_geometric"].__version__
     if ".".join(version.split(".")[:2]) not in TESTED_VERSIONS:
         return f"PyG {version} is untested; {TESTED_VERSIONS[0]} to {TESTED_VERSIONS[-1]} are"
@@ -81,7 +84,7 @@ def lasting_obstacle(layer: Any) -> str | None:
     return None
 
 
-def passing_obstacle(layer: Any) -> str | None:
+def passing_obstacle(layer: Layer) -> str | None:
     """Names what may come and go after a layer was accelerated, and so is checked in each call."""
     own, aggregation = layer.__dict__, layer._modules.get("aggr_module")
     if own["_explain"]:
@@ -96,7 +99,7 @@ def passing_obstacle(layer: Any) -> str | None:
     return "there are hooks on all modules" if any(_GLOBAL_HOOKS) else None
 
 
-def is_sealed(layer: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def is_sealed(layer: Layer, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Says whether only PyG's and torch's code will see what this call of `forward` works on."""
     kind, own = type(layer), layer.__dict__
     if own.get("cached") or not own.keys().isdisjoint(_LEFT_ALONE):
@@ -120,7 +123,7 @@ def _are_pygs(*steps: Any) -> bool:
     return all(is_pygs(step, name) or is_pygs_propagation(step) for step, name in pairs)
 
 
-def read_layer(layer: Any, entry: str, given: dict[str, Any]) -> CodeReader | str:
+def read_layer(layer: Layer, entry: str, given: dict[str, Any]) -> CodeReader | str:
     """Reads all that gathered rows would meet, or says why they cannot be lazy.
 
     Args:
@@ -133,10 +136,8 @@ def read_layer(layer: Any, entry: str, given: dict[str, Any]) -> CodeReader | st
     for name, value in given.items():
         if not _suits_lazy_rows(value, is_only_gathered=name not in layer._user_args):
             return f"its argument {name} is neither an ordinary tensor nor a number"
-    if not has_pygs(layer, "MessagePassing.update"):
-        names = layer.inspector.get_param_names("update")
-        if any(name.endswith(("_i", "_j")) and name not in _NOT_ROWS for name in names):
-            return "its update takes rows for each edge"
+    if _updates_with_rows(layer):
+        return "its update takes rows for each edge"
     methods = {entry: MethodType(getattr(kind, entry), layer)}
     if entry == "propagate" and not has_pygs(layer, "MessagePassing.aggregate"):
         methods["aggregate"] = MethodType(kind.aggregate, layer)
@@ -149,6 +150,13 @@ def read_layer(layer: Any, entry: str, given: dict[str, Any]) -> CodeReader | st
         if reading.assigned and name != last:
             return f"its {name} sets `{reading.assigned[0]}`"
     return reading
+
+
+def _updates_with_rows(layer: Layer) -> bool:
+    if has_pygs(layer, "MessagePassing.update"):
+        return False
+    names = layer.inspector.get_param_names("update")
+    return any(name.endswith(("_i", "_j")) and name not in _NOT_ROWS for name in names)
 
 
 def _suits_lazy_rows(value: Any, is_only_gathered: bool) -> bool:
@@ -171,7 +179,7 @@ class PlainSum(NamedTuple):
         return self.reduce in ("sum", "mean")
 
 
-def plain_sum_of(layer: Any) -> PlainSum | None:
+def plain_sum_of(layer: Layer) -> PlainSum | None:
     """Returns what the layer's present code comes to, if it only aggregates rows."""
     kind, own = type(layer), layer.__dict__
     if "message" in own or "update" in own or (reduce := reduction_of(layer)) is None:
@@ -185,38 +193,46 @@ def _plain_sum(
     reduce: str, propagate: Any, message: Any, steps: tuple[Any, ...]
 ) -> PlainSum | None:
     """Tries the message on lazy rows of a tiny graph, provided that it reads only its arguments."""
-    if not all(is_pygs(f, f"MessagePassing.{n}") for f, n in zip(steps, _PLANNED, strict=True)):
+    pairs = zip(steps, _PLANNED, strict=True)
+    has_pygs_steps = all(is_pygs(step, f"MessagePassing.{name}") for step, name in pairs)
+    if not (has_pygs_steps and is_pygs_propagation(propagate) and _may_only_weigh(message)):
         return None
-    code = getattr(message, "__code__", None)
-    if not (is_pygs_propagation(propagate) and code and code.co_argcount):
-        return None
-    if not only_multiplies(code):
-        return None
-    if code.co_kwonlyargcount or any(value is not None for value in message.__defaults__ or ()):
-        return None
+    code = message.__code__
     parameters = code.co_varnames[1 : code.co_argcount]
-    others = [name for name in parameters if name != "x_j"]
-    if code.co_freevars or set(code.co_names) - _RESHAPING or len(others) + 1 != len(parameters):
+    if "x_j" not in parameters or len(parameters) > 2:
         return None
-    if len(others) > 1 or any(name.endswith(("_i", "_j")) or name == "index" for name in others):
-        return None
-
-    def gives(weights: Tensor | None) -> bool:
-        graph, x = Graph(torch.tensor([[2, 0, 1], [0, 0, 1]]), None, False), torch.ones(3, 5)
-        rows = gather(Scope(), Gather(x, graph, True, 0), lambda x: x[graph.sources])
-        try:
-            form = form_of(message(None, x_j=rows, **dict.fromkeys(others, weights)))
-        except (AttributeError, TypeError, RuntimeError):
-            return False
-        if (
-            type(form) is not Gather
-            or form.x is not x
-            or (form.weights is None) != (weights is None)
-        ):
-            return False
-        return weights is None or form.weights.tolist() == weights.tolist()  # type: ignore[union-attr]
-
     with torch.device("cpu"):
-        if others and gives(torch.tensor([-2.5, 0.3, 7e3])):
-            return PlainSum(reduce, others[0], not gives(None))
-        return PlainSum(reduce, None, False) if not others and gives(None) else None
+        if len(parameters) == 1:
+            return PlainSum(reduce, None, False) if _weighs_rows(message) else None
+        [weight] = set(parameters) - {"x_j"}
+        is_made_by_pyg = weight.endswith(("_i", "_j")) or weight == "index"
+        if is_made_by_pyg or not _weighs_rows(message, weight, torch.tensor([-2.5, 0.3, 7e3])):
+            return None
+        return PlainSum(reduce, weight, needs_weight=not _weighs_rows(message, weight, None))
+
+
+def _may_only_weigh(message: Any) -> bool:
+    """Says whether a function can do no more than reshape and multiply its arguments."""
+    code = getattr(message, "__code__", None)
+    if code is None or not code.co_argcount or code.co_kwonlyargcount:
+        return False
+    has_defaults = any(value is not None for value in message.__defaults__ or ())
+    reads_more = bool(code.co_freevars) or not _RESHAPING.issuperset(code.co_names)
+    return not (has_defaults or reads_more) and only_multiplies(code)
+
+
+def _weighs_rows(
+    message: Callable[..., Tensor], name: str | None = None, weights: Tensor | None = None
+) -> bool:
+    """Says whether the message is the sources' rows times the weights that it gets by this name."""
+    graph, x = Graph(torch.tensor([[2, 0, 1], [0, 0, 1]]), None, False), torch.ones(3, 5)
+    rows = gather(Scope(), Gather(x, graph, True, 0), lambda x: x[graph.sources])
+    try:
+        form = form_of(message(None, x_j=rows, **({} if name is None else {name: weights})))
+    except (AttributeError, TypeError, RuntimeError):
+        return False
+    if type(form) is not Gather or form.x is not x:
+        return False
+    if form.weights is None or weights is None:
+        return form.weights is weights
+    return form.weights.tolist() == weights.tolist()

@@ -29,6 +29,7 @@ from dfnets.pyg._calls import (
 from dfnets.pyg._functions import graph_function, scatter, swaps
 from dfnets.pyg._graphs import Graph
 from dfnets.pyg._inspection import (
+    Layer,
     has_pygs,
     is_layer,
     is_sealed,
@@ -55,9 +56,9 @@ _TOO_SMALL = "its graphs are new and too small to gain"
 REPLACED = "one of its methods was replaced"
 
 
-def install(layer: Any, record: Record) -> None:
+def install(layer: Layer, record: Record) -> None:
     methods = {n: Method(own, layer, n) for own, n in _NAMES.items() if hasattr(type(layer), n)}
-    vars(layer).update(methods, _record=record)
+    layer.__dict__.update(methods, _record=record)
 
 
 def cover(module: Any, record: Record, entries: Sequence[str]) -> None:
@@ -82,12 +83,12 @@ def uninstall(module: Any) -> None:
             module.propagate = _pygs_propagate(module).__get__(module)
 
 
-def is_ours(value: Any) -> bool:
+def is_ours(value: object) -> bool:
     is_pickled = isinstance(value, partial) and value.func in (forward, propagate)
     return is_pickled or isinstance(value, (Method, Record))
 
 
-def is_patched_by_others(layer: Any, names: Sequence[str] = ()) -> bool:
+def is_patched_by_others(layer: Layer, names: Sequence[str] = ()) -> bool:
     """Says whether someone has put a method on the layer itself, under one of the names or ours."""
     for name in names or _NAMES.values():
         own = layer.__dict__.get(name)
@@ -99,7 +100,7 @@ def is_patched_by_others(layer: Any, names: Sequence[str] = ()) -> bool:
     return False
 
 
-def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+def forward(layer: Layer, /, *arguments: Any, **options: Any) -> Any:
     if torch.compiler.is_compiling():
         return type(layer).forward(layer, *arguments, **options)
     if count_modes() and is_in_step():
@@ -119,15 +120,15 @@ def forward(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     is_whole = type(own.get("propagate")) is Method and "_index_select" in own
     if not is_whole and not is_patched_by_others(layer):
         install(layer, record)
-    obstacle, inputs = _TOO_SMALL if is_too_small else _obstacle(layer), None
-    if not obstacle and is_sealed(layer, arguments, options):
-        inputs = (*arguments, *options.values())
+    obstacle = _TOO_SMALL if is_too_small else _obstacle(layer)
+    seals = not obstacle and is_sealed(layer, arguments, options)
+    inputs = (*arguments, *options.values()) if seals else None
     return _run(Call(layer, record, is_new, obstacle, inputs), _forward, arguments, options)
 
 
-def _step_aside(layer: Any) -> None:
+def _step_aside(layer: Layer) -> None:
     """On a stream of small graphs, even passing through the layer's methods would show."""
-    own = vars(layer)
+    own = layer.__dict__
     is_plain = plain_sum_of(layer) is not None and not is_patched_by_others(layer)
     for name in ("propagate", "_index_select", "_lift", "aggregate", "edge_updater"):
         if is_ours(own.get(name)):
@@ -136,9 +137,9 @@ def _step_aside(layer: Any) -> None:
         own["propagate"] = Method(_propagate_unsorted, layer, "propagate")
 
 
-def _forward_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+def _forward_unsorted(layer: Layer, /, *arguments: Any, **options: Any) -> Any:
     pygs = type(layer).forward
-    given: Any = _by_name(pygs, arguments, options) or {}
+    given = _by_name(pygs, arguments, options) or {}
     x, edges = given.pop("x", None), given.pop("edge_index", None)
     is_known = given.keys() <= {*pygs.__code__.co_varnames[: pygs.__code__.co_argcount]}
     has_no_more = is_known and all(value is None for value in given.values())
@@ -151,7 +152,7 @@ def _forward_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:
     return pygs(layer, *arguments, **options)
 
 
-def _propagate_unsorted(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+def _propagate_unsorted(layer: Layer, /, *arguments: Any, **options: Any) -> Any:
     if torch.compiler.is_compiling():
         return propagate(layer, *arguments, **options)
     if count_modes() and is_in_step():
@@ -170,7 +171,7 @@ def _record_of(module: Any) -> Record:
     return found or own.setdefault("_record", Record(Model(1)))
 
 
-def _obstacle(layer: Any) -> str | None:
+def _obstacle(layer: Layer) -> str | None:
     if not can_read_values() or is_watched():
         return "it was traced or captured"
     # What wraps `forward` sees only the call's arguments and its result.
@@ -199,7 +200,8 @@ def _run(
         result = tree_map_only(Tensor, lambda t: t.clone() if is_trusted(t) else real(t), result)
     call.scope.realize(roots=True)
     # Where several layers share one normalisation of the graph, smaller graphs gain.
-    call.record.width = call.width * (8 if call.normalizes and call.record.model.layers > 1 else 1)
+    shares_norm = call.normalizes and call.record.model.layers > 1
+    call.record.width = call.width * (8 if shares_norm else 1)
     warn_if_nothing_is_fused(call)
     return result
 
@@ -207,11 +209,12 @@ def _run(
 def _forward(call: Call, /, *arguments: Any, **options: Any) -> Any:
     layer, pygs = call.layer, type(call.layer).forward
     name = None if call.obstacle else getattr(pygs, "__qualname__", None)
-    if name == "RGCNConv.forward" and call.is_sealed:  # and so no class of the same name
+    if name == "RGCNConv.forward" and call.is_sealed:  # a user's class may have that name too
         if (result := relational(call, *arguments, **options)) is not None:
             return result
     elif name in POLYNOMIALS and has_pygs(layer, "forward", "message"):
-        result, lin = polynomial(call, *arguments, **options), layer._modules.get("lin")
+        result = polynomial(call, *arguments, **options)
+        lin = layer._modules.get("lin")
         if result is not None and lin is not None:
             return run_step(lin, call.record, type(lin).__call__, (result,), {})
         if result is not None:
@@ -219,7 +222,7 @@ def _forward(call: Call, /, *arguments: Any, **options: Any) -> Any:
     return run_step(layer, call.record, pygs, arguments, options)
 
 
-def propagate(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+def propagate(layer: Layer, /, *arguments: Any, **options: Any) -> Any:
     graph = arguments[0] if arguments else options.get("edge_index")
     if torch.compiler.is_compiling():
         found = compiled_propagate(layer, graph, options) if len(arguments) < 2 else None
@@ -247,24 +250,26 @@ def _propagate(call: Call, /, *arguments: Any, **options: Any) -> Any:
     return result
 
 
-def _by_name(method: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _by_name(
+    method: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+) -> dict[str, Any] | None:
     """Returns all arguments as keywords, or None unless the method takes `edge_index` as PyG's."""
     code = getattr(method, "__code__", None)
-    names = (
-        () if code is None or code.co_posonlyargcount else code.co_varnames[1 : code.co_argcount]
-    )
+    names = ()
+    if code is not None and not code.co_posonlyargcount:
+        names = code.co_varnames[1 : code.co_argcount]
     given = dict(zip(names, arguments, strict=False)) | options
     is_whole = len(given) == len(arguments) + len(options)
     return given if is_whole and "edge_index" in given else None
 
 
-def _pygs_propagate(layer: Any) -> Any:
+def _pygs_propagate(layer: Layer) -> Any:
     """The `propagate` that PyG generates for a class can neither explain nor decompose."""
     kind, is_special = type(layer), layer._explain or layer._decomposed_layers != 1
     return getattr(kind, "_orig_propagate", kind.propagate) if is_special else kind.propagate
 
 
-def _edge_updater(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+def _edge_updater(layer: Layer, /, *arguments: Any, **options: Any) -> Any:
     call, method = call_of(layer), type(layer).edge_updater
     # Any other `forward` must get real weights, so lazy rows would save nothing.
     given = _by_name(method, arguments, options) if call and call.takes_attention else None
@@ -308,14 +313,15 @@ def _graph_of(call: Call, entry: str, edges: Any) -> Graph | None:
 
 def _make_kept_real(call: Call) -> None:
     """Puts real values in the place of the lazy tensors that a message has stored in its layer."""
-    own, names, call.assigned = call.layer.__dict__, call.assigned, ()
+    own = call.layer.__dict__
+    names, call.assigned = call.assigned, ()
     for name in names:
         holder = own if name in own else own["_buffers"]
         if tree_any_only(Lazy, lambda _: True, holder.get(name)):
             holder[name] = tree_map_only(Lazy, call.scope.keep, holder[name])
 
 
-def _with_plain_edges(layer: Any, given: dict[str, Any]) -> dict[str, Any]:
+def _with_plain_edges(layer: Layer, given: dict[str, Any]) -> dict[str, Any]:
     """Unwraps an `EdgeIndex`, unless the layer's own product for a sorted one may differ."""
     edges = given["edge_index"]
     if not (isinstance(edges, Tensor) and hasattr(edges, "as_tensor")):
@@ -328,11 +334,11 @@ def _with_plain_edges(layer: Any, given: dict[str, Any]) -> dict[str, Any]:
     return given | {"edge_index": as_plain(edges), "size": tuple(wrapped.sparse_size())}
 
 
-def _index_select(layer: Any, /, src: Tensor, index: Tensor) -> Tensor:
+def _index_select(layer: Layer, /, src: Tensor, index: Tensor) -> Tensor:
     return outside_step(_select_rows, layer, src, index)
 
 
-def _select_rows(layer: Any, src: Tensor, index: Tensor) -> Tensor:
+def _select_rows(layer: Layer, src: Tensor, index: Tensor) -> Tensor:
     call, pygs = call_of(layer), type(layer)._index_select
     if call is not None and (graph := call.graph) is not None:
         at_source = graph.is_sources(index)
@@ -341,15 +347,11 @@ def _select_rows(layer: Any, src: Tensor, index: Tensor) -> Tensor:
     return pygs(layer, src, index)
 
 
-def _lift(layer: Any, /, src: Tensor, edge_index: Any, dim: int) -> Tensor:
+def _lift(layer: Layer, /, src: Tensor, edge_index: Any, dim: int) -> Tensor:
     """PyG's other way to gather, which does not reach `_index_select` on a sparse graph."""
     call, pygs = call_of(layer), type(layer)._lift
-    if (
-        call
-        and call.graph
-        and call.graph.tensor is edge_index
-        and edge_index.layout != torch.strided
-    ):
+    graph = None if call is None else call.graph
+    if call and graph and graph.tensor is edge_index and edge_index.layout != torch.strided:
         return _gather(call, src, dim == 0, lambda x: pygs(layer, x, edge_index, dim))
     return pygs(layer, src, edge_index, dim)
 
@@ -371,7 +373,7 @@ def _gather(call: Call, x: Tensor, at_source: bool, select: Callable[[Tensor], T
     return gather(call.scope, Gather(x, graph, at_source, dim % x.ndim), plainly)
 
 
-def _aggregate(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+def _aggregate(layer: Layer, /, *arguments: Any, **options: Any) -> Any:
     call, pygs = call_of(layer), type(layer).aggregate
     if call is None or call.graph is None:
         return pygs(layer, *arguments, **options)
@@ -387,7 +389,7 @@ def _aggregate(layer: Any, /, *arguments: Any, **options: Any) -> Any:
         call.graph = None  # `update` has not been read
 
 
-def _chebyshev_norm(layer: Any, /, *arguments: Any, **options: Any) -> Any:
+def _chebyshev_norm(layer: Layer, /, *arguments: Any, **options: Any) -> Any:
     call, pygs = call_of(layer), type(layer).__norm__
     if call is None or not is_pygs(pygs, "ChebConv.__norm__"):
         return pygs(layer, *arguments, **options)

@@ -112,7 +112,7 @@ def reduce_rows(
     """Does what `aggregate` does, for messages of this form and dtype."""
     x, graph, _, axis, weights, added = form
     shape = rows, x.shape[axis]
-    precise, softmax = torch.promote_types(dtype, torch.float32), form_of(weights)
+    precise = torch.promote_types(dtype, torch.float32)
     is_sum = reduce in ("sum", "mean")
     if added is not None and not is_sum:
         return f"it takes the {reduce} of a sum"
@@ -120,6 +120,7 @@ def reduce_rows(
     if not graph.gains(is_sum and is_fixed):
         return ON_A_GPU
     # The kernel forms no attention weights, so it would bypass any that the layer keeps.
+    softmax = form_of(weights)
     attends = softmax and reduce == "sum" and _fits(softmax.score, shape) and not scope.kept
     if type(weights) is Lazy and not attends:
         weights = real(weights)
@@ -137,19 +138,26 @@ def reduce_rows(
     x = x if x.dtype == precise else x.to(precise)
     if matrix.values.requires_grad or (x.requires_grad and not is_sum):
         x = scope.for_backward(x)
-    if is_sum and axis == x.ndim - 2 and matrix.values.ndim == 1:
-        result = spmm(matrix, x)
-    else:
-        by_node = x.movedim(axis, 0)
-        flat = by_node.reshape(shape[1], math.prod(by_node.shape[1:]))
-        result = spmm(matrix, flat) if is_sum else spmm_max(matrix, flat, smallest=reduce == "min")
-        result = result.view(rows, *by_node.shape[1:]).movedim(0, axis).contiguous()
+    result = _reduce_along(axis, matrix, x, reduce)
     if added is not None:
         index = graph.target_nodes()
         if reduce == "mean":
-            added = added / matrix.offsets.diff()[index].view(-1, *[1] * (x.ndim - 1 - axis))
+            degrees = matrix.offsets.diff()[index]
+            added = added / degrees.view(-1, *[1] * (x.ndim - 1 - axis))
         result = result.index_add(axis, index, added.to(precise))
     return result if dtype == precise else result.to(dtype)
+
+
+def _reduce_along(axis: int, matrix: Adjacency, x: Tensor, reduce: str) -> Tensor:
+    """Reduces the weighted rows of `x`, whose nodes lie along this axis."""
+    is_sum = reduce in ("sum", "mean")
+    if is_sum and axis == x.ndim - 2 and matrix.values.ndim == 1:
+        return spmm(matrix, x)
+    by_node = x.movedim(axis, 0)
+    count, *tail = by_node.shape
+    flat = by_node.reshape(count, math.prod(tail))
+    result = spmm(matrix, flat) if is_sum else spmm_max(matrix, flat, smallest=reduce == "min")
+    return result.view(result.shape[0], *tail).movedim(0, axis).contiguous()
 
 
 def softmax_of(
@@ -221,10 +229,11 @@ def _is_dense(value: Any) -> bool:
 def _by_row(rows: Lazy, function: Callable[..., Tensor], *arguments: Any) -> Tensor | None:
     """An operation that treats each row alike can be done to the nodes, which are fewer."""
     form = rows.form
-    x, operands = densify(real(form.x)), [a for a in arguments if isinstance(a, Tensor)]
-    x = function(
-        rows.scope.for_backward(x) if any(map(needs_gradient, operands)) else x, *arguments
-    )
+    x = densify(real(form.x))
+    operands = [argument for argument in arguments if isinstance(argument, Tensor)]
+    if any(map(needs_gradient, operands)):
+        x = rows.scope.for_backward(x)
+    x = function(x, *arguments)
     if operands and not is_finite(x):  # a node without edges would spread its NaN
         return None
     shape = [*x.shape]
@@ -272,7 +281,14 @@ def _scaled(rows: Lazy, other: Any, function: Callable[..., Tensor]) -> Tensor |
         return None
     other = scope.for_later(real(other))
     weights = other.reshape(shape[form.axis]) if is_by_edge else other.reshape(shape[:2])
-    precise = torch.promote_types(torch.result_type(rows, other), torch.float32)
+    return _weighted(rows, other, weights, function)
+
+
+def _weighted(rows: Lazy, other: Tensor, weights: Tensor, function: Callable[..., Tensor]) -> Lazy:
+    """Stands for `function(rows, other)`, where `weights` is `other` as `[E]` or `[E, heads]`."""
+    form, scope, shape = rows.form, rows.scope, rows.shape
+    dtype = torch.result_type(rows, other)
+    precise = torch.promote_types(dtype, torch.float32)
     if function is not operator.mul:
         weights = 1 / weights.to(precise)
     if form.weights is not None:
@@ -280,7 +296,7 @@ def _scaled(rows: Lazy, other: Any, function: Callable[..., Tensor]) -> Tensor |
         earlier = earlier.flatten(1) if earlier.ndim > 1 else earlier[:, None]
         weights = (earlier * (weights if weights.ndim > 1 else weights[:, None])).squeeze(1)
     added = None if form.added is None else function(form.added, other)
-    weighted, dtype = form._replace(weights=weights, added=added), torch.result_type(rows, other)
+    weighted = form._replace(weights=weights, added=added)
     return lazy(scope, weighted, shape, dtype, function, rows, other)
 
 
@@ -315,24 +331,35 @@ def _multiply(input: Any, other: Any) -> Tensor | None:
     if (ends := _ends(left, right)) and (left.ndim == 3 or (left.ndim == 2 and left.shape[1] > 1)):
         form = Score("product", *ends)
         return lazy(left.scope, form, left.shape, left.dtype, operator.mul, left, right)
-    for own, other in ((left, right), (right, left)):
-        kind = form_of(own)
-        if type(kind) is Gather and (kind.at_source or type(other) is not Lazy):
-            if (found := _scaled(own, other, operator.mul)) is not None:
-                return found
-        elif type(kind) is Softmax and _is_mask(other, own):
-            return _masked(own, own.scope.for_later(other))
-        elif type(kind) is Score and kind.stage == "dot" and _is_number(other):
-            form = kind._replace(scale=kind.scale * other)
-            return lazy(own.scope, form, own.shape, own.dtype, operator.mul, own, other)
-        elif type(kind) is Score and kind.stage == "dot" and _is_dense(other):
-            return _weighed_dots(own, other)
-        elif type(kind) is Score and kind.stage == "activated" and kind.edge_scores is None:
-            is_vector = _is_dense(other) and other.shape in (own.shape[1:], (1, *own.shape[1:]))
-            if is_vector and own.ndim > 1 and other.dtype == own.dtype:
-                form = kind._replace(stage="weighed", vector=own.scope.for_later(other))
-                return lazy(own.scope, form, own.shape, own.dtype, operator.mul, own, form.vector)
-    return None
+    found = _times(left, right)
+    return _times(right, left) if found is None else found
+
+
+def _times(own: Any, factor: Any) -> Tensor | None:
+    form = form_of(own)
+    if type(form) is Gather and (form.at_source or type(factor) is not Lazy):
+        return _scaled(own, factor, operator.mul)
+    if type(form) is Softmax and _is_mask(factor, own):
+        return _masked(own, own.scope.for_later(factor))
+    return _score_times(own, factor) if type(form) is Score else None
+
+
+def _score_times(scores: Lazy, factor: Any) -> Tensor | None:
+    form, scope = scores.form, scores.scope
+    if form.stage == "dot" and _is_number(factor):
+        form = form._replace(scale=form.scale * factor)
+        return lazy(scope, form, scores.shape, scores.dtype, operator.mul, scores, factor)
+    if not _is_dense(factor):
+        return None
+    if form.stage == "dot":
+        return _weighed_dots(scores, factor)
+    channels = scores.shape[1:]
+    is_vector = bool(channels) and factor.shape in (channels, (1, *channels))
+    awaits_vector = form.stage == "activated" and form.edge_scores is None
+    if not (awaits_vector and is_vector and factor.dtype == scores.dtype):
+        return None
+    form = form._replace(stage="weighed", vector=scope.for_later(factor))
+    return lazy(scope, form, scores.shape, scores.dtype, operator.mul, scores, form.vector)
 
 
 @rule(torch.div, Tensor.div, Tensor.__truediv__)
@@ -423,12 +450,8 @@ def _masked(weights: Lazy, mask: Tensor) -> Tensor:
 def _reshape(input: Any, *sizes: Any) -> Tensor | None:
     form = form_of(input)
     sizes = tuple(sizes[0]) if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)) else sizes
-    if (
-        form is None
-        or not sizes
-        or not all(type(size) is int for size in sizes)
-        or not input.numel()
-    ):
+    is_shape = bool(sizes) and all(type(size) is int for size in sizes)  # and no dtype
+    if form is None or not is_shape or not input.numel():
         return None
     shape = torch.empty(input.shape, device="meta").view(sizes).shape
     if shape[0] != input.shape[0]:

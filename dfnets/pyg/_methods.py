@@ -16,7 +16,7 @@ class Method:
 
     def __init__(self, function: Callable[..., Any], module: Any, name: str = "forward") -> None:
         self.function, self.name = function, name
-        self.__doc__ = getattr(type(module), name).__doc__
+        self.__doc__ = getattr(type(module), name, None).__doc__
         self.kind, self.attributes = type(module), vars(module)
         self.reference = weakref.ref(module, partial(_release, self.attributes))
 

@@ -5,7 +5,6 @@ torch, which also words every error.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,13 +24,13 @@ def product(x: Tensor, weight: Tensor) -> Tensor:
     return x @ weight if found is None else found
 
 
-def linear(input: Any, weight: Any, bias: Any = None) -> Tensor | None:
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
     if not (_is_large(input) and _is_dense(weight) and weight.ndim == 2):
         return None
     return _product(input, weight.t(), bias)
 
 
-def _matmul(input: Any, other: Any) -> Tensor | None:
+def _matmul(input: Tensor, other: Tensor) -> Tensor | None:
     if not (_is_large(input) and _is_dense(other)):
         return None
     if other.ndim == 2:
@@ -52,16 +51,18 @@ def _matmul(input: Any, other: Any) -> Tensor | None:
     return torch.stack([product(x, weight) for x, weight in zip(input, other, strict=True)])
 
 
-def _mm(input: Any, mat2: Any) -> Tensor | None:
+def _mm(input: Tensor, mat2: Tensor) -> Tensor | None:
     return _matmul(input, mat2) if _have_dimensions(2, input, mat2) else None
 
 
-def _bmm(input: Any, mat2: Any) -> Tensor | None:
+def _bmm(input: Tensor, mat2: Tensor) -> Tensor | None:
     is_batch = _have_dimensions(3, input, mat2) and input.shape[0] == mat2.shape[0]
     return _matmul(input, mat2) if is_batch else None
 
 
-def _addmm(input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor | None:
+def _addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor | None:
     if not (_have_dimensions(2, mat1, mat2) and _is_large(mat1) and _is_dense(input)):
         return None
     if not {type(beta), type(alpha)} <= {int, float}:
@@ -74,7 +75,7 @@ def _addmm(input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -
     return _product(mat1, mat2 if alpha == 1 else mat2 * alpha, start)
 
 
-def _index(input: Any, index: Any) -> Tensor | None:
+def _index(input: Tensor, index: object) -> Tensor | None:
     """Taking rows is a product too, and torch is slow to add up their gradients."""
     if type(index) is not Tensor or not (_have_dimensions(2, input) and _have_dimensions(1, index)):
         return None
@@ -82,7 +83,7 @@ def _index(input: Any, index: Any) -> Tensor | None:
     return gather_rows(input, index) if is_large else None
 
 
-def _product(x: Tensor, weight: Tensor, bias: Any) -> Tensor | None:
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
     """Returns `x @ weight + bias`, for `x` of `[..., C]` and a bias that is one row or all."""
     if x.ndim > 2:
         is_flat = x.is_contiguous() and (bias is None or _have_dimensions(1, bias))
@@ -93,7 +94,7 @@ def _product(x: Tensor, weight: Tensor, bias: Any) -> Tensor | None:
     is_whole = bias is not None and bias.shape == (x.shape[0], weight.shape[1])
     found = skipping_matmul_if_quicker(x, weight, None if is_whole else bias)
     if found is not None:
-        return found + bias if is_whole else found
+        return found + bias if bias is not None and is_whole else found
     is_tall = x.shape[0] >= FEWEST_ROWS and x.is_contiguous()
     return matmul_if_quicker(x, weight, bias) if is_tall else None
 
@@ -108,19 +109,19 @@ def _by_each_weight(x: Tensor, weights: Tensor) -> Tensor | None:
     return found.unflatten(1, (count, width)).transpose(0, 1).contiguous()
 
 
-def _is_dense(value: Any) -> bool:
+def _is_dense(value: Tensor) -> bool:
     return is_ordinary(value) and value.layout == torch.strided and not value.is_nested
 
 
-def _have_dimensions(count: int, *values: Any) -> bool:
+def _have_dimensions(count: int, *values: Tensor) -> bool:
     return all(_is_dense(value) and value.ndim == count for value in values)
 
 
-def _is_large(x: Any) -> bool:
+def _is_large(x: Tensor) -> bool:
     return _is_dense(x) and x.ndim > 1 and x.numel() >= FEWEST_ROWS and x.dtype == torch.float32
 
 
-PRODUCTS: dict[Any, Callable[..., Tensor | None]] = {
+PRODUCTS: dict[object, Callable[..., Tensor | None]] = {
     nn.functional.linear: linear,
     **dict.fromkeys([torch.matmul, Tensor.matmul, Tensor.__matmul__], _matmul),
     **dict.fromkeys([torch.mm, Tensor.mm, torch.spmm], _mm),

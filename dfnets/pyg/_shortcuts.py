@@ -12,7 +12,7 @@ from dfnets.nn import appnp, mean_of_powers, power
 from dfnets.ops import densify, is_finite
 from dfnets.pyg._calls import FUSED, Call, suits_kernels
 from dfnets.pyg._graphs import Graph, NoSuchNodeError, edge_sum, needs_gradient
-from dfnets.pyg._inspection import PlainSum, passing_obstacle, plain_sum_of
+from dfnets.pyg._inspection import Layer, PlainSum, passing_obstacle, plain_sum_of
 from dfnets.pyg._messages import Gather, put_off, reduce_rows
 
 # An earlier compiler cannot hand a module to a function that it runs while tracing.
@@ -25,41 +25,24 @@ POLYNOMIALS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> Tensor | None:
+def polynomial(
+    call: Call, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None
+) -> Tensor | None:
     """Returns the layer's result before any `lin`, or None where its own code may give another."""
-    layer, pygs = call.layer, type(call.layer).forward
-    own, lin = layer.__dict__, layer._modules.get("lin")
-    plain_sum = plain_sum_of(layer)
-    if plain_sum is None or not plain_sum.is_linear:
-        return None
-    has_hops = type(own["K"]) is int and own["K"] > 0
-    has_fixed_alpha = type(getattr(layer, "alpha", 0)) in (int, float)
-    drops_edges = layer.training and own.get("dropout")
-    if not (has_hops and has_fixed_alpha) or drops_edges:
+    layer, plain_sum = call.layer, plain_sum_of(call.layer)
+    if plain_sum is None or not plain_sum.is_linear or not _is_fixed_polynomial(call):
         return None
     if not (Graph.can_read(edge_index) and edge_index.layout == torch.strided):
         return None
     if not suits_kernels(x, Graph(edge_index, layer, False)) or x.ndim < 2 or layer.node_dim != -2:
         return None
-    count, normalizes = x.shape[-2], own.get("normalize", True)
-    if own.get("_cached_x") is not None or own.get("_cached_h") is not None:
-        return None
-    cached_graph = own.get("_cached_edge_index")
-    fills_cache = lin is not None or (normalizes and cached_graph is None)
-    if layer.cached and (fills_cache or call.saving):  # a recomputation would find it filled
-        return None
-    if normalizes:
-        settings = count, False, layer.add_self_loops, layer.flow
-        normalize = pygs.__globals__["gcn_norm"]
-        edge_index, edge_weight = cached_graph or normalize(
-            edge_index, edge_weight, *settings, dtype=x.dtype
-        )
+    count = x.shape[-2]
+    edge_index, edge_weight = _normalized(layer, x, edge_index, edge_weight)
     graph = Graph(edge_index, layer, layer.flow != "source_to_target", call.is_new)
-    declared_sizes = edge_index.sparse_size() if hasattr(edge_index, "as_tensor") else ()
+    declared_sizes = edge_index.sparse_size() if hasattr(edge_index, "sparse_size") else ()
     has_other_size = any(size not in (None, count) for size in declared_sizes)
-    if has_other_size or (edge_weight is not None and edge_weight.shape != (graph.count,)):
-        return None
-    if not graph.gains(not needs_gradient(edge_weight)):
+    has_other_weights = edge_weight is not None and edge_weight.shape != (graph.count,)
+    if has_other_size or has_other_weights or not graph.gains(not needs_gradient(edge_weight)):
         return None
     dtype = x.dtype if edge_weight is None else torch.promote_types(x.dtype, edge_weight.dtype)
     precise = torch.promote_types(dtype, torch.float32)
@@ -67,11 +50,11 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
         operator = graph.operator(count, edge_weight, plain_sum.reduce == "mean", precise)
     except NoSuchNodeError:
         return None
-    filtered = partial(POLYNOMIALS[pygs.__qualname__], layer, operator)
+    filtered = partial(POLYNOMIALS[type(layer).forward.__qualname__], layer, operator)
     if needs_gradient(edge_weight):
         x = call.scope.for_backward(densify(x))
     # The filter adds 0 times x, which spreads a NaN that no loop would have.
-    if lin is not None and not layer.add_self_loops and not is_finite(x):
+    if layer._modules.get("lin") is not None and not layer.add_self_loops and not is_finite(x):
         return None
     call.record.outcomes[FUSED] += 1
     call.width = x.shape[-1] * layer.K
@@ -80,13 +63,45 @@ def polynomial(call: Call, x: Any, edge_index: Any, edge_weight: Any = None) -> 
     return filtered(densify(x).to(dtype))
 
 
+def _is_fixed_polynomial(call: Call) -> bool:
+    """Says whether the layer's settings leave nothing to learn, to draw or to cache in its hops."""
+    layer, own = call.layer, call.layer.__dict__
+    has_hops = type(own["K"]) is int and own["K"] > 0
+    has_fixed_alpha = type(getattr(layer, "alpha", 0)) in (int, float)
+    drops_edges = layer.training and own.get("dropout")
+    has_cached_result = own.get("_cached_x") is not None or own.get("_cached_h") is not None
+    if not (has_hops and has_fixed_alpha) or drops_edges or has_cached_result:
+        return False
+    if not layer.cached:
+        return True
+    caches_result = layer._modules.get("lin") is not None
+    caches_graph = own.get("normalize", True) and own.get("_cached_edge_index") is None
+    may_be_recomputed = call.saving is not None  # and would then find the cache filled
+    return not (caches_result or caches_graph or may_be_recomputed)
+
+
+def _normalized(
+    layer: Layer, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """Returns the edges and the weights that the layer's own `forward` would hop along."""
+    own = layer.__dict__
+    if not own.get("normalize", True):
+        return edge_index, edge_weight
+    gcn_norm = type(layer).forward.__globals__["gcn_norm"]
+    settings = x.shape[-2], False, layer.add_self_loops, layer.flow
+    cached = own.get("_cached_edge_index")
+    return cached or gcn_norm(edge_index, edge_weight, *settings, dtype=x.dtype)
+
+
 def planned_propagate(call: Call, graph: Graph, given: dict[str, Any]) -> Tensor | None:
     """Skips reading the layer and its lazy messages, which on a small graph cost too much."""
     layer, plain_sum = call.layer, plain_sum_of(call.layer)
-    found = plain_sum and _operands(layer, plain_sum, graph.tensor, given)
-    if not (plain_sum and found and suits_kernels(found[0], graph)):
+    operands = plain_sum and _operands(layer, plain_sum, graph.tensor, given)
+    if not (plain_sum and operands):
         return None
-    x, weights, rows, dtype = found
+    x, weights, rows, dtype = operands
+    if not suits_kernels(x, graph):
+        return None
     if weights is not None and route(weights, on_gpu=True) != "direct":
         return None
     form = Gather(x, graph, True, x.ndim - 2, weights)
@@ -95,28 +110,31 @@ def planned_propagate(call: Call, graph: Graph, given: dict[str, Any]) -> Tensor
     )
 
 
-def compiled_propagate(layer: Any, edge_index: Any, given: dict[str, Any]) -> Any:
+def compiled_propagate(layer: Layer, edge_index: object, given: dict[str, Any]) -> Tensor | None:
     """torch.compile cannot follow lazy tensors, so it gets the kernel for plain sums alone."""
     if not _PLANS_COMPILE or is_recorded() or type(edge_index) is not Tensor:
         return None
     if passing_obstacle(layer):
         return None
     fields = _plan_for_compiling(layer, type(layer).message)
-    found = fields and _operands(layer, PlainSum(*fields), edge_index, given)
-    if not (fields and found and found[0].is_cpu) or needs_gradient(found[1]):
+    plain_sum = None if fields is None else PlainSum(*fields)
+    operands = None if plain_sum is None else _operands(layer, plain_sum, edge_index, given)
+    if plain_sum is None or operands is None:
         return None
-    x, weights, rows, dtype = found
-    form = fields[0] == "mean", layer.flow != "source_to_target"
+    x, weights, rows, dtype = operands
+    if not x.is_cpu or needs_gradient(weights):
+        return None
+    averages, is_reversed = plain_sum.reduce == "mean", layer.flow != "source_to_target"
     precise = x.to(torch.promote_types(dtype, torch.float32))
-    return edge_sum(precise, edge_index, weights, rows, *form).to(dtype)
+    return edge_sum(precise, edge_index, weights, rows, averages, is_reversed).to(dtype)
 
 
 def _operands(
-    layer: Any, plain_sum: PlainSum, edge_index: Tensor, given: dict[str, Any]
+    layer: Layer, plain_sum: PlainSum, edge_index: Tensor, given: dict[str, Any]
 ) -> tuple[Tensor, Tensor | None, int, torch.dtype] | None:
     """Returns the rows, their weights, and the number of rows and the dtype of the result."""
-    x, weights = given.get("x"), None if plain_sum.weight is None else given.get(plain_sum.weight)
-    size = given.get("size")
+    x, size = given.get("x"), given.get("size")
+    weights = None if plain_sum.weight is None else given.get(plain_sum.weight)
     source, target = x if isinstance(x, (tuple, list)) else (x, x)
     if layer.flow != "source_to_target" and (source is not target or size is not None):
         return None  # there PyG's two implementations disagree on which side sends
@@ -127,11 +145,12 @@ def _operands(
     rows = (target if isinstance(target, Tensor) else source).shape[layer.node_dim]
     if size is not None:
         is_two_sided = isinstance(x, (tuple, list)) and target is not None
-        if size[0] not in (None, source.shape[-2]) or (
-            is_two_sided and size[1] not in (None, rows)
-        ):
+        source_count, target_count = size[0], size[1]
+        has_other_sources = source_count not in (None, source.shape[-2])
+        has_other_targets = is_two_sided and target_count not in (None, rows)
+        if has_other_sources or has_other_targets:
             return None
-        rows = rows if size[1] is None else size[1]
+        rows = rows if target_count is None else target_count
     if weights is None:
         return None if plain_sum.needs_weight else (source, None, rows, source.dtype)
     is_listed = isinstance(weights, Tensor) and weights.shape == edge_index.shape[1:]
@@ -140,7 +159,7 @@ def _operands(
     return source, weights, rows, torch.promote_types(source.dtype, weights.dtype)
 
 
-def _plan_for_compiling(layer: Any, _: Any) -> tuple[Any, ...] | None:
+def _plan_for_compiling(layer: Layer, _: Any) -> tuple[Any, ...] | None:
     """It runs once, while tracing. It takes the message so that a patch makes torch trace again."""
     plain_sum = plain_sum_of(layer)
     is_sum = plain_sum is not None and plain_sum.is_linear

@@ -12,37 +12,37 @@ from torch import Tensor
 from dfnets.graph import Adjacency
 from dfnets.ops import attention, unsorted_sum
 from dfnets.pyg._graphs import Graph, quick_gcn_norm, suits_numpy, with_loops
-from dfnets.pyg._inspection import plain_sum_of, reduction_of
+from dfnets.pyg._inspection import Layer, plain_sum_of, reduction_of
 from dfnets.pyg._reading import is_pygs
 
 _FEWEST_FOR_KERNEL = 2**15  # edges times channels
 
 
-def unsorted_propagate(layer: Any, edges: Any, given: dict[str, Any]) -> Tensor | None:
+def unsorted_propagate(layer: Layer, edges: Tensor, given: dict[str, Any]) -> Tensor | None:
     """Serves a sum or mean of weighted rows on a graph that is too small to be worth sorting.
 
     On the very smallest, torch's own operations sum sooner than a kernel can be reached.
     """
-    plain_sum, x = plain_sum_of(layer), given.get("x")
-    source, target = x if type(x) is tuple else (x, x)
+    plain_sum = plain_sum_of(layer)
     if plain_sum is None or not plain_sum.is_linear:
         return None
-    if layer.flow != "source_to_target":
+    x: Any = given.get("x")
+    source, target = x if type(x) is tuple else (x, x)
+    has_usual_options = layer.flow == "source_to_target" and given.get("size") is None
+    are_tensors = type(edges) is type(source) is type(target) is Tensor
+    if not (has_usual_options and are_tensors):
         return None
-    if not (type(edges) is type(source) is type(target) is Tensor and given.get("size") is None):
-        return None
-    shape, averages = source.shape, plain_sum.reduce == "mean"
-    if not (edges.is_cpu and Graph.can_read(edges) and edges.layout == source.layout):
-        return None
-    if layer.node_dim not in (0, -len(shape)) or edges.layout != torch.strided:
-        return None
+    is_edge_index = edges.is_cpu and edges.layout == torch.strided and Graph.can_read(edges)
+    has_nodes_first = source.layout == torch.strided and layer.node_dim in (0, -source.ndim)
     weights = None if plain_sum.weight is None else given.get(plain_sum.weight)
-    rows = target.shape[0]
-    if weights is None and plain_sum.needs_weight:
+    lacks_weights = weights is None and plain_sum.needs_weight
+    if not (is_edge_index and has_nodes_first) or lacks_weights:
         return None
-    if len(shape) == 2 and (averages or edges.shape[1] * shape[1] >= _FEWEST_FOR_KERNEL):
-        is_plain = weights is None or type(weights) is Tensor
-        found = unsorted_sum(source, edges, weights, rows, averages) if is_plain else None
+
+    rows, averages = target.shape[0], plain_sum.reduce == "mean"
+    suits_kernel = source.ndim == 2 and (weights is None or type(weights) is Tensor)
+    if suits_kernel and (averages or edges.shape[1] * source.shape[1] >= _FEWEST_FOR_KERNEL):
+        found = unsorted_sum(source, edges, weights, rows, averages)
         if found is not None:
             return found
     if averages:
@@ -57,24 +57,24 @@ def unsorted_propagate(layer: Any, edges: Any, given: dict[str, Any]) -> Tensor 
         return None  # PyG says what is wrong
 
 
-def _convolve(layer: Any, x: Tensor, edges: Tensor) -> Tensor | None:
-    if not (
-        layer.normalize and layer._cached_edge_index is None and _calls_pygs(layer, "gcn_norm")
-    ):
+def _convolve(layer: Layer, x: Tensor, edges: Tensor) -> Tensor | None:
+    normalizes_anew = layer.normalize and layer._cached_edge_index is None
+    if not (normalizes_anew and _calls_pygs(layer, "gcn_norm")):
         return None
     settings = x.shape[0], layer.improved, layer.add_self_loops, layer.flow, x.dtype
     normalized = quick_gcn_norm(edges, None, *settings)
     if normalized is None:
         return None
-    given = {"x": layer.lin(x), "edge_weight": normalized[1]}
-    result = unsorted_propagate(layer, normalized[0], given)
+    edges, weights = normalized
+    result = unsorted_propagate(layer, edges, {"x": layer.lin(x), "edge_weight": weights})
     return result if result is None or layer.bias is None else result + layer.bias
 
 
-def _attend(layer: Any, x: Tensor, edges: Tensor) -> Tensor | None:
+def _attend(layer: Layer, x: Tensor, edges: Tensor) -> Tensor | None:
     count, lin = x.shape[0], layer.lin
     is_usual = lin is not None and layer.res is None and layer.flow == "source_to_target"
-    if not is_usual or reduction_of(layer) != "sum" or (layer.training and layer.dropout):
+    drops_edges = layer.training and layer.dropout
+    if not is_usual or drops_edges or reduction_of(layer) != "sum":
         return None
     if not _calls_pygs(layer, "softmax", "add_self_loops", "remove_self_loops"):
         return None
@@ -90,7 +90,7 @@ def _attend(layer: Any, x: Tensor, edges: Tensor) -> Tensor | None:
     return result if layer.bias is None else result + layer.bias
 
 
-def _calls_pygs(layer: Any, *functions: str) -> bool:
+def _calls_pygs(layer: Layer, *functions: str) -> bool:
     names = type(layer).forward.__globals__
     return all(is_pygs(names[name], name) for name in functions)
 

@@ -27,7 +27,7 @@ from torch._C import (
 )
 from torch._C import _len_torch_function_stack as count_modes
 from torch.compiler import is_compiling
-from torch.nn.parameter import UninitializedTensorMixin
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
@@ -187,7 +187,7 @@ def _most_rows(values: Iterable[object], depth: int = 3) -> int | None:
 
 
 def _rows_of(tensor: Tensor) -> int:
-    size = 0 if isinstance(tensor, UninitializedTensorMixin) else tensor.numel()
+    size = 0 if is_lazy(tensor) else tensor.numel()
     if type(size) is not int or not size or not tensor.is_cpu or tensor.is_nested:
         return 0  # a tracer gives sizes of other types
     return size // min(tensor.shape[-1], _VALUES_IN_A_ROW) if tensor.ndim > 1 else size
