@@ -13,6 +13,7 @@ from dfnets.ops._spmm import draw_key, kept_entries
 
 _LINEAR = 0  # as in csrc/cpu/layers/table.h
 _LEAST_REUSED, _MOST_REUSED = 2**23, 2**28  # bytes
+_MOST_KEPT = 2**29  # bytes, for all inputs together
 _last_storage = WeakIdKeyDictionary()  # by input
 
 
@@ -48,9 +49,14 @@ def _allocate_like(x: Tensor) -> Tensor:
     else:
         result = torch.empty_like(x)
         modules["cpu"].prefer_huge_pages(result.data_ptr(), result.nbytes)
-    if is_reused:
+    if is_reused and _kept_bytes() + x.nbytes <= _MOST_KEPT:
         _last_storage[x] = result.untyped_storage()
     return result
+
+
+def _kept_bytes() -> int:
+    storages = list(_last_storage.data.values())  # at once, since other threads may add some
+    return sum(storage.nbytes() for storage in storages)
 
 
 def _take_free_storage(x: Tensor) -> torch.UntypedStorage | None:

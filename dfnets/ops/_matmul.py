@@ -30,7 +30,7 @@ def keeping_layout(weight: Tensor) -> Tensor:
 
     torch's products do the same, so programs flatten a `Linear`'s gradient with `view`.
     """
-    if weight.is_contiguous() or not weight.requires_grad:
+    if weight.is_contiguous() or not (weight.requires_grad and torch.is_grad_enabled()):
         return weight
     stored = weight.T
     return stored.flatten().view_as(stored).T

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.weak import WeakIdKeyDictionary
 
 from dfnets.ops import (
     available_instruction_sets,
@@ -104,3 +105,13 @@ def test_dropout_reuses_only_memory_that_nobody_holds(kind, hold, monkeypatch):
         storage = StorageWeakRef(dropout(x, 0.5).untyped_storage())
         del x
         assert storage.expired()
+
+
+def test_dropout_keeps_a_limited_amount_for_a_dataset_in_memory(kind, monkeypatch):
+    inputs = [torch.ones(40, 50) for _ in range(5)]
+    monkeypatch.setattr("dfnets.ops._dropout._LEAST_REUSED", 0)
+    monkeypatch.setattr("dfnets.ops._dropout._MOST_KEPT", 2 * inputs[0].nbytes)
+    monkeypatch.setattr("dfnets.ops._dropout._last_storage", WeakIdKeyDictionary())
+    with use_instruction_set(kind):
+        results = [StorageWeakRef(dropout(x, 0.5).untyped_storage()) for x in inputs]
+    assert [result.expired() for result in results] == [False, False, True, True, True]
