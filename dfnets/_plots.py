@@ -45,10 +45,9 @@ def learning_curves(history: list[dict[str, str]], best_epoch: int) -> Figure:
     for name in history[0] if history else ():
         points = [(int(row["epoch"]), float(row[name])) for row in history if row[name]]
         if name not in ("epoch", "val_mae", "val_rmse") and points:  # those two have units
-            axes = losses if name.endswith("loss") else scores
-            axes.plot(
-                *zip(*points, strict=True), label=name, marker="." if len(points) < 10 else ""
-            )
+            axes = losses if "loss" in name.lower() else scores
+            epochs, values = zip(*points, strict=True)
+            axes.plot(epochs, values, label=name, marker="." if len(points) < 10 else "")
     for axes in (losses, scores):
         axes.axvline(best_epoch, color="0.5", linestyle=":", label="best epoch")
         axes.set_xlabel("epoch")

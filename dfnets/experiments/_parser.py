@@ -153,6 +153,12 @@ def data_parser() -> ArgumentParser:
     return parser
 
 
+def callbacks_parser() -> ArgumentParser:
+    parser = _parser()
+    parser.add_argument("--callbacks", type=list[_Callback] | _Callback)
+    return parser
+
+
 def parse_options(parser: ArgumentParser, options: Options) -> Namespace:
     try:
         values = parser.parse_args([_as_argument(*option) for option in options])

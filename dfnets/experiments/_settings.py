@@ -13,6 +13,8 @@ from typing import Any
 
 import yaml
 from jsonargparse import Namespace
+from pytorch_lightning import Callback
+from torch import Tensor
 
 from dfnets._formats import check_version
 from dfnets._lightning import adopted
@@ -23,6 +25,7 @@ from dfnets.experiments._parser import (
     CONFIG_VERSION,
     FROM_DATA,
     RANK_TIMEOUT,
+    callbacks_parser,
     data_parser,
     instantiate,
     model_form,
@@ -45,6 +48,7 @@ from dfnets.experiments._stored import (
 )
 from dfnets.training import (
     SECTION,
+    BaseTask,
     NodePredictor,
     Workflow,
     parts_in,
@@ -185,14 +189,25 @@ def load_workflow(checkpoint: Checkpoint, path: str, options: Options) -> Workfl
     require_classes(checkpoint, path, options)
     if not parts_in(checkpoint).keys() & {"task", "network"}:  # no config is needed for a class
         options = [option for option in options if option[0] != "config"]
-    options = list(section("model", [*as_options(stored_model(checkpoint)), *options]))
-    parser = model_parser(model_form(options))
-    values = parse_options(parser, options)
+    of_model = list(section("model", [*as_options(stored_model(checkpoint)), *options]))
+    parser = model_parser(model_form(of_model))
+    values = parse_options(parser, of_model)
     built = instantiate(parser, values)
     workflow = make_workflow(values, built, None, checkpoint["hyper_parameters"])
     require_same_task(checkpoint, workflow.task, resumes=False)
     workflow.restore(checkpoint, path)
+    if not isinstance(workflow.task, BaseTask):  # which predicts by a method of its own
+        workflow.callbacks = _callbacks_in(options)
     return workflow
+
+
+def _callbacks_in(options: Options) -> list[Callback]:
+    if not (written := last_value("trainer.callbacks", options)):
+        return []
+    parser = callbacks_parser()
+    values = parse_options(parser, as_options(None, {"callbacks": written}))
+    made = instantiate(parser, values).callbacks
+    return adopted(made if isinstance(made, list) else [made])
 
 
 def load_data(options: Options, checkpoint: Checkpoint | None = None, path: str = "") -> Any:
@@ -238,10 +253,15 @@ def _from_facts(kind: type, given: Mapping[str, Any], fact: Callable[[str], Any]
 
 
 def _fact_of(data: Any, argument: str) -> Any:
-    # A subclass may use the names task and directed for its own ends.
-    is_in_dataset = isinstance(data, GraphDataModule) and argument in _UNLESS_GIVEN
-    holder = data.dataset if is_in_dataset else data
-    return getattr(holder, FROM_DATA[argument], None)
+    if isinstance(data, GraphDataModule):
+        # A subclass may use the names task and directed for its own ends.
+        holder = data.dataset if argument in _UNLESS_GIVEN else data
+        return getattr(holder, FROM_DATA[argument], None)
+    fact = getattr(data, FROM_DATA[argument], None)
+    if isinstance(fact, Tensor):  # such as labels.max() + 1, which a checkpoint would not keep
+        return fact.tolist()
+    awaits_setup = type(fact) is int and fact == 0
+    return None if callable(fact) or awaits_setup else fact
 
 
 def _as_call(part: Namespace) -> str:

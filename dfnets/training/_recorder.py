@@ -207,7 +207,7 @@ class RunRecorder(ModelCheckpoint):
         self._interrupts.defer()
         self._clock = time.monotonic()
         self._next_save = self._clock + self.save_seconds
-        trainer.should_stop |= self._has_stalled()
+        trainer.should_stop |= self._has_stalled() or _was_stopped_early(trainer)
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         self._is_in_epoch = True
@@ -477,6 +477,12 @@ def _copy_of(weights: dict[str, Any]) -> dict[str, Any]:
 
 def _is_finite(row: Row) -> bool:
     return all(math.isfinite(value) for name, value in row.items() if name.endswith("loss"))
+
+
+def _was_stopped_early(trainer: Trainer) -> bool:
+    """Lightning would give a resumed run another epoch, though its `EarlyStopping` had ended it."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return any(isinstance(each, either(EarlyStopping)) and each.stopped_epoch for each in callbacks)
 
 
 def _is_ending(trainer: Trainer) -> bool:

@@ -1,11 +1,12 @@
 """What the commands do around a task's epochs. A task that needs more names a subclass of this."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from dfnets._lightning import without_banners
@@ -41,12 +42,14 @@ class Workflow:
     Attributes:
         task: The LightningModule.
         predict_options: The options of `dfnets predict` that `predict` takes, by name.
+        callbacks: Those of the config, for the trainer that `predict` makes.
     """
 
     predict_options: ClassVar[Mapping[str, PredictOption]] = {}
 
     def __init__(self, task: Any) -> None:
         self.task = task
+        self.callbacks: list[Callback] = []
         self._weights_path: str | None = None
 
     @classmethod
@@ -158,7 +161,8 @@ class Workflow:
         """
         if not any(is_overridden(name, self.task) for name in ("predict_step", "forward")):
             raise ValueError(f"{type(self.task).__name__} cannot predict; give it a predict_step.")
-        return predict_steps(self.task, as_predicted(data, checkpoint), self._weights_path)
+        data = as_predicted(data, checkpoint)
+        return predict_steps(self.task, data, self._weights_path, self.callbacks)
 
 
 def as_predicted(data: Any, checkpoint: Mapping[str, Any]) -> Any:
@@ -170,7 +174,12 @@ def as_predicted(data: Any, checkpoint: Mapping[str, Any]) -> Any:
     return data
 
 
-def predict_steps(task: LightningModule, data: Any, ckpt_path: str | None = None) -> Any:
+def predict_steps(
+    task: LightningModule,
+    data: Any,
+    ckpt_path: str | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Any:
     """Joins what a module's `predict_step` returns for all batches into one pandas frame."""
     from dfnets.training._batches import table_of_loaders  # only here is pandas needed
 
@@ -183,12 +192,19 @@ def predict_steps(task: LightningModule, data: Any, ckpt_path: str | None = None
             accelerator=device.type,
             devices=devices,
             precision=_TRUE_PRECISIONS.get(task.dtype),
+            callbacks=[callback for callback in callbacks if _acts_in_predicting(callback)],
             plugins=SafeCheckpointIO(),
             barebones=True,
         )
         batches = trainer.predict(task, datamodule=data, ckpt_path=ckpt_path) or []
     has_several_loaders = len(trainer.num_predict_batches) > 1
     return table_of_loaders(batches if has_several_loaders else [batches])
+
+
+def _acts_in_predicting(callback: Callback) -> bool:
+    hooks = [name for name in vars(Callback) if name.startswith("on_predict")]
+    has_a_hook = any(is_overridden(name, callback, Callback) for name in hooks)
+    return has_a_hook and not isinstance(callback, ProgressBar)
 
 
 def _configured(task: LightningModule, make: MakeOptimizer, scheduler: MakeScheduler | None) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import BasePredictionWriter, EarlyStopping
 from torch import nn
 from torch_geometric.nn import GCNConv, SGConv
 
@@ -179,6 +179,14 @@ def test_a_resumed_run_equals_an_unbroken_one(model, fit, capsys):
     assert f"loss {whole['val_loss']:.4g}\n" in capsys.readouterr().out
 
 
+def test_a_run_that_stopped_early_stays_stopped(fit):
+    stopping = {"monitor": "val_loss", "patience": 1}
+    callbacks = json.dumps([{"class_path": "EarlyStopping", "init_args": stopping}])
+    text = config("Named", metric="val_loss")
+    assert fit("run", f"--trainer.callbacks={callbacks}", config=text)["epochs"] == 3
+    assert fit("run", "--ckpt_path=run/last.ckpt", config="run/config.yaml")["epochs"] == 3
+
+
 class Stateful(Module):
     """It keeps its epoch in four ways, and leaves a frozen layer out of its checkpoints."""
 
@@ -254,6 +262,35 @@ def test_any_setting_reaches_predict_as_it_reached_fit(fit):
     fit("run", config=text, epochs=1)
     assert main(["validate", *RUN]) == main(["predict", *RUN, "--model.file=b"]) == 0
     assert Path("predictions.csv").read_text() == "value,name,text\n-0.3,cat,b\n"
+
+
+class Sized(Module):
+    def __init__(self, in_channels: int = 4, out_channels: int = 3):
+        super().__init__()
+        self.layer = nn.Linear(in_channels, out_channels)
+
+
+class Sizes(lightning.LightningDataModule):
+    num_features = 0  # until its setup
+    num_classes = torch.tensor(2)
+
+    def train_dataloader(self):
+        return batches(16, 0)
+
+    val_dataloader = predict_dataloader = train_dataloader
+
+
+class Writer(BasePredictionWriter):
+    def write_on_batch_end(self, trainer, module, prediction, *_):
+        Path("written").write_text(str(list(prediction.shape)))
+
+
+def test_predict_has_the_sizes_and_the_callbacks_of_its_run(fit):
+    names = [f"{__name__}.Writer", "ModelCheckpoint", "TQDMProgressBar"]
+    options = f"--data={__name__}.Sizes", f"--trainer.callbacks={json.dumps(names)}"
+    fit("run", *options, config=config("Sized"), epochs=1)
+    assert main(["predict", *RUN]) == 0
+    assert Path("written").read_text() == "[16, 2]"
 
 
 def test_repeats_import_nothing_that_another_run_names(tmp_path, monkeypatch):
