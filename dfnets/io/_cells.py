@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from dfnets.io._ids import comparable, places_of, without_points
 from dfnets.io._options import Column
-from dfnets.io._table import TEXT, Table, as_numpy
+from dfnets.io._table import TEXT, Cells, Table, as_numpy
 from dfnets.io._values import (
     DATABASE_GAPS,
     SPREADSHEET_ERRORS,
@@ -46,7 +45,7 @@ def is_place_name(name: Column | None) -> bool:
     return re.fullmatch(r"column [1-9]\d*", str(name)) is not None
 
 
-def without_errors(cells: Any) -> Any:
+def without_errors(cells: Cells) -> Cells:
     """Returns the cells as comparable text, with a spreadsheet's errors as empty ones."""
     return comparable(pc.if_else(pc.is_in(pc.ascii_lower(cells), SPREADSHEET_ERRORS), "", cells))
 
@@ -62,7 +61,7 @@ def truths_as_digits(table: Table, column: int) -> Table:
     return dataclasses.replace(table, columns=columns)
 
 
-def places_among(cells: Any, values: list[str]) -> np.ndarray:
+def places_among(cells: Cells, values: list[str]) -> np.ndarray:
     """Returns each cell's place among categories or classes, or -1. TRUE and 1 match True."""
     known = pa.array(values, TEXT)
     places, truths = places_of(cells, known), plain_truths(known)
@@ -96,7 +95,7 @@ def label_places(table: Table, columns: list[int], task: str) -> list[int]:
     return columns if gives_numbers.as_py() and task != "regression" else [*elements, *columns[1:]]
 
 
-def spell_missing(cells: Any, missing: Collection[str | int]) -> np.ndarray:
+def spell_missing(cells: Cells, missing: Collection[str | int]) -> np.ndarray:
     """Tells which labels are one of `missing`, in any letter case, or a spreadsheet's error."""
     spellings = {str(word).lower() for word in missing} | set(SPREADSHEET_ERRORS.to_pylist())
     encoded = cells.dictionary_encode()
@@ -123,7 +122,7 @@ def label_numbers(table: Table) -> np.ndarray:
     return np.stack(columns, 1)
 
 
-def holds_split_words(cells: Any) -> bool:
+def holds_split_words(cells: Cells) -> bool:
     """Tells whether a column holds mostly train, val and test."""
     filled = cells.filter(~is_gap(cells))[:1000].to_pylist()
     return 2 * sum(cell.lower() in SPLIT_WORDS for cell in filled) > len(filled)

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
 from dfnets.io._cells import is_place_name, name_in_plan, place_name
 from dfnets.io._ids import GAP_WORDS, Dictionary, first_lost_id
+from dfnets.io._matrices import Matrix
 from dfnets.io._options import Plan
 from dfnets.io._table import Table, as_numpy, concatenate, name_key, without_totals
 
@@ -52,14 +54,14 @@ class GraphFile:
     pairs: np.ndarray
     weights: np.ndarray | None
     where: Callable[[int], str]
-    names: Any
+    names: pa.Array
     is_numbered: bool = False
     is_undirected: bool = False
     shape: tuple[int, int] | None = None
     sides: Sides | None = None
     edges: Table | None = None
     nodes: Table | None = None
-    features: Any = None
+    features: Matrix | None = None
     arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def but(self, **changes: Any) -> "GraphFile":

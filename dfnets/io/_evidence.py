@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ from dfnets.io._edge_list import GraphFile
 from dfnets.io._ids import places_of, without_points
 from dfnets.io._names import IDS
 from dfnets.io._options import Column
-from dfnets.io._table import NUMBER, TEXT, Table, as_numpy, chunks, matches, sample_cells
+from dfnets.io._table import NUMBER, TEXT, Cells, Table, as_numpy, chunks, matches, sample_cells
 from dfnets.io._values import holds_times, is_gap, parse_numbers, share_of_numbers
 from dfnets.io._words import words_in
 
@@ -54,7 +53,7 @@ def has_text_above_numbers(table: Table) -> bool:
     )
 
 
-def starts_with_a_node(table: Table, ids: Any) -> bool:
+def starts_with_a_node(table: Table, ids: Cells) -> bool:
     """Tells whether the first row of a table about the nodes with these `ids` is one of them."""
     first = table.row(0)
     if first == [*map(str, range(table.width))] and "0" in table.columns[0][1:].to_pylist():
@@ -77,11 +76,11 @@ def is_first_edge_apart(graph: GraphFile) -> bool:
     return bool((degrees[graph.pairs] == 1).all(0).mean() < 0.5)
 
 
-def share_among(cells: Any, ids: Any) -> float:
+def share_among(cells: Cells, ids: Cells) -> float:
     return float(np.mean(places_of(cells, ids) >= 0)) if len(cells) else 0.0
 
 
-def possible_ids(table: Table, id_column: Column | None) -> Any:
+def possible_ids(table: Table, id_column: Column | None) -> Cells:
     """Returns the cells that may be ids, in a node table whose header may not be known yet."""
     named = table.matching(IDS) if id_column is None else table.lookup(id_column)
     found = [table.columns[column] for column in named]
@@ -95,7 +94,7 @@ def possible_ids(table: Table, id_column: Column | None) -> Any:
     return pa.chunked_array([chunk for cells in found for chunk in chunks(cells)], TEXT)
 
 
-def shares_of_ids(table: Table, ids: Any) -> tuple[np.ndarray, list[int]]:
+def shares_of_ids(table: Table, ids: Cells | None) -> tuple[np.ndarray, list[int]]:
     """Returns the share of `ids` in each column, and the columns that hold nothing else.
 
     Those leave out a column with only a few of them, as ratings from 1 to 5 may be.
@@ -249,7 +248,7 @@ def is_sif(table: Table) -> bool:
     return table.path.name.lower().removesuffix(".gz").endswith(".sif")
 
 
-def shared_ids(graph: GraphFile) -> Any:
+def shared_ids(graph: GraphFile) -> pa.Array:
     """Returns the ids that are both a source and a target."""
     is_used = np.zeros((2, len(graph.names)), bool)
     is_used[0, graph.pairs[0]] = is_used[1, graph.pairs[1]] = True
@@ -264,7 +263,7 @@ def is_symmetric(graph: GraphFile) -> bool:
     return graph.shape[0] == graph.shape[1] and np.array_equal(*places)
 
 
-def share_words(cells: Any, are_lists: bool) -> bool:
+def share_words(cells: Cells, are_lists: bool) -> bool:
     """Tells whether a tenth of the texts have a word that some others have, but not nearly all.
 
     Words that nearly all have, as in "Person 17" or "a17@example.org", tell nothing.
@@ -276,7 +275,7 @@ def share_words(cells: Any, are_lists: bool) -> bool:
     return bool(telling) and 10 * sum(bool(found & telling) for found in words) >= len(texts)
 
 
-def lists_labels(distinct: Any, mark: str) -> bool:
+def lists_labels(distinct: Cells, mark: str) -> bool:
     """A name may hold the mark, as "Arts; culture" does. In lists, some part recurs."""
     parts = pc.utf8_trim_whitespace(pc.split_pattern(distinct, mark).flatten())
     return len(pc.unique(parts)) < len(parts)

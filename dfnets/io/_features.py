@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import scipy.sparse
 from dfnets.io._cells import holds_split_words, name_in_plan, truths_as_digits
 from dfnets.io._ids import numbered, places_of, require_row_order
 from dfnets.io._matrices import (
+    Matrix,
     read_matrix_market,
     read_npy,
     read_npz,
@@ -21,7 +22,7 @@ from dfnets.io._names import IDS, SPLITS
 from dfnets.io._nodes import by_id
 from dfnets.io._options import Plan
 from dfnets.io._source import Source, check_count
-from dfnets.io._table import NUMBER, TEXT, Table, as_list, name_key, name_keys
+from dfnets.io._table import NUMBER, TEXT, Cells, Table, as_list, name_key, name_keys
 from dfnets.io._table_formats import Sheet, read_table
 from dfnets.io._values import read_numbers
 
@@ -39,14 +40,14 @@ class FeatureFile(NamedTuple):
     """
 
     path: Path
-    matrix: Any = None
+    matrix: Matrix | None = None
     table: Table | None = None
-    ids: Any = None
+    ids: pa.Array | None = None
     is_listed: bool = False
     names: list[str] | None = None
     header: list[str] | None = None
 
-    def in_order_of(self, ids: Any, notes: list[str]) -> Any:
+    def in_order_of(self, ids: Cells, notes: list[str]) -> Matrix:
         """Returns the matrix with a row for each of these nodes. One that it lacks gets zeros."""
         if self.ids is None:
             for rows in (places_of(ids, numbered(len(ids), first)) for first in (0, 1)):
@@ -64,7 +65,8 @@ class FeatureFile(NamedTuple):
             )
         if missing := len(ids) - len(places):
             notes.append(f"{missing:,} nodes are not in {self.path.name}, and get zeros")
-        listed, shape = self.matrix.tocoo(), (len(ids), self.matrix.shape[1])
+        listed = scipy.sparse.coo_array(self.matrix)
+        shape = len(ids), listed.shape[1]
         return scipy.sparse.csr_array((listed.data, (places[listed.row], listed.col)), shape)
 
 
@@ -120,7 +122,7 @@ def _feature_values(table: Table, column: int) -> np.ndarray:
     return read_numbers(table, column, gaps=True, remedy=", or name this column id")
 
 
-def read_split_table(source: Source, plan: Plan, ids: Any) -> Table:
+def read_split_table(source: Source, plan: Plan, ids: Cells) -> Table:
     """Returns a split file's one column of train, val and test, in the order of these nodes."""
     sheet = Sheet(plan.split_sheet, "split_sheet", ("split",))
     table = read_table(source, IDS | SPLITS | name_keys(plan.id_column), sheet).contiguous()

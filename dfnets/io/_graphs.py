@@ -1,12 +1,12 @@
 """Gives a graph of any format its weights and sides. Matrices become edges here."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse
 
 from dfnets.io._cells import read_times, truths_as_digits
 from dfnets.io._edge_list import SKIP, GraphFile, Sides, note_skipped
@@ -14,6 +14,7 @@ from dfnets.io._graphml import read_graphml
 from dfnets.io._ids import Dictionary, comparable, numbered, without_points
 from dfnets.io._matrices import (
     LABEL_ARRAYS,
+    Matrix,
     first_of,
     read_matrix_market,
     read_npz,
@@ -165,7 +166,7 @@ def _with_stored_names(graph: GraphFile) -> GraphFile:
 
 
 def _from_matrix(
-    source: Source, matrix: Any, where: Callable[[int, int], str], first: int
+    source: Source, matrix: scipy.sparse.coo_array, where: Callable[[int, int], str], first: int
 ) -> GraphFile:
     def where_edge(edge: int) -> str:
         return where(int(matrix.row[edge]), int(matrix.col[edge]))
@@ -184,7 +185,9 @@ def _from_npz(source: Source) -> GraphFile:
     return graph.but(arrays=arrays, features=features)
 
 
-def _from_pairs(source: Source, arrays: dict[str, np.ndarray], features: Any) -> GraphFile:
+def _from_pairs(
+    source: Source, arrays: dict[str, np.ndarray], features: Matrix | None
+) -> GraphFile:
     path, pairs = source.path, first_of(arrays, "edge_index", "edges")
     if pairs is None:
         raise ValueError(

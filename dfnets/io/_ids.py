@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import torch
 
 from dfnets._native import modules
-from dfnets.io._table import TEXT, Table, as_numpy, as_text, chunks, first_true, joined
+from dfnets.io._table import TEXT, Cells, Table, as_numpy, as_text, chunks, first_true, joined
 from dfnets.io._values import SPREADSHEET_ERRORS
 
 GAP_WORDS = pa.array(["NA", "NaN", "nan", "null", "NULL", "None", "\\N", "<null>", "(null)"], TEXT)
@@ -24,14 +24,14 @@ class ReferenceDictionary:
     def __len__(self) -> int:
         return len(self._texts)
 
-    def add(self, column: Any) -> np.ndarray:
+    def add(self, column: Cells) -> np.ndarray:
         """Returns the code of each text in an Arrow array without nulls."""
         known = len(self._texts)
         encoded = pa.concat_arrays([self._texts, *chunks(column)]).dictionary_encode()
         self._texts = encoded.dictionary
         return encoded.indices.to_numpy()[known:]
 
-    def texts(self) -> Any:
+    def texts(self) -> pa.Array:
         """Returns the text of each code."""
         return self._texts
 
@@ -47,7 +47,7 @@ class NativeDictionary:
     def __len__(self) -> int:
         return len(self._native)
 
-    def add(self, column: Any) -> np.ndarray:
+    def add(self, column: Cells) -> np.ndarray:
         if column.type != TEXT:
             raise TypeError(f"column must be of {TEXT}, but it is of {column.type}.")
         codes, done = np.empty(len(column), np.int32), 0
@@ -58,7 +58,7 @@ class NativeDictionary:
             done += len(chunk)
         return codes
 
-    def texts(self) -> Any:
+    def texts(self) -> pa.Array:
         offsets, text = np.empty(len(self) + 1, np.int64), np.empty(self._native.text_bytes(), "u1")
         self._native.write_texts(offsets.ctypes.data, text.ctypes.data)
         return pa.Array.from_buffers(TEXT, len(self), [None, *map(pa.py_buffer, (offsets, text))])
@@ -67,7 +67,7 @@ class NativeDictionary:
 Dictionary: Any = NativeDictionary if "cpu" in modules else ReferenceDictionary
 
 
-def comparable(texts: Any) -> Any:
+def comparable(texts: Cells) -> pa.Array:
     """Returns the texts with each accented letter as one character. macOS stores it as two."""
     other = pc.invert(pc.string_is_ascii(texts := joined(texts)))
     if not pc.any(other).as_py():
@@ -76,7 +76,7 @@ def comparable(texts: Any) -> Any:
     return pc.replace_with_mask(texts, other, joined(as_text(pa.array(composed))))
 
 
-def without_points(texts: Any) -> Any:
+def without_points(texts: Cells) -> Cells:
     """Returns 5.0 as 5 and 1e+05 as 100000, since pandas, numpy and R write whole numbers so."""
     is_float = pc.match_substring_regex(texts, _FLOAT)
     if not pc.any(is_float).as_py():
@@ -87,10 +87,10 @@ def without_points(texts: Any) -> Any:
     return pc.if_else(is_whole, whole, texts)
 
 
-def places_of(names: Any, ids: Any) -> np.ndarray:
+def places_of(names: Cells, ids: Cells) -> np.ndarray:
     """Returns the place of each name among the ids, or -1. Where 5.0 is not there, 5 serves."""
 
-    def exactly(names: Any, ids: Any) -> np.ndarray:
+    def exactly(names: Cells, ids: Cells) -> np.ndarray:
         dictionary = Dictionary()
         id_codes, codes = dictionary.add(comparable(ids)), dictionary.add(comparable(names))
         places = np.full(len(dictionary), -1, np.int32)
@@ -105,7 +105,7 @@ def places_of(names: Any, ids: Any) -> np.ndarray:
     return places
 
 
-def numbered(count: int, first: int = 0) -> Any:
+def numbered(count: int, first: int = 0) -> pa.Array:
     return pa.array(np.arange(first, first + count)).cast(TEXT)
 
 
@@ -117,7 +117,7 @@ class LostId(NamedTuple):
     is_missing: bool
 
 
-def first_lost_id(ids: Any) -> LostId | None:
+def first_lost_id(ids: Cells) -> LostId | None:
     if (place := first_true(pc.equal(ids, ""))) is not None:
         return LostId(place, "is empty", True)
     is_word = pc.is_in(ids, GAP_WORDS)
@@ -171,7 +171,7 @@ def require_row_order(table: Table, aside: set[int], remedy: str | None = None) 
                 )
 
 
-def _numbers_in(cells: Any) -> Any:
+def _numbers_in(cells: Cells) -> np.ndarray | None:
     """The number in each cell, as in 5, 005, 5.0 or n5; None unless each has one."""
     found = pc.extract_regex(without_points(cells), r"^[^\d.-]*-?(?P<digits>\d{1,18})$")
     return None if found.null_count else as_numpy(pc.struct_field(found, "digits").cast(pa.int64()))

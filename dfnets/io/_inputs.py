@@ -10,7 +10,7 @@ from dfnets.io._features import FeatureFile, id_columns, read_features
 from dfnets.io._graphs import GRAPH_FORMATS, read_graph_format, with_sides, with_weights
 from dfnets.io._names import HEADER_OF_EDGES, IDS, LABELS
 from dfnets.io._nodes import Nodes, by_id, join_nodes, nodes_of_edges
-from dfnets.io._options import Plan, features_among
+from dfnets.io._options import Column, Plan, features_among
 from dfnets.io._source import ReadContext, Source
 from dfnets.io._table import Table, as_list, concatenate, name_keys
 from dfnets.io._table_formats import Sheet, read_parts
@@ -145,8 +145,8 @@ class Inputs:
     def _joined(self, plan: Plan) -> Nodes:
         graph, table, features = self.graph(plan), self.node_table(plan), self.feature_file(plan)
         if table is None:
-            has_only_rows = features is not None and features.ids is None
-            count = features.matrix.shape[0] if features and has_only_rows else None
+            rows = features.matrix if features and features.ids is None else None
+            count = None if rows is None else rows.shape[0]
             return nodes_of_edges(graph, plan, self.context, count)
         nodes = join_nodes(
             graph, table, plan.but(id_column="id") if self.has_own_ids(plan) else plan
@@ -188,7 +188,7 @@ def _graph_options(plan: Plan) -> tuple[Hashable, ...]:
 
 
 def _read_parts(
-    source: Source, known: Collection[str], sheet: Sheet, needed: list[Any]
+    source: Source, known: Collection[str], sheet: Sheet, needed: list[Column]
 ) -> tuple[Table, Iterator[Table]]:
     """Returns a table's first part and the others.
 

@@ -1,9 +1,11 @@
 """Reads a graph's file as who has what: users, items, counts or ratings, and times."""
 
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dfnets.io._edge_list import GraphFile
 from dfnets.io._graphs import edge_times, with_one_spelling
@@ -13,7 +15,7 @@ from dfnets.io._names import IDS, USERS
 from dfnets.io._options import Plan
 from dfnets.io._plan import follow_plan
 from dfnets.io._source import ReadContext, Source
-from dfnets.io._table import name_keys
+from dfnets.io._table import Cells, name_keys
 from dfnets.io._table_formats import Sheet, read_table
 
 
@@ -27,8 +29,8 @@ class Interactions(NamedTuple):
     pairs: np.ndarray
     weights: np.ndarray | None
     times: np.ndarray | None
-    users: Any
-    items: Any
+    users: pa.Array
+    items: pa.Array
 
 
 def liked_weights(files: Inputs, plan: Plan) -> np.ndarray | None:
@@ -61,7 +63,7 @@ def read_interactions(files: Inputs, plan: Plan) -> Interactions:
     return Interactions(graph.pairs - [[0], [len(users)]], weights, times, users, items)
 
 
-def read_later_interactions(path: Any, plan: Plan, context: ReadContext) -> Interactions:
+def read_later_interactions(path: Path, plan: Plan, context: ReadContext) -> Interactions:
     """Reads a further file by the plan of the first. It needs neither times nor counts."""
     plan = plan.but(time_column=None)
     files = Inputs(plan, path, command="recommend", context=context)
@@ -80,7 +82,7 @@ def read_later_interactions(path: Any, plan: Plan, context: ReadContext) -> Inte
     return read_interactions(files, plan)
 
 
-def read_listed_ids(source: Source, plan: Plan, ids: Any) -> np.ndarray:
+def read_listed_ids(source: Source, plan: Plan, ids: Cells) -> np.ndarray:
     """Returns the distinct places in `ids` of a table's column of users, or else of its first."""
     planned = name_keys(plan.source_column) if plan.edge_header else set()
     named = {user + ending for user in USERS for ending in ("", "id")}

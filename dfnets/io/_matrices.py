@@ -8,12 +8,14 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, TypeAlias
 
 import numpy as np
 import scipy.sparse
 
 from dfnets.io._source import MOST_COMPRESSION, ReadContext, Source, check_count
+
+Matrix: TypeAlias = np.ndarray | scipy.sparse.sparray
 
 LABEL_ARRAYS = ("node_labels", "labels", "y", "label", "node_label")
 _FEATURE_ARRAYS = ("node_features", "features", "x", "node_feat", "feat", "attr_matrix")
@@ -60,7 +62,7 @@ def read_npz(file: Source | str | os.PathLike[str]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _read_header(file: Any, room: int) -> tuple[Any, bool, np.dtype]:
+def _read_header(file: IO[bytes], room: int) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape, whether the order is Fortran's, and the dtype of an array of `room` bytes."""
     formats = np.lib.format
     is_first = formats.read_magic(file) == (1, 0)
@@ -71,7 +73,7 @@ def _read_header(file: Any, room: int) -> tuple[Any, bool, np.dtype]:
     return shape, is_fortran, dtype
 
 
-def read_matrix_market(source: Source) -> tuple[Any, Callable[[int, int], str]]:
+def read_matrix_market(source: Source) -> tuple[scipy.sparse.coo_array, Callable[[int, int], str]]:
     """Returns the matrix as COO, and a function from a row and a column to their entry's line."""
     import scipy.io
 
@@ -104,7 +106,9 @@ def read_matrix_market(source: Source) -> tuple[Any, Callable[[int, int], str]]:
     return matrix, where
 
 
-def stored_sparse(source: Source, arrays: dict[str, np.ndarray], *prefixes: str) -> Any:
+def stored_sparse(
+    source: Source, arrays: dict[str, np.ndarray], *prefixes: str
+) -> scipy.sparse.coo_array | None:
     """Returns the COO matrix in `<prefix>data`, `<prefix>indices` and so on, if there is one."""
     prefix = next((p for p in prefixes if {f"{p}data", f"{p}shape"} <= arrays.keys()), None)
     if prefix is None:
@@ -131,12 +135,12 @@ def stored_sparse(source: Source, arrays: dict[str, np.ndarray], *prefixes: str)
         raise ValueError(f"{path} holds a broken sparse matrix ({error}); save it anew.") from None
 
 
-def first_of(arrays: dict[str, np.ndarray], *names: str) -> Any:
+def first_of(arrays: dict[str, np.ndarray], *names: str | int) -> np.ndarray | None:
     """Returns the first of these arrays that is there, or None."""
-    return next((arrays[name] for name in names if name in arrays), None)
+    return next((arrays[name] for name in map(str, names) if name in arrays), None)
 
 
-def stored_features(source: Source, arrays: dict[str, np.ndarray]) -> Any:
+def stored_features(source: Source, arrays: dict[str, np.ndarray]) -> Matrix | None:
     matrix = stored_sparse(source, arrays, "attr_", "attr_matrix.")
     matrix = first_of(arrays, *_FEATURE_ARRAYS) if matrix is None else matrix
     return matrix if matrix is not None and matrix.ndim else None

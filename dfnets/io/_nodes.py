@@ -1,7 +1,7 @@
 """Joins a graph to the tables that describe its nodes, by the ids that a plan names."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +12,14 @@ from dfnets.io._graphs import with_one_spelling
 from dfnets.io._ids import check_ids, numbered, places_of, require_row_order, without_points
 from dfnets.io._options import Plan, features_among
 from dfnets.io._source import ReadContext
-from dfnets.io._table import TEXT, TOTALS, Table, as_list, matches, without_totals
+from dfnets.io._table import TEXT, TOTALS, Cells, Table, as_list, matches, without_totals
 from dfnets.io._values import is_gap, share_of_numbers
 
 
 class Nodes(NamedTuple):
     """Holds the nodes' `ids` as Arrow text, the edges as places among those, and their table."""
 
-    ids: Any
+    ids: pa.Array
     edge_index: np.ndarray
     table: Table | None = None
 
@@ -104,7 +104,7 @@ def nodes_of_edges(graph: GraphFile, plan: Plan, context: ReadContext, count: in
     return Nodes(*place_edges(graph, numbered(count), False, why, context))
 
 
-def prefixed_names(graph: GraphFile) -> Any:
+def prefixed_names(graph: GraphFile) -> pa.Array:
     """Returns the ids of two sets with the name of their set in front, as in "item_id:7"."""
     assert graph.sides is not None
     is_target = np.arange(len(graph.names)) >= graph.sides.first
@@ -134,8 +134,12 @@ def with_sides_apart(graph: GraphFile, plan: Plan) -> tuple[GraphFile, np.ndarra
 
 
 def place_edges(
-    graph: GraphFile, ids: Any, may_add: Any, why: Callable[[Unknown], str], context: ReadContext
-) -> tuple[Any, np.ndarray]:
+    graph: GraphFile,
+    ids: Cells,
+    may_add: np.ndarray | bool,
+    why: Callable[[Unknown], str],
+    context: ReadContext,
+) -> tuple[pa.Array, np.ndarray]:
     """Returns the ids, with any that were added, and the edges as places among them.
 
     Args:
@@ -163,7 +167,7 @@ def place_edges(
     return pa.concat_arrays([ids, graph.names.take(added)]), places[graph.pairs]
 
 
-def _without_units(table: Table, column: int, names: Any) -> Table:
+def _without_units(table: Table, column: int, names: Cells) -> Table:
     """Drops a first row that names no node, and has words where the rows below have numbers."""
     first = pa.array(table.row(0), TEXT)
     if len(table) < 3 or matches(first, r"^[-+$]?\d").any():
@@ -200,7 +204,7 @@ def _join_matrix(graph: GraphFile, table: Table, column: int | None) -> Nodes:
     return Nodes(ids, graph.pairs, table)
 
 
-def by_id(table: Table, column: int, ids: Any) -> Table:
+def by_id(table: Table, column: int, ids: Cells) -> Table:
     """Returns a further table about the nodes, with its rows in their order."""
     check_ids(table, column)
     if (unknown := places_of(table.columns[column], ids) < 0).any():

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from typing import Any
+from collections.abc import Mapping
 
 import pyarrow.compute as pc
 
@@ -10,7 +10,7 @@ from dfnets._shell import shell_words
 from dfnets._text import printable, shortened
 from dfnets.io._cells import name_in_plan, place_name
 from dfnets.io._inputs import Inputs
-from dfnets.io._options import Plan
+from dfnets.io._options import Column, Columns, Kind, Plan
 from dfnets.io._table import Table, as_list
 
 _MOST_SHOWN = 20  # columns
@@ -42,7 +42,7 @@ def option(name: str, table: Table, column: int) -> str:
     return f"--data.{name} {shell_words(printable(value))}"
 
 
-def list_option(name: str, columns: list[Any]) -> str:
+def list_option(name: str, columns: list[Column]) -> str:
     """Returns an option that lists columns, as it is typed in a shell."""
     names = [str(column) for column in columns]
     is_plain = len(names) == 1 and not names[0].startswith("[")
@@ -68,7 +68,7 @@ def describe_plan(files: Inputs, plan: Plan) -> list[str]:
 
 
 def describe_edges(files: Inputs, plan: Plan) -> list[str]:
-    graph, roles = files.listed(plan), dict[str, Any]()
+    graph, roles = files.listed(plan), dict[str, Columns]()
     if files.has_edge_list:
         has_users = files.command == "recommend" and plan.bipartite
         roles["user" if has_users else "source"] = plan.source_column
@@ -92,7 +92,9 @@ def describe_edges(files: Inputs, plan: Plan) -> list[str]:
     return lines
 
 
-def _describe_table(table: Table, roles: dict[str, Any], kinds: Any) -> list[str]:
+def _describe_table(
+    table: Table, roles: dict[str, Columns], kinds: Mapping[str, Kind]
+) -> list[str]:
     groups: dict[str, list[int]] = defaultdict(list)
     for role, names in roles.items():
         for name in as_list(names):

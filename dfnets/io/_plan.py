@@ -13,8 +13,6 @@ answers that it offers.
 This file has the order of the choices. The files `_plan_*` beside it each make one kind of choice.
 """
 
-from typing import Any
-
 from dfnets.io import _evidence as evidence
 from dfnets.io import _names as usual
 from dfnets.io._cells import name_in_plan, place_name
@@ -34,7 +32,7 @@ from dfnets.io._plan_nodes import (
 from dfnets.io._plan_sides import are_two_sets, plan_node_side
 from dfnets.io._plan_weights import plan_ratings, plan_weight_and_time
 from dfnets.io._stated import check_ignored, stated_column
-from dfnets.io._table import Table, name_key
+from dfnets.io._table import Cells, Table, name_key
 
 
 def make_plan(files: Inputs, options: Plan) -> Plan:
@@ -54,7 +52,7 @@ def make_plan(files: Inputs, options: Plan) -> Plan:
     return plan.but(node_columns=node_kinds(files, plan), edge_columns=edge_kinds(files, plan))
 
 
-def plan_edges(files: Inputs, options: Plan, ids: Any = None) -> Plan:
+def plan_edges(files: Inputs, options: Plan, ids: Cells | None = None) -> Plan:
     """Fills in what concerns the edges alone. `ids` are those that a table of nodes may hold."""
     plan = plan_ends(files, options, ids) if files.has_edge_list else options
     table = files.edge_head(plan) if files.has_edge_list else files.listed(plan).edges

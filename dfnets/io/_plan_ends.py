@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +14,11 @@ from dfnets.io._inputs import Inputs
 from dfnets.io._notes import option, question
 from dfnets.io._options import Plan
 from dfnets.io._stated import Ends, ends_in, ignored_columns, stated_column
-from dfnets.io._table import NUMBER, TEXT, Table
+from dfnets.io._table import NUMBER, TEXT, Cells, Table
 from dfnets.io._values import holds_times, share_of_numbers
 
 
-def plan_ends(files: Inputs, plan: Plan, ids: Any) -> Plan:
+def plan_ends(files: Inputs, plan: Plan, ids: Cells | None) -> Plan:
     """Fills in the layout of an edge list, and its ends. `ids` are those of the nodes, if any."""
     head = files.edge_head(plan)
     if head.names is None and plan.edge_header is None and _starts_with_header(head, ids):
@@ -39,7 +38,7 @@ def plan_ends(files: Inputs, plan: Plan, ids: Any) -> Plan:
     )
 
 
-def _starts_with_header(head: Table, ids: Any) -> bool:
+def _starts_with_header(head: Table, ids: Cells | None) -> bool:
     """Judges a first row that the format has not shown to be a header."""
     if evidence.starts_with_made_up_names(head) or evidence.has_text_above_numbers(head):
         return True
@@ -73,7 +72,7 @@ def check_header(files: Inputs, plan: Plan, is_stated: bool) -> None:
             raise question(head, "no other edge has an end of the first row", either)
 
 
-def _choose_ends(files: Inputs, head: Table, plan: Plan, ids: Any) -> Ends:
+def _choose_ends(files: Inputs, head: Table, plan: Plan, ids: Cells | None) -> Ends:
     source = stated_column(head, plan, "source_column")
     target = stated_column(head, plan, "target_column")
     if source is not None and target is not None:
@@ -114,7 +113,7 @@ def _ends_question(files: Inputs, head: Table, problem: str, likely: Ends) -> Va
     return question(head, problem, f"name them, as in {example}")
 
 
-def _ends_by_name(head: Table, free: list[int], ids: Any, is_ordered: bool) -> Ends | None:
+def _ends_by_name(head: Table, free: list[int], ids: Cells | None, is_ordered: bool) -> Ends | None:
     """`is_ordered` says that it matters which end comes first, as for users and items."""
     if head.width > 2:
         others = head.matching(usual.WEIGHTS | usual.TIMES)
@@ -126,7 +125,7 @@ def _ends_by_name(head: Table, free: list[int], ids: Any, is_ordered: bool) -> E
     return _in_order(head, (free[0], free[1]), is_ordered and head.width > 2)
 
 
-def _ends_among_many(head: Table, possible: list[int], ids: Any) -> Ends | None:
+def _ends_among_many(head: Table, possible: list[int], ids: Cells | None) -> Ends | None:
     """The plainest pair of usual names, or else the two columns that hold the nodes' ids."""
     ranks = _ranks_of_pairs(head, possible)
     shares, held = evidence.shares_of_ids(head, ids)
@@ -166,7 +165,9 @@ def _in_order(head: Table, ends: Ends, needs_a_name: bool) -> Ends | None:
     return None if needs_a_name and not is_in_order else ends
 
 
-def _ends_by_place(head: Table, free: list[int], ids: Any) -> tuple[Ends | None, str | None]:
+def _ends_by_place(
+    head: Table, free: list[int], ids: Cells | None
+) -> tuple[Ends | None, str | None]:
     """Returns the ends of a table without names, or else why they may not be its first two."""
     if form := evidence.other_form(head):
         raise ValueError(f"{head.path} seems to be {form}.")

@@ -1,7 +1,5 @@
 """Decides which columns of the nodes are the ids, the labels and the split, and what task it is."""
 
-from typing import Any
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,7 +24,7 @@ from dfnets.io._notes import option, question
 from dfnets.io._options import Plan, Task
 from dfnets.io._plan_sides import plan_node_side
 from dfnets.io._stated import columns_of, stated_column
-from dfnets.io._table import Table, as_list, matches, name_key, sample_cells
+from dfnets.io._table import Cells, Table, as_list, matches, name_key, sample_cells
 from dfnets.io._tasks import MOST_CLASSES_GUESSED, task_of_numbers
 from dfnets.io._values import GAPS, is_gap, parse_numbers, share_of_numbers, with_odd_as_gaps
 
@@ -176,7 +174,7 @@ def _holding_ends(table: Table, graph: GraphFile, columns: list[int]) -> list[in
     return [column for column, share in found.items() if share >= 1] or list(found)
 
 
-def _are_mostly_ends(cells: Any, graph: GraphFile) -> bool:
+def _are_mostly_ends(cells: Cells, graph: GraphFile) -> bool:
     return evidence.share_among(sample_cells(cells), graph.names) >= 0.5
 
 
@@ -257,7 +255,7 @@ def _missing_labels(labels: Table, plan: Plan) -> list[str]:
     return [*missing, "-1"]
 
 
-def _label_separator(distinct: Any, plan: Plan) -> str | None:
+def _label_separator(distinct: Cells, plan: Plan) -> str | None:
     if plan.label_separator is not None:
         return plan.label_separator
     marks = [mark for mark in "|;" if pc.any(pc.match_substring(distinct, mark)).as_py()]
@@ -266,7 +264,7 @@ def _label_separator(distinct: Any, plan: Plan) -> str | None:
     return next((mark for mark in marks if evidence.lists_labels(distinct, mark)), None)
 
 
-def _task_of_column(origin: str, labels: Table, distinct: Any) -> Task:
+def _task_of_column(origin: str, labels: Table, distinct: Cells) -> Task:
     share = share_of_numbers(labels.columns[0])
     if share <= 0.5:
         return "multiclass"

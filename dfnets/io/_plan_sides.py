@@ -1,7 +1,6 @@
 """Decides whether the ends are two sets of nodes, and which set a table describes."""
 
 import re
-from typing import Any
 
 from dfnets.io import _evidence as evidence
 from dfnets.io import _names as usual
@@ -12,11 +11,11 @@ from dfnets.io._nodes import prefixed_names
 from dfnets.io._notes import question
 from dfnets.io._options import NodeSide, Plan
 from dfnets.io._stated import ends_in, stated_column
-from dfnets.io._table import Table, name_key
+from dfnets.io._table import Cells, Table, name_key
 from dfnets.io._values import share_of_numbers
 
 
-def are_two_sets(files: Inputs, plan: Plan, ids: Any) -> bool:
+def are_two_sets(files: Inputs, plan: Plan, ids: Cells | None) -> bool:
     """Tells whether source 7 and target 7 are two nodes."""
     graph, recommends = files.listed(plan), files.command == "recommend"
     if not files.has_edge_list:
@@ -64,7 +63,7 @@ def _are_two_groups(source: str, target: str) -> bool:
     return len({group[1] for group in groups if group}) == 2
 
 
-def _lists_both_ends(graph: GraphFile, ids: Any, source: str, target: str) -> bool:
+def _lists_both_ends(graph: GraphFile, ids: Cells | None, source: str, target: str) -> bool:
     """A table of authors 1 to 50 also holds the numbers of papers 1 to 20, so names count too."""
     if ids is None or all(name_key(name).endswith("id") for name in (source, target)):
         return False
@@ -85,7 +84,7 @@ def plan_node_side(files: Inputs, plan: Plan, table: Table | None) -> Plan:
     ids = numbered(len(table)) if column is None else table.columns[column]
     if evidence.share_among(prefixed_names(graph), ids):
         return plan.but(node_side="prefixed")
-    sides: dict[NodeSide, Any] = {"sources": sources, "targets": targets}
+    sides: dict[NodeSide, Cells] = {"sources": sources, "targets": targets}
     shares = {side: evidence.share_among(names, ids) for side, names in sides.items()}
     if are_distinct and all(shares.values()):
         return plan.but(node_side="both")

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ class Signal(NamedTuple):
     values: np.ndarray
     names: list[str] | None = None
     id_name: str | None = None
-    ids: Any = None
+    ids: pa.Array | None = None
 
     def node_name(self, node: int) -> str:
         return str(node) if self.ids is None else self.ids[node].as_py()

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import reduce
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from dfnets._lazy import cached_property
 from dfnets._text import shortened
+from dfnets.io._options import Column, Columns
 from dfnets.io._source import ReadContext
 
 TEXT = pa.large_string()
@@ -53,7 +54,7 @@ class Table:
 
     path: Path
     names: list[str] | None
-    columns: list[Any]
+    columns: list[Cells]
     records: np.ndarray | range
     unit: str
     context: ReadContext
@@ -240,7 +241,9 @@ def concatenate(parts: list[Table]) -> Table:
         pa.chunked_array([c for each in cells for c in chunks(each)], TEXT) for cells in pieces
     ]
     spans = [part.records for part in parts if len(part)] or [range(0)]
-    records: Any = range(spans[0][0], spans[-1][-1] + 1) if len(spans[0]) else spans[0]
+    records: np.ndarray | range = (
+        range(spans[0][0], spans[-1][-1] + 1) if len(spans[0]) else spans[0]
+    )
     if len(records) != sum(map(len, spans)):
         records = np.concatenate(
             [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
@@ -265,13 +268,13 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_.#:~-]", "", unicodedata.normalize("NFKC", bare).casefold())
 
 
-def name_keys(*given: Any) -> set[str]:
+def name_keys(*given: Columns) -> set[str]:
     """Returns the keys of those columns that options give by name, rather than by place."""
     names = [str(name) for each in given for name in as_list(each)]
     return {name_key(name) for name in names if not name.isdecimal() or "0" in names}
 
 
-def as_list(names: Any) -> list[Any]:
+def as_list(names: Columns) -> list[Column]:
     """Returns the value of an option that takes one name, several or None."""
     return [names] if isinstance(names, str | int) else list(names or [])
 
@@ -314,34 +317,34 @@ def filled_width(row: list[str]) -> int:
     return max((place for place, cell in enumerate(row, 1) if cell), default=0)
 
 
-def sample_cells(cells: Any, count: int = 2000) -> Any:
+def sample_cells(cells: Cells, count: int = 2000) -> pa.Array:
     """Returns at most `count` cells, taken evenly from all of an Arrow array."""
     if len(cells) <= count:
         return joined(cells)
     return joined(cells.take(np.linspace(0, len(cells) - 1, count).astype(np.int64)))
 
 
-def chunks(cells: Any) -> list[Any]:
+def chunks(cells: Cells) -> list[pa.Array]:
     return [chunk for chunk in getattr(cells, "chunks", [cells]) if len(chunk)]
 
 
-def joined(cells: Any) -> Any:
+def joined(cells: Cells) -> pa.Array:
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
-def first_true(mask: Any) -> int | None:
+def first_true(mask: Cells) -> int | None:
     """Returns the place of the first true value in an Arrow array, if there is one."""
     return pc.index(mask, True).as_py() if pc.any(mask).as_py() else None
 
 
-def matches(cells: Any, pattern: str) -> np.ndarray:
+def matches(cells: Cells, pattern: str) -> np.ndarray:
     """Tells for each cell whether a regular expression is found in it."""
     return as_numpy(pc.match_substring_regex(cells, pattern))
 
 
-def as_numpy(values: Any) -> np.ndarray:
+def as_numpy(values: Cells) -> np.ndarray:
     return values.to_numpy(zero_copy_only=False)
 
 
-def as_text(values: Any) -> Any:
+def as_text(values: Cells) -> Cells:
     return values.cast(TEXT).fill_null("")

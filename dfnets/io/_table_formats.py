@@ -61,7 +61,7 @@ def read_parts(source: Source, known: Collection[str], sheet: Sheet) -> Iterator
     return read_delimited(source, known)
 
 
-def table_of_values(source: Source, columns: list[Any], records: Any, unit: str) -> Table:
+def table_of_values(source: Source, columns: list[Any], records: np.ndarray, unit: str) -> Table:
     """Makes a table from columns of Python values, with None for an empty cell."""
     texts = sum(len(cell) for cells in columns for cell in cells if isinstance(cell, str))
     check_size(source.path, texts)  # so far, a text that repeats is in memory once
@@ -74,7 +74,7 @@ def table_of_values(source: Source, columns: list[Any], records: Any, unit: str)
     return table
 
 
-def _text(cell: Any) -> str:
+def _text(cell: object) -> str:
     return "" if cell is None else str(cell).strip()
 
 
@@ -130,7 +130,7 @@ def _open_workbook(source: Source) -> Any:
     return reader.wb
 
 
-def _unescaped(cell: Any) -> Any:
+def _unescaped(cell: object) -> object:
     """A workbook may write any UTF-16 code unit as _xHHHH_, and so two for one emoji."""
     if not isinstance(cell, str) or "_x" not in cell:
         return cell

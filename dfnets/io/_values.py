@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from dfnets.io._table import TEXT, Table, as_numpy, joined, matches, sample_cells
+from dfnets.io._table import TEXT, Cells, Table, as_numpy, joined, matches, sample_cells
 
 # What a spreadsheet shows where a formula failed, in English, German, French and Spanish.
 _ERRORS = """#n/a #ref! #value! #div/0! #name? #num! #null! #spill! #calc! #error! #nv #bezug!
@@ -60,12 +60,12 @@ class Values(NamedTuple):
     doubt: str = ""
 
 
-def is_gap(cells: Any) -> np.ndarray:
+def is_gap(cells: Cells) -> np.ndarray:
     """Tells which cells are empty, spell a gap as NA does, or hold a spreadsheet's error."""
     return as_numpy(pc.is_in(pc.ascii_lower(cells), _GAPS))
 
 
-def plain_truths(texts: Any) -> Any:
+def plain_truths(texts: Cells) -> Cells:
     """Returns True, TRUE and WAHR as true, and likewise false, and any other text as it is.
 
     pandas, spreadsheets and Parquet each spell a boolean in their own way. A table keeps the
@@ -119,7 +119,7 @@ def _odd_cell(table: Table, row: int, column: int, found: Values, remedy: str) -
     return table.error(row, f"{problem}; write it like {example}{remedy}.", column)
 
 
-def share_of_numbers(cells: Any) -> float:
+def share_of_numbers(cells: Cells) -> float:
     """Estimates the share of numbers and amounts among the cells that are no gaps."""
     some = sample_cells(cells)
     if is_gap(some).any():
@@ -151,14 +151,14 @@ def parse_numbers(table: Table, column: int) -> Values:
     return Values(np.where(odd, np.nan, values), odd, kind, unit, doubt)
 
 
-def _plain_numbers(cells: Any) -> np.ndarray | None:
+def _plain_numbers(cells: Cells) -> np.ndarray | None:
     try:
         return as_numpy(cells.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
 
 
-def _written_numbers(table: Table, column: int, cells: Any) -> tuple[np.ndarray, str, str]:
+def _written_numbers(table: Table, column: int, cells: Cells) -> tuple[np.ndarray, str, str]:
     digits, units = _split_units(cells)
     named, readings, doubt = units[units != ""], _readings(digits), ""
     unit = named.mode()[0] if len(named) else ""
@@ -188,7 +188,7 @@ def _written_numbers(table: Table, column: int, cells: Any) -> tuple[np.ndarray,
     return np.where(is_other, np.nan, values), unit, doubt
 
 
-def _split_units(cells: Any) -> tuple[Any, Any]:
+def _split_units(cells: Cells) -> tuple[Cells, pd.Series]:
     """Each cell without its unit, and the units. Accountants write -5 as (5) or as 5-."""
     cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
     found, nothing = pc.extract_regex(cells, _AMOUNT), pa.scalar("", TEXT)
@@ -198,7 +198,7 @@ def _split_units(cells: Any) -> tuple[Any, Any]:
     return pc.coalesce(pc.replace_substring(signed, "(", "-"), cells), units.replace(_SAME_UNIT)
 
 
-def _readings(cells: Any) -> dict[str, np.ndarray]:
+def _readings(cells: Cells) -> dict[str, np.ndarray]:
     """For each decimal mark, which cells are numbers under it."""
     return {mark: matches(cells, pattern) for mark, pattern in _NUMBER_WITH.items()}
 
@@ -219,7 +219,7 @@ def _mark_of_other_columns(table: Table) -> str | None:
     return min(table.decimal_marks) if len(table.decimal_marks) == 1 else None
 
 
-def date_format(cells: Any) -> tuple[str | None, bool]:
+def date_format(cells: Cells) -> tuple[str | None, bool]:
     """Returns the format that reads most cells as dates, and whether another does as well."""
     filled = cells.filter(~is_gap(cells))
     if not len(filled) or matches(sample_cells(filled), _DATE).mean() <= 0.5:
@@ -259,7 +259,7 @@ def parse_dates(table: Table, column: int, form: str) -> Values:
     return Values(np.where(is_stand_in, np.nan, seconds), odd, "a date", doubt=doubt)
 
 
-def _seconds(cells: Any, form: str) -> np.ndarray:
+def _seconds(cells: Cells, form: str) -> np.ndarray:
     """NaN for a cell that is not in the form. A fraction of a second may be there or not."""
     seconds = _seconds_exactly(cells, form)
     if not (failed := np.isnan(seconds)).any():
@@ -275,7 +275,7 @@ def _seconds(cells: Any, form: str) -> np.ndarray:
     return seconds
 
 
-def _seconds_exactly(cells: Any, form: str) -> np.ndarray:
+def _seconds_exactly(cells: Cells, form: str) -> np.ndarray:
     times = pd.to_datetime(cells.to_pandas(), format=form, errors="coerce", utc=True)
     start = pd.Timestamp(0, tz="UTC").as_unit("s")
     return np.array((times - start).dt.total_seconds(), np.float64)
