@@ -15,7 +15,7 @@ This file has the order of the choices. The files `_plan_*` beside it each make 
 
 from dfnets.io import _evidence as evidence
 from dfnets.io import _names as usual
-from dfnets.io._cells import name_in_plan, place_name
+from dfnets.io._cells import is_place_name, name_in_plan, place_name
 from dfnets.io._inputs import Command, Inputs
 from dfnets.io._nodes import check_links
 from dfnets.io._notes import question
@@ -108,6 +108,7 @@ def follow_plan(files: Inputs, plan: Plan) -> Plan:
     if plan.bipartite and plan.node_side is None and files.command == "fit":
         plan = plan_node_side(files, plan, files.node_table(plan))
     if files.command == "fit" and (nodes := files.node_table(plan)) is not None:
+        _require_placed_columns(files, plan)
         stored = plan.split_column
         is_there = stored is not None and nodes.lookup(stored, by_number=False)
         plan = plan if is_there else plan_split(nodes, plan.but(split_column=None))
@@ -133,6 +134,25 @@ def _require_edge_columns(head: Table, plan: Plan, command: Command) -> None:
         is_index = bool(found) and head.is_unnamed(found[0]) and name not in ends
         if not found or is_index:
             raise question(head, f"it has no column {name!r}, which the plan needs", remedy)
+
+
+def _require_placed_columns(files: Inputs, plan: Plan) -> None:
+    """Columns that share a name go by their places, which shift if an earlier column is dropped."""
+    placed = [name for name in features_among(plan.node_columns) if is_place_name(name)]
+    if not placed:
+        return
+    table = files.nodes(plan).table
+    if table is None or table.names is None:
+        return
+    named = [name for name in plan.node_columns or () if not is_place_name(name)]
+    others = {column for name in named for column in table.lookup(name, by_number=False)}
+    names = [name for name in table.names if name]
+    if len(set(names)) < len(names):
+        others.update(table.matching({""}))
+    for name in placed:
+        if others.intersection(table.lookup(name)):
+            problem = f"the plan knows {name!r} by its place, where another column now is"
+            raise question(table, problem, "keep every column of the first table in its place")
 
 
 def _with_later_header(head: Table, plan: Plan) -> Plan:

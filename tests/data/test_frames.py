@@ -96,6 +96,16 @@ def test_a_column_in_the_place_of_the_index_is_not_taken_for_it():
         later(first, files(nodes=NODES.assign(rank=ORDER)))
 
 
+@pytest.mark.parametrize("more", [["z"], []])
+def test_columns_of_one_name_must_keep_their_places(more):
+    nodes = NODES.assign(id=NUMBERS, z=NUMBERS % 4)
+    nodes = nodes[["id", "age", "y", "age", *more]].iloc[ORDER]
+    first = files(nodes=nodes)
+    assert features_by_id(later(first, files(nodes=nodes[::-1]))) == features_by_id(first.dataset)
+    with pytest.raises(ValueError, match="knows 'column 4' by its place"):
+        later(first, files(nodes=nodes.drop(columns="y")))
+
+
 def test_an_index_that_is_no_ids_is_named():
     nodes = NODES.assign(id=NUMBERS).set_axis(NUMBERS + 5)
     with pytest.raises(ValueError, match="'30' is unknown; it is from the unnamed index"):
