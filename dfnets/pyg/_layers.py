@@ -6,7 +6,7 @@ Released pickles name `forward` and `propagate`.
 import functools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -58,7 +58,7 @@ REPLACED = "one of its methods was replaced"
 
 def install(layer: Layer, record: Record) -> None:
     methods = {n: Method(own, layer, n) for own, n in _NAMES.items() if hasattr(type(layer), n)}
-    layer.__dict__.update(methods, _record=record)
+    layer.__dict__.update(methods, _record=record, __prepare_scriptable__=_refuse_scripting)
 
 
 def cover(module: Any, record: Record, entries: Sequence[str]) -> None:
@@ -66,6 +66,14 @@ def cover(module: Any, record: Record, entries: Sequence[str]) -> None:
     methods = {name: Method(partial(_enter, name), module, name) for name in entries}
     copying = {_NAMES[own]: Method(own, module, _NAMES[own]) for own in (_reduce_ex, _replicate)}
     vars(module).update(methods | copying, _dfnets_record=record)
+    vars(module)["__prepare_scriptable__"] = _refuse_scripting
+
+
+def _refuse_scripting() -> NoReturn:
+    raise TypeError(
+        "torch.jit.script cannot compile an accelerated model; call "
+        "dfnets.undo_acceleration(model) first, or use torch.jit.trace."
+    )
 
 
 def _enter(name: str, module: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -85,7 +93,7 @@ def uninstall(module: Any) -> None:
 
 def is_ours(value: object) -> bool:
     is_pickled = isinstance(value, partial) and value.func in (forward, propagate)
-    return is_pickled or isinstance(value, (Method, Record))
+    return is_pickled or isinstance(value, (Method, Record)) or value is _refuse_scripting
 
 
 def is_patched_by_others(layer: Layer, names: Sequence[str] = ()) -> bool:

@@ -42,15 +42,11 @@ class Method:
         module = self.__self__
         return getattr(type(module), self.name).__get__(module)
 
-    @property
-    def __name__(self) -> str:
-        return self.name
-
     def __getattr__(self, name: str) -> Any:
-        """torch.export reads the one, and decorators the other, which cannot be a property."""
-        if name in ("__code__", "__qualname__"):
-            return getattr(self.__wrapped__, name)
-        raise AttributeError(name)
+        """Tracers and decorators read such things as `__code__`, which a bound method hands on."""
+        if name == "__signature__":  # the function's would include `self`
+            raise AttributeError(name)
+        return getattr(getattr(self.kind, self.name), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Method, (self.function, self.__self__, self.name)

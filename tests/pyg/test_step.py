@@ -412,6 +412,13 @@ def test_a_method_looks_like_the_classs_own(x):
     for name in ("__name__", "__qualname__", "__doc__"):
         assert getattr(fast.conv.forward, name) == getattr(model.conv.forward, name)
     close(MethodType(fast.encode.__func__, fast)(x), model.encode(x))
+    assert inspect.getfullargspec(fast.encode).args == ["self", "x", "edges"]
+
+
+@pytest.mark.parametrize("make", [Net, partial(pyg.SAGEConv, DEPTH, 8)])
+def test_scripting_is_refused_with_the_remedy(make):
+    with pytest.raises(TypeError, match="undo_acceleration"):
+        torch.jit.script(copy.deepcopy(dfnets.accelerate(make())))
 
 
 def test_any_argument_may_be_passed(x):
