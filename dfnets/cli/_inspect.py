@@ -9,13 +9,18 @@ from jsonargparse import ArgumentParser
 from dfnets._text import printable
 from dfnets.cli._options import parse
 from dfnets.data import DataRecord, Files, GraphDataModule
-from dfnets.experiments import load_data
+from dfnets.experiments import last_value, load_data
+from dfnets.training import TASKS
 
 
 def run(command: str, arguments: list[str]) -> None:
     _, options = parse(ArgumentParser(prog=f"dfnets {command}"), arguments, sections=("data",))
     if not isinstance(data := load_data(options), GraphDataModule):
         raise ValueError(f"inspect is for a GraphDataModule, which {type(data).__name__} is not.")
+    # The config's task may read the files in its own way. A user's own class is not imported.
+    task = str(last_value("model.class_path", options)).removeprefix("dfnets.training.")
+    if task in TASKS:
+        data = TASKS[task].workflow.data_for(data)
     data = data.as_trained(DataRecord(), "inspect")
     print(data.describe())
     if data.dataset.plan is not None:
