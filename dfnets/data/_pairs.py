@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dfnets import io
 from dfnets.data._link_graph import EITHER, LinkGraph
@@ -35,6 +36,7 @@ def read_pairs(
     listed = files.listed(plan)
     if not listed.pairs.size:
         raise ValueError(f"{listed.path} holds no pairs; list a source and a target in each row.")
+    listed = listed.but(names=_unguarded(listed.names, ids))
     spelled = io.as_numpy(listed.names)[listed.pairs]
     nodes = _nodes_of(listed, graph, ids)
     if (nodes < 0).any():
@@ -72,6 +74,15 @@ def _column_like(head: io.Table, name: str | int | None) -> str | None:
     key = io.name_key(str(name))
     found = head.matching({key}) or head.matching({f"{key}id", key.removesuffix("id") or key})
     return head.name(found[0]) if len(found) == 1 else None
+
+
+def _unguarded(names: pa.Array, ids: pa.Array) -> pa.Array:
+    """An id may come back from our own CSV, with the apostrophe that keeps it from being run."""
+    if not pc.any(pc.starts_with(names, "'")).as_py():
+        return names
+    bare = pc.replace_substring_regex(names, "^'", "")
+    was_guarded = (io.places_of(names, ids) < 0) & (io.places_of(bare, ids) >= 0)
+    return pc.if_else(was_guarded, bare, names)
 
 
 def _nodes_of(listed: io.GraphFile, graph: LinkGraph, ids: pa.Array) -> np.ndarray:

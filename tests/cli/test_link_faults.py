@@ -215,3 +215,13 @@ def test_a_frame_is_read_as_it_was_given():
     data = HeldOutEdges(Files(ROWS, nodes))
     nodes["height"] = np.arange(80) % 11
     assert data.num_features == 1
+
+
+def test_listed_links_come_back_as_pairs_though_their_ids_were_guarded(fit):
+    fit("run", write_edges("@" + ROWS.astype(str)), config="links", epochs=1)
+    command = ["predict", "--ckpt_path=run/best.ckpt"]
+    assert main([*command, "--top=1", "--output=top.csv"]) == 0
+    assert main([*command, "--pairs=top.csv"]) == 0
+    listed, scored = pd.read_csv("top.csv"), pd.read_csv("predictions.csv")
+    assert listed.source.str.startswith("'@").all()
+    pd.testing.assert_frame_equal(scored, listed.drop(columns="rank"))
