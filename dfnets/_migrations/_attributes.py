@@ -6,6 +6,7 @@ Kind = TypeVar("Kind", bound=type)
 
 # By class, each with the value under which the object behaves as it did when it was stored.
 _GAINED: dict[str, dict[str, object]] = {
+    "data._builtin.Planetoid": {"_one_hot_relations": True, "_validates_on_all": False},
     "nn._attention.EdgeAttention": {"temperature": 1.0},
     "nn._carry.Carry": {"_awaits_backward": False, "_last_samples": None},
     "nn._conv.FeedbackConv": {"training_steps": None, "carry": None},

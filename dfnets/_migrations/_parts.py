@@ -30,7 +30,4 @@ def current_part(part: dict[str, Any]) -> dict[str, Any]:
 
 def current_data_state(state: dict[str, Any], first_reading: object) -> dict[str, Any]:
     """Adds what the `GraphDataModule` of an earlier pickle lacks."""
-    added: dict[str, Any] = {"_reading": first_reading, "_adapted_to": None}
-    if "_as_authors" in state:  # a Planetoid
-        added |= {"_one_hot_relations": True, "_validates_on_all": False}
-    return added | state
+    return {"_reading": first_reading, "_adapted_to": None} | state

@@ -7,6 +7,7 @@ import numpy as np
 import psutil
 
 from dfnets._checks import finite, fraction, one_of, whole_number
+from dfnets._migrations._attributes import with_later_attributes
 from dfnets.data._dataset import NodeDataset, Split
 from dfnets.data._download import data_root, fetch_missing
 from dfnets.data._module import GraphDataModule
@@ -21,6 +22,7 @@ _HETEROPHILOUS_URL = "https://github.com/yandex-research/heterophilous-graphs/ra
 _CHUNK = 2**20
 
 
+@with_later_attributes
 class Planetoid(GraphDataModule):
     """Serves Cora, Citeseer, Pubmed or NELL, downloaded if it is missing.
 
