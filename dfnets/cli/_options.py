@@ -1,8 +1,9 @@
 """What the commands share in reading their options."""
 
+import dataclasses
 import os
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,14 +58,29 @@ def parse(
     return parser.parse_args(own), of_fit
 
 
+@dataclasses.dataclass(frozen=True)
+class _Reading:
+    """Reads an option's text. `--help` shows its name, where it would show a function's address."""
+
+    name: str
+    read: Callable[[str], object]
+
+    def __call__(self, text: str) -> object:
+        return self.read(text)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
 def add_edge_options(parser: ArgumentParser) -> None:
     """Declares how to read an edge list, for a command that reads one without a DataModule."""
     add = partial(parser.add_argument, help="as in fit")
+    text, names = _Reading("str | null", _text_or_null), _Reading("str | list[str]", as_written)
     for name in ("source", "target", "weight", "time"):
-        add(f"--data.{name}_column", type=_text_or_null)
+        add(f"--data.{name}_column", type=text)
     for name in ("edge_sheet", "edge_separator", "encoding"):
-        add(f"--data.{name}", type=_text_or_null)
-    add("--data.ignore_columns", type=as_written)
+        add(f"--data.{name}", type=text)
+    add("--data.ignore_columns", type=names)
     add("--data.decimal", choices=(".", ","))
     for name in ("edge_header", "bipartite"):
         add(f"--data.{name}", type=bool | None, default=None)
