@@ -48,20 +48,8 @@ def _table_of(batch: object) -> pd.DataFrame:
 
 def _columns(name: str, part: object) -> Iterator[tuple[str, np.ndarray]]:
     """Yields the columns of a batch, or of its part of that name. A single value has no axis."""
-    if isinstance(part, tuple) and hasattr(part, "_asdict"):
-        part = part._asdict()
-    elif isinstance(part, list) and part and all(isinstance(row, Mapping) for row in part):
-        keys = dict.fromkeys(key for row in part for key in row)
-        part = {key: [row.get(key) for row in part] for key in keys}
-    elif not name and isinstance(part, tuple):
-        part = {f"output_{number}": each for number, each in enumerate(part)}
-    elif not name and isinstance(part, list) and any(getattr(each, "ndim", 0) for each in part):
-        raise ValueError(
-            "predict_step returned a list of arrays, which may be rows or columns; return a tuple "
-            'for columns, or {"prediction": rows}.'
-        )
-    if hasattr(part, "items") and not isinstance(part, pd.Series):  # PyG's Data is no Mapping
-        for key, each in part.items():
+    if (parts := _named_parts(part, is_whole_batch=not name)) is not None:
+        for key, each in parts.items():
             if each is not None:
                 yield from _columns(f"{name}_{key}" if name else str(key), each)
         return
@@ -72,6 +60,26 @@ def _columns(name: str, part: object) -> Iterator[tuple[str, np.ndarray]]:
     matrix = cells.reshape(len(cells), np.prod(cells.shape[1:]))
     for number, column in enumerate(matrix.T):
         yield f"{name}_{number}", column
+
+
+def _named_parts(part: object, *, is_whole_batch: bool) -> Mapping[object, object] | None:
+    """Takes apart what holds several named things. Returns None for an array, or its like."""
+    if isinstance(part, tuple) and hasattr(part, "_asdict"):
+        return part._asdict()
+    if isinstance(part, tuple) and is_whole_batch:
+        return {f"output_{number}": each for number, each in enumerate(part)}
+    if isinstance(part, list) and part and all(isinstance(row, Mapping) for row in part):
+        keys = dict.fromkeys(key for row in part for key in row)
+        return {key: [row.get(key) for row in part] for key in keys}
+    has_arrays = isinstance(part, list) and any(getattr(each, "ndim", 0) for each in part)
+    if has_arrays and is_whole_batch:
+        raise ValueError(
+            "predict_step returned a list of arrays, which may be rows or columns; return a tuple "
+            'for columns, or {"prediction": rows}.'
+        )
+    if hasattr(part, "items") and not isinstance(part, pd.Series):  # PyG's Data is no Mapping
+        return dict(part.items())
+    return None
 
 
 def _as_array(values: object) -> np.ndarray:
