@@ -8,6 +8,7 @@ from dfnets.predict._calibration import (
     is_calibration,
     rare_class,
 )
+from dfnets.predict._calls import NetworkCall, call_as_pyg
 from dfnets.predict._explanation import Explanation
 from dfnets.predict._links import (
     FOLDS,
@@ -20,7 +21,7 @@ from dfnets.predict._links import (
 )
 from dfnets.predict._pair_columns import PairColumns, bytes_of_signals, count_columns
 from dfnets.predict._predictions import Predictions, save_table
-from dfnets.predict._predictor import NetworkCall, Predictor, centred, in_precision
+from dfnets.predict._predictor import Predictor, centred, in_precision
 from dfnets.predict._similarity import Similarity
 from dfnets.predict._trees import Trees, are_trees, import_lightgbm, obstacle_to_trees, plan_trees
 

@@ -13,26 +13,10 @@ from dfnets._checks import whole_number
 from dfnets.data import Arrays, DataRecord, GraphDataModule, PreparedGraph, Schema
 from dfnets.nn import lambda_max_of
 from dfnets.predict._calibration import Calibration, fit_calibration
+from dfnets.predict._calls import NetworkCall
 from dfnets.predict._explanation import Explanation, explain_node
 from dfnets.predict._predictions import Predictions
 from dfnets.predict._trees import Loss, Trees, fit_trees
-
-
-class NetworkCall:
-    """Says how a trained network is called: here, as `network(features, operator, nodes=None)`."""
-
-    def predict(self, network: nn.Module, graph: PreparedGraph) -> Tensor:
-        """Returns the network's rows for all nodes of a graph."""
-        like = next(network.parameters())
-        features, operator = graph.features(like.device), graph.operator(like.device)
-        return network(features.to(like.dtype), operator, nodes=None)
-
-    def with_gradients(self, network: nn.Module, graph: PreparedGraph) -> Tensor:
-        """Does the same so that gradients reach `graph.features()`."""
-        return self.predict(network, graph)
-
-    def check_graph(self, network: nn.Module, graph: PreparedGraph, record: DataRecord) -> None:
-        """Raises ValueError if the trained network cannot run on this graph."""
 
 
 @dataclasses.dataclass(frozen=True)

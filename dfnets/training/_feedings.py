@@ -1,13 +1,10 @@
 """The ways in which a graph reaches a network: each has its loader, call and memory need."""
 
 import dataclasses
-import inspect
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
-from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 import scipy.sparse
@@ -29,7 +26,7 @@ from dfnets.data import (
 from dfnets.graph import Partition, even_counts
 from dfnets.nn import Block, PrefilteredNet, edge_index_of, select
 from dfnets.ops import Backend, SparseFeatures, as_sparsified, sparsify, use_backend
-from dfnets.predict import NetworkCall
+from dfnets.predict import NetworkCall, call_as_pyg
 from dfnets.training._shares import share_of
 
 _SPARSE_BELOW = 0.2  # of the cells, after dropout
@@ -68,6 +65,9 @@ class WholeGraph(NetworkCall):
     """Serves the features and the operator as one batch. Several ranks each get some rows."""
 
     settings_read: tuple[str, ...] = ()
+
+    def takes_operator(self, network: nn.Module) -> bool:
+        return True
 
     def loader(self, task: Any, data: GraphDataModule, split: str) -> Any:
         trainer: Trainer = task.trainer
@@ -196,10 +196,8 @@ class PyGCall(OwnNetwork):
             return select(self._call(network, x, *edges), nodes)
         return select(torch.stack([self._call(network, one, *edges) for one in x]), nodes)
 
-    def predict(self, network: Any, graph: PreparedGraph) -> Tensor:
-        like = next(network.parameters())
-        features = graph.features(like.device).to_dense().to(like.dtype)
-        return self._call(network, features, *graph.edges(like.device))
+    def takes_operator(self, network: nn.Module) -> bool:
+        return False
 
     def working_bytes(self, network: Any, graph: PreparedGraph, step: Callable[[], float]) -> float:
         features = graph.dataset.features
@@ -217,37 +215,8 @@ class PyGCall(OwnNetwork):
         return batch.features.to_dense()
 
     def _call(self, network: Any, x: Tensor, edge_index: Tensor, weights: Tensor | None) -> Tensor:
-        named = {}
-        if weights is not None and "edge_weight" in inspect.signature(network.forward).parameters:
-            named["edge_weight"] = weights.to(x.dtype)
-        elif weights is not None:
-            warnings.warn(
-                "the network has no edge_weight argument, so weights are unused.", stacklevel=1
-            )
-        _forget_other_graph(network, edge_index)
         with use_backend(self.backend):
-            outputs = network(x, edge_index, **named)
-        if not isinstance(outputs, Tensor):
-            raise ValueError(
-                f"the network returned a {type(outputs).__name__}; return one tensor, with a row "
-                "for each node."
-            )
-        return outputs
-
-
-_LAST_EDGES: WeakKeyDictionary[nn.Module, ref[Tensor]] = WeakKeyDictionary()
-
-
-def _forget_other_graph(network: nn.Module, edge_index: Tensor) -> None:
-    """A PyG layer with `cached=True` would go on using the first graph that it saw."""
-    last = _LAST_EDGES.get(network)
-    if last is not None and last() is edge_index:
-        return
-    _LAST_EDGES[network] = ref(edge_index)
-    for layer in network.modules():
-        for name in ("_cached_edge_index", "_cached_adj_t", "_cached_x", "_cached_h"):
-            if vars(layer).get(name) is not None:
-                setattr(layer, name, None)
+            return call_as_pyg(network, x, edge_index, weights)
 
 
 class SparsePyGCall(PyGCall):

@@ -19,6 +19,7 @@ from torch_geometric.nn import GCNConv, SGConv
 
 from dfnets.cli import main
 from dfnets.data import Arrays
+from dfnets.predict import Predictor
 from dfnets.training import NodePredictor, read_checkpoint
 from dfnets.training._batches import table_of_loaders
 from dfnets.training._checkpoints import SafeCheckpointIO
@@ -359,6 +360,9 @@ def test_a_layer_that_caches_its_graph_still_predicts_on_another(layer, backend)
     fresh = NodePredictor(3, 2, network=layer(3, 2))
     fresh.load_state_dict(model.state_dict())
     assert found == pytest.approx(fresh.predict(second).probabilities, abs=1e-6)
+    alone = Predictor(model.network, model.as_predictor().record, 3)
+    alone.predict(first)
+    assert found == pytest.approx(alone.predict(second).probabilities, abs=1e-6)
 
 
 def test_a_network_of_another_form_is_told_the_right_one():
