@@ -130,7 +130,9 @@ class PreparedGraph:
         """Names the operator in the cache on disk."""
         data = self.dataset
         arrays = (a if a is None else np.asarray(a) for a in (data.edge_index, data.edge_weight))
-        settings = data.num_nodes, self.self_loops, self.lambda_max, *["directed"] * data.directed
+        settings: list[object] = [data.num_nodes, self.self_loops, self.lambda_max]
+        if data.directed:
+            settings.append("directed")
         return content_key(*arrays, *settings)
 
     def build_operator(self) -> GraphOperator:
@@ -223,9 +225,9 @@ def cached(kind: str, key: str, make: Callable[[], Entry], *, is_optional: bool)
     """
     folder = _cache_folder()
     path = folder / f"{kind}-{_CACHE_VERSION}-{key}.pt"
-    entry, was_there = _load(path), path.exists()
-    if entry is not None:
+    if (entry := _load(path)) is not None:
         return entry
+    was_there = path.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # One process makes it while the others wait. The lock ends with the process that holds it.

@@ -89,9 +89,10 @@ def joining_hosts(trainer: Trainer, timeout: float) -> Iterator[None]:
     store.set(f"address of {trainer.node_rank}", own)
     # The first host's name may be the loopback on that host too, so it looks towards another.
     for node in range(trainer.num_nodes):
-        if _is_loopback(own) and not _is_loopback(
-            other := store.get(f"address of {node}").decode()
-        ):
+        if not _is_loopback(own):
+            break
+        other = store.get(f"address of {node}").decode()
+        if not _is_loopback(other):
             own = _address_towards(other, port)
     os.environ[_INTERFACE] = os.environ.get(_INTERFACE) or _interface_of(own)
     yield  # with the store, whose server the ranks' own rendezvous may be sharing
@@ -106,7 +107,8 @@ def first_hosts_file(path: str, timeout: float) -> str:
         return path
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    store, own = _store(*address, timeout, is_first=rank == 0), _digest(Path(path))
+    store = _store(*address, timeout, is_first=rank == 0)
+    own = _digest(Path(path))
     if rank == 0:
         store.set("digest", own)
         for other in range(1, ranks):

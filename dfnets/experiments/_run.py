@@ -175,14 +175,16 @@ class Run:
     def _claim_folder(self, cleanups: ExitStack) -> Path:
         """Locks the folder that was asked for, or else the resumed run's, or else a fresh one."""
         plan = self.data.dataset.plan if isinstance(self.data, GraphDataModule) else None
-        values, config = self.settings.values, self.settings.dump_with_plan(plan)
+        values = self.settings.values
+        config = self.settings.dump_with_plan(plan)
         own = values.ckpt_path and _folder_of_run(Path(values.ckpt_path))
         folder = Path(values.trainer.default_root_dir or own or fresh_folder())
         cleanups.enter_context(locked(folder))
         held = [path for path in folder.iterdir() if path.suffix != ".partial"]
         # The same run may start again if it was killed before its first checkpoint.
         is_restart = held == [folder / "config.yaml"] and held[0].read_bytes() == config.encode()
-        if held and not is_restart and not (own and own.samefile(folder)):
+        is_resumed_in_place = own and own.samefile(folder)
+        if held and not is_restart and not is_resumed_in_place:
             last = folder / "last.ckpt"
             can_resume = last.exists() and _folder_of_run(last)
             advice = f", or {_resume_advice(folder)}" if can_resume else ""

@@ -91,14 +91,19 @@ class ReadContext:
             return Source(path, b"", ".parquet", self)
         if not parts or not all(re.search(r"part\W?\d|^\d", part.name) for part in parts):
             raise ValueError(f"{path} is a folder, but not one of numbered parts; name a file.")
+        return Source(path, self._joined(path, parts), ".csv", self)
+
+    def _joined(self, folder: Path, parts: list[Path]) -> bytes:
+        """Joins parts of text. A first line that all of them have is a header, and is kept once."""
         texts, size = [], 0
         for part in parts:
-            texts.append(self.open(part).text()[:].rstrip(b"\n") + b"\n")
-            check_size(path, size := size + len(texts[-1]))
+            text = self.open(part).text()[:].rstrip(b"\n") + b"\n"
+            size += len(text)
+            check_size(folder, size)
+            texts.append(text)
         starts = {text[: text.index(b"\n") + 1] for text in texts} - {b"\n"}
         header = starts.pop() if len(starts) == 1 else b""
-        content = header + b"".join(text.removeprefix(header) for text in texts)
-        return Source(path, content, ".csv", self)
+        return header + b"".join(text.removeprefix(header) for text in texts)
 
     def warn(self, doubt: str) -> None:
         """Notes and warns of what is too likely a mistake to be only a note."""
@@ -124,9 +129,11 @@ class Source:
 
     def text(self) -> Any:
         """Returns the content as UTF-8 with plain line ends."""
-        page, text = codecs.lookup(self.context.encoding or "cp1252").name, self.content
+        page = codecs.lookup(self.context.encoding or "cp1252").name
+        text = self.content
         is_ascii = np.frombuffer(text, np.int8).min(initial=1) > 0 and not page.startswith("utf")
-        text = text if is_ascii or not text else self._decoded(page)
+        if text and not is_ascii:
+            text = self._decoded(page)
         if text.find(b"\r") >= 0 or text[-1:] == b"\x1a":  # looking is quicker than replacing
             text = text[:].rstrip(b"\x1a").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         return text
@@ -137,7 +144,8 @@ class Source:
         allowed = [page] if page.startswith("utf") else ["utf-8", page]
         # Latin-1 fits any bytes. As the last resort it keeps the library from guessing.
         found = UnicodeDammit(self.content[:], user_encodings=[*allowed, "latin-1"])
-        text, used = (found.unicode_markup or "").strip("\ufeff\0"), found.original_encoding
+        text = (found.unicode_markup or "").strip("\ufeff\0")
+        used = found.original_encoding
         marked = found.detector.sniffed_encoding
         if marked and used != marked:
             raise ValueError(
@@ -174,7 +182,8 @@ def _checked_separator(path: Path, separator: str | None) -> str | None:
 
 
 def _unpacked(path: Path) -> Any:
-    check_size(path, size := path.stat().st_size)
+    size = path.stat().st_size
+    check_size(path, size)
     with open(path, "rb") as file:
         if size >= _MAPPED_FROM and not file.peek(2).startswith((b"\x1f\x8b", b"PK")):
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -193,8 +202,9 @@ def _unpacked(path: Path) -> Any:
 
 def _format(path: Path, content: Any) -> str:
     """The content decides, since a suffix can be wrong."""
-    suffix, start = Path(path.name.lower().removesuffix(".gz")).suffix, content[:4096]
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     suffix = _BY_SUFFIX.get(suffix, suffix)
+    start = content[:4096]
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         start = start[2:].replace(b"\0", b"")  # the signatures are ASCII
     if start.startswith(b"PK"):

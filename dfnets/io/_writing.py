@@ -4,9 +4,12 @@ import csv
 import os
 import re
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from dfnets._files import atomic_write
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
 
 # Text that already starts with apostrophes gets one more, so that the marking can be undone.
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)'*\s*[=+\-@\t\r]", re.ASCII)
@@ -31,7 +34,7 @@ def prepare_table_path(path: str | os.PathLike[str]) -> None:
 
 
 def write_table(
-    path: str | os.PathLike[str], frame: Any, *, header: bool = True, verbatim: bool = False
+    path: str | os.PathLike[str], frame: "DataFrame", *, header: bool = True, verbatim: bool = False
 ) -> int:
     """Writes a pandas frame as Parquet, a workbook, TSV or CSV, by the suffix.
 
@@ -41,7 +44,21 @@ def write_table(
     Returns:
         The number of cells that got an apostrophe, those of the header included.
     """
-    name, changed = Path(path).name.lower(), 0
+    name = Path(path).name.lower()
+    with atomic_write(path) as file:
+        if name.endswith((".parquet", ".pq")):
+            frame.rename(columns=str).to_parquet(file, index=False)
+            return 0
+        if name.endswith(".xlsx"):
+            _write_workbook(path, file, frame, header)
+            return 0
+        return _write_delimited(name, file, frame, header, verbatim)
+
+
+def _write_delimited(
+    name: str, file: BinaryIO, frame: "DataFrame", header: bool, verbatim: bool
+) -> int:
+    changed = 0
 
     def guarded(cell: Any) -> Any:
         nonlocal changed
@@ -49,36 +66,31 @@ def write_table(
         changed += safe is not cell
         return safe
 
-    with atomic_write(path) as file:
-        if name.endswith((".parquet", ".pq")):
-            frame.rename(columns=str).to_parquet(file, index=False)
-        elif name.endswith(".xlsx"):
-            _write_workbook(path, file, frame, header)
-        else:
-            # Ids repeat, and few columns need any care, so the distinct texts are looked at first.
-            texts = [_distinct_texts(cells) for _, cells in frame.items()]
-            if not verbatim:
-                frame = frame.copy(deep=False)
-                for place, distinct in enumerate(texts):
-                    if any(map(_FORMULA.match, distinct)):
-                        frame.isetitem(place, frame.iloc[:, place].map(guarded))
-                frame = frame.rename(columns=guarded) if header else frame
-            # A lone return ends a row for most readers, but Python quotes it only from 3.13 on.
-            names = [str(name) for name in frame.columns]
-            has_return = any("\r" in "".join(distinct) for distinct in (names, *texts))
-            frame.to_csv(
-                file,
-                sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ",",
-                index=False,
-                header=header,
-                lineterminator="\n",
-                quoting=csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL,
-                compression="gzip" if name.endswith(".gz") else None,
-            )
+    # Ids repeat, and few columns need any care, so the distinct texts are looked at first.
+    texts = [_distinct_texts(cells) for _, cells in frame.items()]
+    if not verbatim:
+        frame = frame.copy(deep=False)
+        for place, distinct in enumerate(texts):
+            if any(map(_FORMULA.match, distinct)):
+                frame.isetitem(place, frame.iloc[:, place].map(guarded))
+        if header:
+            frame = frame.rename(columns=guarded)
+    # A lone return ends a row for most readers, but Python quotes it only from 3.13 on.
+    names = [str(column) for column in frame.columns]
+    has_return = any("\r" in "".join(distinct) for distinct in (names, *texts))
+    frame.to_csv(
+        file,
+        sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ",",
+        index=False,
+        header=header,
+        lineterminator="\n",
+        quoting=csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL,
+        compression="gzip" if name.endswith(".gz") else None,
+    )
     return changed
 
 
-def _distinct_texts(cells: Any) -> list[str]:
+def _distinct_texts(cells: "Series") -> list[str]:
     return cells.astype(str).dropna().unique().tolist() if cells.dtype.kind in "OU" else []
 
 
@@ -86,7 +98,9 @@ def _escaped(text: str) -> str:
     return _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
 
 
-def _write_workbook(path: str | os.PathLike[str], file: BinaryIO, frame: Any, header: bool) -> None:
+def _write_workbook(
+    path: str | os.PathLike[str], file: BinaryIO, frame: "DataFrame", header: bool
+) -> None:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 

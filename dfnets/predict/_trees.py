@@ -20,15 +20,28 @@ from dfnets.data import (
 )
 from dfnets.predict._calibration import fit_calibration
 
-_FEWEST_NODES, _MOST_OUTPUTS = 200, 50
+_FEWEST_NODES = 200
+_MOST_OUTPUTS = 50
+# These bound the time that training takes. Each output has trees of its own.
 _MOST_NODES_BY_OUTPUTS = 2**19
-_MOST_COLUMNS_BY_OUTPUTS, _FEWEST_COLUMNS, _MOST_CELLS = 1500, 64, 2**26
+_MOST_COLUMNS_BY_OUTPUTS = 1500
+_MOST_CELLS = 2**26
+_FEWEST_COLUMNS = 64  # which trees get whatever those bounds say
 _NARROW = 48  # columns, up to which the neighbours' are summarised too
 _ROWS_AT_ONCE = 2**14
-_ROUNDS, _FEWEST_IN_A_LEAF, _FEWEST_IN_A_TREE = 600, 20, 16  # nodes, and columns
-_OPTIONS = {"learning_rate": 0.05, "min_data_in_leaf": _FEWEST_IN_A_LEAF, "lambda_l2": 1.0}
-_OPTIONS |= {"bagging_fraction": 0.8, "bagging_freq": 1}
-_OPTIONS |= {"deterministic": True, "force_col_wise": True, "verbosity": -1}
+_ROUNDS = 600
+_FEWEST_NODES_IN_A_LEAF = 20
+_FEWEST_COLUMNS_IN_A_TREE = 16
+_OPTIONS = {
+    "learning_rate": 0.05,
+    "min_data_in_leaf": _FEWEST_NODES_IN_A_LEAF,
+    "lambda_l2": 1.0,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
 _FOR_MANY_OUTPUTS = {"learning_rate": 0.12, "num_leaves": 12, "max_bin": 63}
 
 
@@ -41,6 +54,13 @@ class Loss(Protocol):
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
 
     def as_learned(self, labels: Tensor) -> Tensor: ...
+
+
+class _Examples(NamedTuple):
+    """Holds the rows that trees read for some nodes, and what they should give for each."""
+
+    table: np.ndarray
+    truth: np.ndarray
 
 
 class Trees(NamedTuple):
@@ -65,12 +85,14 @@ class Trees(NamedTuple):
     def table(self, graph: PreparedGraph, nodes: np.ndarray) -> np.ndarray:
         """Returns the rows that the trees read for some nodes."""
         own = _dense(_by_rows(graph)[nodes][:, self.columns])
-        return np.hstack([own, self._around(graph)[1][nodes]])
+        _, around = self._around(graph)
+        return np.hstack([own, around[nodes]])
 
     def names(self, graph: PreparedGraph) -> list[str]:
         """Says what each column of `table` stands for."""
         names = graph.feature_names()
-        return [*(names[column] for column in self.columns), *self._around(graph)[0]]
+        names_around, _ = self._around(graph)
+        return [names[column] for column in self.columns] + names_around
 
     def outputs(self, table: np.ndarray, width: int) -> Tensor:
         """Returns logits or standardised values, as a network does."""
@@ -83,7 +105,9 @@ class Trees(NamedTuple):
         outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
         return outputs.lerp(own.to(outputs), self.share)
 
-    def contributions(self, graph: PreparedGraph, node: int, like: Tensor) -> tuple[Tensor, Any]:
+    def contributions(
+        self, graph: PreparedGraph, node: int, like: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """Returns a node's outputs, and each column's part in them by name (its Shapley value)."""
         row = self.table(graph, np.array([node]))
         found = np.hstack(self._predict(row, pred_contrib=True)).reshape(-1, row.size + 1)
@@ -91,16 +115,19 @@ class Trees(NamedTuple):
         named = zip(self.names(graph), parts, strict=False)
         return parts.sum(0), {name: part for name, part in named if part.any()}
 
-    def _predict(self, table: np.ndarray, **options: Any) -> list[Any]:
+    def _predict(self, table: np.ndarray, **options: Any) -> list[np.ndarray]:
         lightgbm = import_lightgbm()
         options |= {"raw_score": True, "num_threads": torch.get_num_threads()}
         return [lightgbm.Booster(model_str=text).predict(table, **options) for text in self.models]
 
     def _around(self, graph: PreparedGraph) -> tuple[list[str], np.ndarray]:
+        """Returns the names and the values of the columns that describe each node's neighbours."""
+
         def make() -> tuple[list[str], np.ndarray]:
-            names, found = graph.feature_names(), list[tuple[str, np.ndarray]]()
+            found: list[tuple[str, np.ndarray]] = []
             if self.labels:
-                links, values = graph.links(), _dense(_by_rows(graph)[:, self.summarised])
+                names, links = graph.feature_names(), graph.links()
+                values = _dense(_by_rows(graph)[:, self.summarised])
                 has_sides = encoder_of(graph.dataset).has_sides
                 found += neighbour_features(links, values, [names[c] for c in self.summarised])
                 found += neighbour_labels(links, self.labels, self.label_names, has_sides)
@@ -151,14 +178,19 @@ def obstacle_to_trees(data: NodeDataset) -> str | None:
 
 def plan_trees(graph: PreparedGraph) -> tuple[Trees, np.ndarray]:
     """Returns trees that have their columns but no models yet, and the nodes to train them on."""
-    data, known = graph.dataset, graph.dataset.split.train
-    known = np.random.default_rng(0).permutation(known[np.argsort(graph.links().keys[known])])
-    targets, names = data.labels[known], [f"label {c}" for c in graph.schema()["class_names"]]
+    data = graph.dataset
+    # Sorted first, so that the order of the files' rows does not matter.
+    by_id = data.split.train[np.argsort(graph.links().keys[data.split.train])]
+    known = np.random.default_rng(0).permutation(by_id)
+    targets = data.labels[known]
+    names = [f"label {name}" for name in graph.schema()["class_names"]]
     if data.task == "multiclass":
         first = int(len(names) == 2)  # of two classes, one says it all
-        targets, names = np.eye(len(names), dtype=np.float32)[targets, first:], names[first:]
+        targets = np.eye(len(names), dtype=np.float32)[targets, first:]
+        names = names[first:]
     train = known[: _MOST_NODES_BY_OUTPUTS // len(names)]
-    trees = Trees(_chosen_columns(graph, train, targets[: len(train)]), [], None, [], [], 0.0)
+    columns = _chosen_columns(graph, train, targets[: len(train)])
+    trees = Trees(columns, summarised=[], labels=None, label_names=[], models=[], share=0.0)
     if not (_columns_of(graph, "edges") and data.edge_index.size):
         return trees, train
     if data.task == "regression":  # a few large values would decide a mean
@@ -181,65 +213,79 @@ def fit_trees(
     `later` is the graph as the validation nodes see it. It returns None if that share is 0, or if
     there are too few nodes or too many outputs.
     """
-    data, width = graph.dataset, objective.width
+    data = graph.dataset
     if obstacle_to_trees(data):
         return None
-    (trees, train), val = plan_trees(graph), np.sort(data.split.val)
-    tables = trees.table(graph, train), trees.table(later, val)
-    given = graph.labels(train, labels.device), later.labels(val, labels.device)
-    truths = [objective.as_learned(part).cpu().numpy() for part in given]
-    trees = trees._replace(models=_boost(tables, truths, objective, data.task))
-    own = trees.outputs(tables[1], width).to(outputs)
+    trees, train_nodes = plan_trees(graph)
+
+    def examples(seen: PreparedGraph, nodes: np.ndarray) -> _Examples:
+        truth = objective.as_learned(seen.labels(nodes, labels.device))
+        return _Examples(trees.table(seen, nodes), truth.cpu().numpy())
+
+    train = examples(graph, train_nodes)
+    val = examples(later, np.sort(data.split.val))
+    trees = trees._replace(models=_boost(train, val, objective, data.task))
+    own = trees.outputs(val.table, objective.width).to(outputs)
 
     def loss(share: float) -> float:
         mixed = outputs.lerp(own, share)
-        return float(
-            objective.loss(fit_calibration(data.task, mixed, labels).logits(mixed), labels)
-        )
+        calibrated = fit_calibration(data.task, mixed, labels).logits(mixed)
+        return float(objective.loss(calibrated, labels))
 
     share = min((step / 10 for step in range(11)), key=loss)
     return trees._replace(share=share) if share else None
 
 
-def _boost(tables: Any, truths: Any, objective: Loss, task: str) -> list[str]:
-    """`tables` and `truths` are those of the training nodes, and of the validation nodes."""
+def _boost(train: _Examples, val: _Examples, objective: Loss, task: str) -> list[str]:
+    """Trains a model for each column of the truth, and returns LightGBM's text for each."""
     lightgbm = import_lightgbm()
-    options: dict[str, Any] = _OPTIONS | {"num_threads": torch.get_num_threads()}
-    options |= _FOR_MANY_OUTPUTS if objective.width > 2 else {}
-    options["objective"] = "regression" if task == "regression" else "binary"
-    if task == "multiclass" and objective.width > 2:
-        options |= {"objective": "multiclass", "num_class": objective.width}
-    # A tree that gets a part of a few columns cannot learn how they interact.
-    usable = max(1, (np.count_nonzero(tables[0], 0) >= _FEWEST_IN_A_LEAF).sum())
-    options["feature_fraction"] = float(np.clip(_FEWEST_IN_A_TREE / usable, 0.4, 1))
+    options = _options_for(train.table, objective.width, task)
+    patience = round(1.5 / options["learning_rate"])
     weights = None if objective.weights is None else objective.weights.float().cpu().numpy()
 
-    def rows(table: np.ndarray, truth: np.ndarray, column: int) -> Any:
-        y = truth.reshape(len(truth), -1)[:, column].copy()
+    def dataset(examples: _Examples, column: int) -> object:
+        y = examples.truth.reshape(len(examples.truth), -1)[:, column].copy()
         if weights is None:
-            return lightgbm.Dataset(table, y)
-        is_classes = task == "multiclass"
-        return lightgbm.Dataset(table, y, weight=weights[y] if is_classes else weights[column] ** y)
+            return lightgbm.Dataset(examples.table, y)
+        # Classes have a weight each. A label's weight is that of the nodes that have it.
+        of_nodes = weights[y] if task == "multiclass" else weights[column] ** y
+        return lightgbm.Dataset(examples.table, y, weight=of_nodes)
 
     models = []
-    for column in range(truths[0][0].size):
-        train, val = (rows(*pair, column) for pair in zip(tables, truths, strict=True))
-        stop = lightgbm.early_stopping(round(1.5 / options["learning_rate"]), verbose=False)
-        model = lightgbm.train(options, train, _ROUNDS, [val], callbacks=[stop])
+    for column in range(train.truth[0].size):
+        stop = lightgbm.early_stopping(patience, verbose=False)
+        model = lightgbm.train(
+            options, dataset(train, column), _ROUNDS, [dataset(val, column)], callbacks=[stop]
+        )
         models.append(model.model_to_string())
     return models
+
+
+def _options_for(table: np.ndarray, outputs: int, task: str) -> dict[str, Any]:
+    options: dict[str, Any] = _OPTIONS | {"num_threads": torch.get_num_threads()}
+    if outputs > 2:
+        options |= _FOR_MANY_OUTPUTS
+    options["objective"] = "regression" if task == "regression" else "binary"
+    if task == "multiclass" and outputs > 2:
+        options |= {"objective": "multiclass", "num_class": outputs}
+    # A tree that gets a part of a few columns cannot learn how they interact.
+    usable = max(1, (np.count_nonzero(table, 0) >= _FEWEST_NODES_IN_A_LEAF).sum())
+    options["feature_fraction"] = float(np.clip(_FEWEST_COLUMNS_IN_A_TREE / usable, 0.4, 1))
+    return options
 
 
 def _chosen_columns(graph: PreparedGraph, nodes: np.ndarray, targets: np.ndarray) -> list[int]:
     """Of a wide table, trees get the columns that correlate most with a target."""
     own, width = own_columns(graph.dataset), graph.dataset.features.shape[1]
     most = min(_MOST_COLUMNS_BY_OUTPUTS // targets.shape[1], _MOST_CELLS // len(nodes))
+    most = max(most, _FEWEST_COLUMNS)
     chosen = np.arange(own)
-    if own > (most := max(most, _FEWEST_COLUMNS)):
+    if own > most:
         x = scipy.sparse.csr_array(_by_rows(graph)[nodes][:, :own])
         targets = (targets - targets.mean(0)) / targets.std(0).clip(1e-9)
         spreads = np.sqrt(((x * x).mean(0) - x.mean(0) ** 2).clip(1e-9))
-        chosen = np.sort(np.argsort(-abs(x.T @ targets).max(1) / spreads, kind="stable")[:most])
+        correlations = abs(x.T @ targets).max(1) / spreads
+        chosen = np.sort(np.argsort(-correlations, kind="stable")[:most])
     made = _columns_of(graph, "edges") + _columns_of(graph, "position")
     return chosen.tolist() + made or list(range(min(width, most)))
 

@@ -45,15 +45,9 @@ def check_memory(
     model: "NodePredictor", data: GraphDataModule, device: torch.device, ranks: int, ranks_here: int
 ) -> None:
     """Raises MemoryError if training would not fit. `ranks_here` are those on this machine."""
-    settings, dataset, is_own = model.hparams, data.dataset, "network" in model.own_parts
-    width = sum(settings["hidden_channels"]) * settings["passes"] + settings["out_channels"]
-    per_edge = settings["heads"]
-    if is_own:  # it may well gather whole rows of features along the edges
-        width = per_edge = width + data.num_features
-    rough = 64 * (dataset.num_nodes * width + dataset.edge_index.size * per_edge)
-    rough += 8 * _weight_bytes(model) + 4 * _feature_bytes(data) + _OVERHEAD_BYTES
-    sharing, free = ranks_here if device == _CPU else 1, free_bytes(device)
-    if sharing * rough < min(free, _SURELY_FITS):
+    sharing = ranks_here if device == _CPU else 1
+    free = free_bytes(device)
+    if sharing * _generous_bytes(model, data) < min(free, _SURELY_FITS):
         return
     # The weights come first, since measuring a step makes two more copies of them.
     if (least := sharing * _WEIGHT_COPIES * _weight_bytes(model)) > free:
@@ -61,23 +55,38 @@ def check_memory(
         raise refusal(least, free, remedy)
     if (needed := sharing * needed_bytes(model, data, ranks, device)) <= free:
         return
-    remedies = ["a network that sets takes_operator, or a narrower one"] if is_own else []
-    if not is_own and settings["architecture"] != "prefiltered":
-        recomputing = copy.deepcopy(model)
-        recomputing.hparams.update(recompute=True, training_steps=None)
-        recomputing.network = build_network(TrackedSettings(recomputing.hparams))
-        leaner = sharing * needed_bytes(recomputing, data, ranks, device)
-        if leaner <= free:
-            instead = " in place of training_steps" * (settings["training_steps"] is not None)
-            remedies.append(
-                f"--model.recompute true{instead}, which needs {leaner / 2**30:.1f} GiB"
-            )
-        remedies += [
-            "mini-batch training (configs/minibatch.yaml)",
-            "fewer --model.hidden_channels",
-        ]
-        remedies.append("more machines (--trainer.num_nodes)")
-    raise refusal(needed, free, "; or ".join(remedies) or "a machine with more memory")
+    if "network" in model.own_parts:
+        raise refusal(needed, free, "a network that sets takes_operator, or a narrower one")
+    if model.hparams["architecture"] == "prefiltered":
+        raise refusal(needed, free, "a machine with more memory")
+    remedies = [
+        "mini-batch training (configs/minibatch.yaml)",
+        "fewer --model.hidden_channels",
+        "more machines (--trainer.num_nodes)",
+    ]
+    if (leaner := sharing * needed_bytes(_recomputing(model), data, ranks, device)) <= free:
+        instead = "" if model.hparams["training_steps"] is None else " in place of training_steps"
+        remedies.insert(0, f"--model.recompute true{instead}, which needs {leaner / 2**30:.1f} GiB")
+    raise refusal(needed, free, "; or ".join(remedies))
+
+
+def _generous_bytes(model: "NodePredictor", data: GraphDataModule) -> int:
+    """Returns a quick upper bound, which spares small runs the measuring."""
+    settings, dataset = model.hparams, data.dataset
+    per_node = sum(settings["hidden_channels"]) * settings["passes"] + settings["out_channels"]
+    per_edge = settings["heads"]
+    if "network" in model.own_parts:  # it may well gather whole rows of features along the edges
+        per_node += data.num_features
+        per_edge = per_node
+    activations = 64 * (dataset.num_nodes * per_node + dataset.edge_index.size * per_edge)
+    return activations + 8 * _weight_bytes(model) + 4 * _feature_bytes(data) + _OVERHEAD_BYTES
+
+
+def _recomputing(model: "NodePredictor") -> "NodePredictor":
+    twin = copy.deepcopy(model)
+    twin.hparams.update(recompute=True, training_steps=None)
+    twin.network = build_network(TrackedSettings(twin.hparams))
+    return twin
 
 
 def refusal(needed: float, free: float, remedy: str) -> MemoryError:
@@ -154,7 +163,8 @@ def _activation_bytes(
     model: "NodePredictor", data: GraphDataModule, entries: int, device: torch.device = _CPU
 ) -> float:
     """Measures the peak of one training step on a tiny graph, and scales it up."""
-    dataset, sizes = data.dataset, [p.numel() for p in model.parameters() if p.numel()]
+    dataset = data.dataset
+    sizes = [parameter.numel() for parameter in model.parameters() if parameter.numel()]
     n = next((n for n in _PROBE_SIZES if all(size % n for size in sizes)), _PROBE_SIZES[0])
     rows = dataset.features[np.arange(n) % dataset.num_nodes]
     wrap = SparseFeatures if scipy.sparse.issparse(rows) else torch.as_tensor
@@ -167,7 +177,8 @@ def _activation_bytes(
     factors = {n: dataset.num_nodes / n, operator.num_entries: entries / operator.num_entries}
     batch = model.feeding.probe(batch)
     twin = copy.deepcopy(model).train()
-    peak = (_Peak if device == _CPU else _UnfusedPeak)(factors, labelled, len(trained) / labelled)
+    kind = _Peak if device == _CPU else _UnfusedPeak
+    peak = kind(factors, labelled, len(trained) / labelled)
     # A user's network may hold something for each node, and so not run on another graph.
     expected = (RuntimeError, IndexError) if model.own_parts else ()
     with torch.random.fork_rng([]), contextlib.suppress(*expected), peak:
@@ -184,7 +195,9 @@ class _UnfusedPeak(TorchDispatchMode):
 
     def __init__(self, factors: dict[int, float], labelled: int, labelled_factor: float) -> None:
         super().__init__()
-        self._factors, self._labelled = factors, (labelled, labelled_factor)
+        self._factors = factors
+        self._labelled = labelled
+        self._labelled_factor = labelled_factor
         self._alive: dict[int, float] = {}
         self.most = 0.0
 
@@ -207,7 +220,8 @@ class _UnfusedPeak(TorchDispatchMode):
         for size, factor in self._factors.items():
             if tensor.numel() % size == 0:
                 return factor
-        return self._labelled[1] if tensor.shape[-2:-1] == self._labelled[:1] else 0.0
+        has_a_row_per_label = tensor.ndim >= 2 and tensor.shape[-2] == self._labelled
+        return self._labelled_factor if has_a_row_per_label else 0.0
 
 
 class _Peak(_UnfusedPeak, AllocationWatcher):
