@@ -151,7 +151,9 @@ class Run:
             monitor = values.monitor
             if monitor == "by_data":
                 monitor = workflow.monitor_by_data(self.data)
-            self.recorder = RunRecorder("", monitor, values.patience, values.save_seconds)
+            self.recorder = RunRecorder(
+                "", monitor, values.patience, values.save_seconds, mode=values.monitor_mode
+            )
             self.recorder.pending = ["training", *workflow.prepare_training(self.data)]
             options["callbacks"].append(self.recorder)
         # A first trainer is made before the folder is, so that a bad option leaves none behind.
