@@ -65,10 +65,10 @@ def _describe(error: Exception) -> str:
 
 def _own_place(error: Exception) -> str:
     """Names the last line of the user's own code, in the working folder, that an error passed."""
-    installed = Path(dfnets.__file__).parent, sys.prefix, sys.base_prefix
+    installed = Path(dfnets.__file__).parent, Path(sys.prefix), Path(sys.base_prefix)
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
-        is_installed = "site-packages" in file.parts or any(map(file.is_relative_to, installed))
+        is_installed = "site-packages" in file.parts or any(p in installed for p in file.parents)
         if file.is_relative_to(Path.cwd()) and not is_installed:
             place = f"{file.relative_to(Path.cwd())}, line {frame.lineno}"
             return f"\n  in {place}; DFNETS_DEBUG=1 shows the traceback."
