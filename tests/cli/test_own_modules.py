@@ -99,6 +99,8 @@ def test_a_name_tells_which_way_is_better(mode, names):
         ({"metric": "val_gap"}, [], None),
         ({"metric": "val_gap", "stops": "min"}, [], 2),
         ({"metric": "val_negated_loss", "stops": "max"}, [], 3),
+        ({"metric": "val_gap"}, ["--monitor=val_gap", "--monitor_mode=max"], 3),
+        ({"metric": "val_acc"}, ["--monitor=val_acc", "--monitor_mode=min"], 2),
     ],
 )
 def test_the_best_epoch_is_never_picked_by_a_guess(arguments, options, best, fit):
@@ -130,6 +132,7 @@ OVER_OURS = {"class_path": "ModelCheckpoint", "init_args": {"dirpath": "run", "f
         (config("Named", metric="val_gap"), ["--monitor=val_gap"], "set --monitor_mode"),
         (config("Named", metric="val_gap"), ["--patience=2"], "need a validation metric"),
         (config("Unvalidated"), ["--monitor=val_loss"], "need a validation metric"),
+        (config("Module"), ["--monitor_mode=max"], "needs its metric"),
         (config("Module"), [f"--trainer.callbacks={json.dumps([OVER_OURS])}"], "write over"),
         (config("Diverging"), [], "layer.weight became NaN"),
         (config("Untestable"), [], "run: dfnets test --config run"),
