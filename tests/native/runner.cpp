@@ -14,7 +14,6 @@
 #include "cpu/feedback_filter.h"
 #include "cpu/spmm.h"
 #include "cpu/team.h"
-#include "cpu/tiling.h"
 #endif
 
 using namespace dfnets;
@@ -90,7 +89,6 @@ void run(const Call& call, [[maybe_unused]] Request& request) {
   }
 #else
   cpu::borrow_threads(parallel_for);
-  cpu::assume_cache_bytes(setting("CACHE_BYTES", 0));
   const int threads = setting("THREADS_ASKED", 2);
   if constexpr (std::is_same_v<Call, FilterCall>) {
     const cpu::Shortcuts shortcuts{request.number<double>(), request.array<int64_t>(),

@@ -51,6 +51,7 @@ def build(folder, compiler, flags, units):
     if not shutil.which(compiler):
         pytest.skip(f"needs {compiler}")
     command = [compiler, "-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", f"-I{CSRC}", *flags]
+    command += ["-fopenmp-simd"]
     command = ["ccache", *command] if shutil.which("ccache") else command
 
     def compile_unit(number, unit):

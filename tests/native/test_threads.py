@@ -17,11 +17,12 @@ def program(tmp_path_factory):
     return build(tmp_path_factory.mktemp("threads"), "g++", flags, units(portable=16))
 
 
-# With no cache to speak of, the threads share each slab's rows, and meet after every hop.
-@pytest.mark.parametrize("cache_bytes", [0, 1])
+# With 3 channels the threads share one slab's rows, and meet after every hop. With 32, each can
+# have slabs of its own.
+@pytest.mark.parametrize("width", [3, 32])
 @pytest.mark.parametrize(("asked", "lent"), [(2, 2), (4, 4), (5, 3)])
-def test_threads_do_not_race(program, asked, lent, cache_bytes):
+def test_threads_do_not_race(program, asked, lent, width):
     operator = laplacian(torch.randint(NODES, (2, 3 * NODES)), num_nodes=NODES)
-    with running([program], THREADS_ASKED=asked, THREADS_LENT=lent, CACHE_BYTES=cache_bytes):
-        compare(operator, operands((NODES, 32), dtype=torch.float64), 3)
+    with running([program], THREADS_ASKED=asked, THREADS_LENT=lent):
+        compare(operator, operands((NODES, width), dtype=torch.float64), 10)
         compare_dropout(random_features()[1], 200)
