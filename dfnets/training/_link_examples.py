@@ -90,7 +90,9 @@ class Evaluation:
         linked = graph.pairs_of(random.permutation(held)[:_MOST_SCORED])
         count = max(linked.shape[1], _FEWEST_NON_EDGES)
         every_edge = np.ones(graph.num_edges, bool)
-        pairs, examples = _with_non_edges(described, linked, count, every_edge, random)
+        has_features = graph.features.shape[1] > 0
+        first_tried = None if has_features else _alike(described, linked, 2 * count, random)
+        pairs, examples = _with_non_edges(described, linked, count, every_edge, random, first_tried)
         self.examples = examples.to(device)
         self._kinds = examples.kinds.numpy()
 
@@ -174,16 +176,35 @@ def _latest_divisions(times: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarra
         end = start
 
 
+def _alike(
+    described: PairColumns, linked: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """Draws `[2, count]` random pairs whose ends lack seen edges as often as the linked ones do.
+
+    An edge list names a node only if it has an edge. So one without seen edges must have a hidden
+    one, which would tell edges from pairs that are drawn evenly.
+    """
+    graph, is_seen = described.graph, described.degrees > 0
+    pairs = linked[:, random.integers(linked.shape[1], size=count)]
+    for ends, may_be_end in zip(pairs, (graph.is_source, graph.is_target), strict=True):
+        for is_of_kind in (may_be_end & is_seen, may_be_end & ~is_seen):
+            is_replaced = is_of_kind[ends]
+            ends[is_replaced] = random.choice(np.flatnonzero(is_of_kind), is_replaced.sum())
+    return pairs
+
+
 def _with_non_edges(
     described: PairColumns,
     linked: np.ndarray,
     count: int,
     is_known: np.ndarray,
     random: np.random.Generator,
+    first_tried: np.ndarray | None = None,
 ) -> tuple[np.ndarray, Examples]:
     """Returns the linked pairs, `count` random ones and some near ones, and describes them.
 
-    `is_known` tells for each edge whether it must not be drawn.
+    `is_known` tells for each edge whether it must not be drawn. The random pairs come from
+    `first_tried`, as far as those go.
     """
     graph = described.graph
     is_taken = np.r_[is_known, False]  # the last entry serves the pairs that are no edge
@@ -194,7 +215,7 @@ def _with_non_edges(
         return pairs[:, is_possible & ~is_taken[graph.find(pairs)]]
 
     sides = np.flatnonzero(graph.is_source), np.flatnonzero(graph.is_target)
-    drawn = linked[:, :0]
+    drawn = linked[:, :0] if first_tried is None else unlinked(first_tried)
     while drawn.shape[1] < count:  # the split has refused a graph with few non-edges
         more = np.stack([random.choice(side, max(count, _FEWEST_NON_EDGES)) for side in sides])
         drawn = np.c_[drawn, unlinked(more)]

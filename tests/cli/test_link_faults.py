@@ -13,7 +13,8 @@ from dfnets.cli import main
 from dfnets.data import Arrays, Files, HeldOutEdges
 from dfnets.predict import top_links
 from dfnets.training import LinkPredictor
-from dfnets.training._link_examples import training_examples
+from dfnets.training._link_examples import EDGE, Evaluation, training_examples
+from dfnets.training._link_examples import RANDOM as RANDOM_PAIR
 from tests.data.links import write_edges
 
 RANDOM = np.random.default_rng(0)
@@ -225,3 +226,13 @@ def test_listed_links_come_back_as_pairs_though_their_ids_were_guarded(fit):
     listed, scored = pd.read_csv("top.csv"), pd.read_csv("predictions.csv")
     assert listed.source.str.startswith("'@").all()
     pd.testing.assert_frame_equal(scored, listed.drop(columns="rank"))
+
+
+def test_a_node_whose_edges_are_all_hidden_does_not_give_them_away():
+    # Of these random edges, many have a node that the list names nowhere else.
+    rows = pd.DataFrame(np.random.default_rng(1).integers(4000, size=(2500, 2)))
+    data = HeldOutEdges(Files(rows.set_axis(["source", "target"], axis=1)))
+    examples = Evaluation(data, "test", torch.device("cpu")).examples
+    edges, random = (examples.columns[examples.kinds == kind] for kind in (EDGE, RANDOM_PAIR))
+    # So no column tells them from non-edges.
+    assert (abs(edges.mean(0) - random.mean(0)) <= 0.35 * examples.columns.std(0)).all()
