@@ -13,9 +13,10 @@ from dfnets.data._labels import Labels, check_learnable, labels_from_array, no_l
 from dfnets.data._module import GraphDataModule
 from dfnets.data._parts import Matrix, MatrixPart, RawGraph
 from dfnets.data._scaling import checked_matrix, joined_columns
+from dfnets.data._schema import encoder_of
 from dfnets.data._splits import check_shares, complete_split, has_split, split_from_arrays
 from dfnets.graph import read_edges
-from dfnets.io import TaskChoice
+from dfnets.io import ReadContext, TaskChoice
 
 
 class Arrays(GraphDataModule):
@@ -33,6 +34,8 @@ class Arrays(GraphDataModule):
         split_seed: Draws the split, or picks one of several masks.
         self_loops: Gives each node a loop.
         directed: Keeps the edges' directions, for a model that filters along and against them.
+        trusted_columns: Columns of the features, from 0, that seem to be a copy of the label, but
+            are known for the nodes to be predicted.
 
     Examples:
         >>> Arrays([[0, 1, 2], [1, 2, 3]], np.eye(4), ["a", "a", "b", "b"]).num_classes
@@ -52,11 +55,13 @@ class Arrays(GraphDataModule):
         split_seed: int = 0,
         self_loops: bool = True,
         directed: bool = False,
+        trusted_columns: Sequence[int] = (),
     ) -> None:
         super().__init__(self_loops=self_loops)
         one_of("task", task, get_args(TaskChoice))
         self._task = task
         self._directed = directed
+        self._trusted = list(trusted_columns)
         self._shares = check_shares(split_shares)
         self._seed = whole_number("split_seed", split_seed, 0)
         self.hparams.update(split_shares=self._shares, split_seed=self._seed)  # for HeldOutEdges
@@ -89,7 +94,7 @@ class Arrays(GraphDataModule):
         given, notes = None, list[str]()
         if has_split(self._parts):
             given = split_from_arrays("split", self._parts, count, self._seed, whole=False)
-        return NodeDataset(
+        data = NodeDataset(
             raw.edge_index,
             joined_columns(encoder.transform(raw).blocks()),
             labels.values,
@@ -103,6 +108,21 @@ class Arrays(GraphDataModule):
             [] if self._reading.labels == "unread" else notes,  # they are all about the labels
             self._directed,
         )
+        if self._reading.record.schema is None and matrix is not None:
+            self._refuse_leaks(data)
+        return data
+
+    def _refuse_leaks(self, data: NodeDataset) -> None:
+        from dfnets.data._leaks import find_leaks, report_leak  # which loads scipy.stats
+
+        [part], trusted = encoder_of(data).parts, self._trusted
+        for leak in find_leaks([part], [data.features], data.labels, data.split):
+            if (column := part.column_names().index(leak.column)) not in trusted:
+                remedy = (
+                    "remove that column from the features, or set trusted_columns to "
+                    f"{[*trusted, column]} if it is known for the nodes to be predicted"
+                )
+                report_leak(leak, remedy, ReadContext(), trains=self._reading.labels == "required")
 
     def _encoder(self, raw: RawGraph) -> Encoder:
         schema = self._reading.record.schema

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from dfnets.data._arrays import Arrays
 from dfnets.data._dataset import NodeDataset, on_host
-from dfnets.data._schema import encoder_of
 from dfnets.data._splits import one_mask
-from dfnets.io import ReadContext, TaskChoice
+from dfnets.io import TaskChoice
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -69,6 +68,7 @@ class PyGDataset(Arrays):
             split_seed=split_seed,
             self_loops=self_loops,
             directed=directed,
+            trusted_columns=trusted_columns,
         )
         self.edge_times = _times_of(graph)
         self._unused = [name for name in _UNUSED if getattr(graph, name, None) is not None]
@@ -76,22 +76,8 @@ class PyGDataset(Arrays):
 
     def read(self) -> NodeDataset:
         data = super().read()
-        if self._reading.record.schema is None and self._features is not None:
-            self._refuse_leaks(data)
         notes = [f"ignored: {', '.join(map(repr, self._unused))}"] if self._unused else []
         return dataclasses.replace(data, notes=[*notes, *data.notes])
-
-    def _refuse_leaks(self, data: NodeDataset) -> None:
-        from dfnets.data._leaks import find_leaks, report_leak  # which loads scipy.stats
-
-        [part], trusted = encoder_of(data).parts, list(self.hparams["trusted_columns"])
-        for leak in find_leaks([part], [data.features], data.labels, data.split):
-            if (column := part.column_names().index(leak.column)) not in trusted:
-                remedy = (
-                    f"remove that column from x, or set trusted_columns to {[*trusted, column]} "
-                    "if it is known for the nodes to be predicted"
-                )
-                report_leak(leak, remedy, ReadContext(), trains=self._reading.labels == "required")
 
 
 def _only_graph(dataset: torch.utils.data.Dataset) -> "Data":

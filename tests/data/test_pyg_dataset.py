@@ -11,7 +11,7 @@ from torch_geometric.datasets import KarateClub
 from torch_geometric.transforms import RandomLinkSplit, ToSparseTensor
 
 from dfnets.cli import main
-from dfnets.data import GraphDataModule, HeldOutEdges, NodeDataset, PyGDataset, Split
+from dfnets.data import Arrays, GraphDataModule, HeldOutEdges, NodeDataset, PyGDataset, Split
 from dfnets.training import NodePredictor
 
 NODES = torch.arange(30)
@@ -153,6 +153,9 @@ def test_a_copy_of_the_label_is_refused_until_it_is_trusted():
     with pytest.raises(ValueError, match=r"set trusted_columns to \[1\]"):
         PyGDataset(dataset).describe()
     assert PyGDataset(dataset, trusted_columns=[1]).num_features == 2
+    with pytest.raises(ValueError, match=r"set trusted_columns to \[1\]"):
+        Arrays(dataset[0]).describe()
+    assert Arrays(dataset[0], trusted_columns=[1]).num_features == 2
 
 
 def test_what_the_graph_holds_besides_is_named():
