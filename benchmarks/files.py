@@ -10,7 +10,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -23,7 +22,7 @@ from benchmarks.common import mean_and_spread, print_header, print_row
 from dfnets._files import write_text
 from dfnets.data import Files, data_root, read_planetoid
 from dfnets.experiments import Ledger
-from dfnets.predict import plan_trees
+from dfnets.predict import import_lightgbm, plan_trees
 
 PLAIN = {"architecture": "stack", "hidden_channels": [64], "dropout": 0.5, "weight_decay": 5e-4}
 PLAIN |= {"learning_rate": 0.01}
@@ -143,6 +142,7 @@ def trees(files: dict[str, Any], metric: str) -> dict[str, float]:
     blocks = data.features, plan.table(graph, np.arange(data.num_nodes))
     x = scipy.sparse.hstack([scipy.sparse.csr_matrix(block) for block in blocks], "csr")
     train, val, test = ((x[nodes], data.labels[nodes].ravel()) for nodes in data.split)
+    lightgbm = import_lightgbm("leave out the boosted trees with --models")
     kind = lightgbm.LGBMRegressor if metric == "r2" else lightgbm.LGBMClassifier
     model = kind(n_estimators=300, reg_lambda=1, n_jobs=1, verbosity=-1)
     model.fit(*train, eval_set=[val], callbacks=[lightgbm.early_stopping(10, verbose=False)])
