@@ -10,7 +10,7 @@ NATIVE := $(shell find csrc tests/native \( -name '*.h' -o -name '*.cpp' -o -nam
 GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -Ex '7\.5|([89]|[0-9]{2})\.[0-9]')
 export DFNETS_CUDA_ARCHS ?= $(or $(and $(shell command -v nvcc),$(GPUS)),off)
 
-.PHONY: demo test native earlier-pyg lint docs sanitize packages build
+.PHONY: demo test native earlier-pyg lint docs sanitize packages windows build
 
 demo: build
 	$(BIN)/python -m dfnets fit --config configs/demo.yaml
@@ -49,6 +49,10 @@ sanitize: $(VENV)/developing
 
 packages: $(VENV)/developing
 	bash .ci/packages $(BIN)/python
+
+# The Windows wheel, tested in Windows' own Python under wine.
+windows: build $(VENV)/developing
+	bash .ci/windows $(BIN)/python
 
 build: $(VENV)/installed
 	$(BIN)/python setup.py -q build_ext --inplace
