@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 
 import dfnets
+from dfnets._shell import printing_any_text
 
 __all__ = ["main"]
 
@@ -91,7 +92,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: no command {command!r}\n{_usage()}", file=sys.stderr)
         return 2
     try:
-        module.run(command, rest)
+        with printing_any_text():
+            module.run(command, rest)
     except _REPORTED as error:
         if os.environ.get("DFNETS_DEBUG", "0") != "0":
             raise
@@ -105,7 +107,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def program() -> None:
     """Runs the process's own command line. Unlike `main`, it may change the whole process."""
     keep_freed_memory()
-    _print_any_text()
+    _redirect_as_utf8()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     if os.getcwd() not in sys.path:  # for a config's own classes, as under `python -m`
         sys.path.append(os.getcwd())
@@ -117,12 +119,15 @@ def program() -> None:
     sys.exit(main())
 
 
-def _print_any_text() -> None:
-    """Lets users' names be printed to a file or a pipe, to which Windows gives a code page."""
+def _redirect_as_utf8() -> None:
+    """Gives a file or a pipe UTF-8 in place of Windows' code page, unless the user has chosen."""
+    if "PYTHONIOENCODING" in os.environ:
+        return
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":
-            is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
-            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
+        if not isinstance(stream, io.TextIOWrapper) or stream.isatty():
+            continue
+        if stream.encoding != "utf-8":
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def keep_freed_memory() -> None:

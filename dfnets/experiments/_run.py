@@ -15,7 +15,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from dfnets._checks import positive
 from dfnets._files import holding_lock, remove_partial_files, write_text
 from dfnets._lightning import without_banners
-from dfnets._shell import shell_words
+from dfnets._shell import printing_any_text, shell_words
 from dfnets.data import GraphDataModule
 from dfnets.experiments._configs import Config, Overrides, as_options
 from dfnets.experiments._ranks import ddp_strategy, joining_hosts, watching_ranks
@@ -96,7 +96,7 @@ class Run:
             resume_advice: Is printed after Ctrl-C, in place of the command that resumes this run.
         """
         values = self.settings.values
-        with without_banners(), ExitStack() as cleanups:
+        with without_banners(), printing_any_text(), ExitStack() as cleanups:
             try:
                 trainer = self._make_trainer(cleanups, may_launch)
                 cleanups.enter_context(watching_ranks(trainer, self._advice_after_loss))

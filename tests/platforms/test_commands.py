@@ -1,6 +1,7 @@
 """The commands, where systems differ. `make windows` runs these in Windows' Python too."""
 
 import copy
+import io
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from pytorch_lightning import Callback
 from torch.utils.data import DataLoader
 
 import dfnets
+from dfnets import experiments
 from dfnets._shell import shell_words
 from dfnets.cli import main
 from tests.platforms.luggage import COUNT, EDGES, FILES, NODES, run, write_tables
@@ -81,6 +83,16 @@ def test_names_can_be_printed_to_a_pipe():
     command = [Path(sysconfig.get_path("scripts"), "dfnets"), "recommend", "--data.edges=likes.csv"]
     Path("likes.csv").write_text("user,item,類\nann,tea,a\nann,jam,b\nbob,tea,c\n", "utf-8")
     assert "類" in subprocess.check_output(command, env=environment).decode()
+
+
+def test_a_script_goes_on_where_its_output_has_a_code_page(monkeypatch):
+    write_tables()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    run("inspect", *FILES[:4])
+    options = dict(option.removeprefix("--").split("=") for option in FILES)
+    experiments.run(None, options | {"trainer.max_epochs": 2, "compare": False})
+    assert sys.stdout.errors == "strict"
+    assert written.getvalue().count(b"Task:       multiclass: \xe9lev\xe9 (173), \\u4f4e") == 2
 
 
 def test_a_folder_of_parquet_parts_is_read():
