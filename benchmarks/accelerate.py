@@ -218,8 +218,15 @@ def tutorials(options: Options) -> Rows:
         }
         calls["compiled"]()
         plain, one, two, compiled = race(dict(calls), options.seconds).values()
-        row = {"graph": graph, "model": kind, "PyG's ms": 1e3 * plain, "accelerate": plain / one}
-        yield row | {"with sparsify": plain / two, "against torch.compile": compiled / two}
+        yield {
+            "graph": graph,
+            "model": kind,
+            "PyG's ms": 1e3 * plain,
+            "accelerate": plain / one,
+            "with sparsify": plain / two,
+            "accelerate, against compiled": compiled / one,
+            "with sparsify, against compiled": compiled / two,
+        }
 
 
 def molecules(options: Options) -> Rows:

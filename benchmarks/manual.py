@@ -8,9 +8,10 @@ import csv
 import json
 import re
 import statistics
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -29,26 +30,38 @@ DOCS = Path(__file__).parents[1] / "docs"
 MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n)\n?(\|.*\n)*\n?")
 Table = list[list[Any]]  # the first row is the header
 
-ATTENTION = {"layer": ("GAT", "GATv2", "Transformer", "SAGE with max")}
-ON_PYGSP, INPAINTING = {"job": ("heat", "wavelets")}, {"job": ("inpainting",)}
-BEST_CG = "preconditioned CG", "filtering", "scipy, preconditioned"
-# The job, the peer, the table and column that compare them, and the values that a row must have.
-HEADLINES: list[tuple[str, str, str, str, dict[str, Any]]] = [
-    ("The op, forward", "torch at its best", "op", "torch", {"backward": [False]}),
-    ("The op, with backward", "torch at its best", "op", "torch", {"backward": [True]}),
-    ("The op, forward", "GraphBLAS", "op", "GraphBLAS", {"backward": [False]}),
-    ("A tutorial's step, accelerate", "PyG", "tutorials", "accelerate", {}),
-    ("A tutorial's step, with sparsify", "PyG", "tutorials", "with sparsify", {}),
-    ("A tutorial's step, with sparsify", "PyG, compiled", "tutorials", "against torch.compile", {}),
-    ("Nine programs' steps, accelerate", "PyG", "programs", "accelerate", {}),
-    ("Attention and max layers", "PyG", "messages", "speed-up", ATTENTION),
-    ("Five whole models", "PyG", "models", "edge_index", {}),
-    ("Five whole models", "PyG at its best", "models", "CSR", {}),
-    ("A FeedbackConv's training step", "PyG at its best", "step", "PyG at its best", {}),
-    ("Heat and wavelets, 1 signal", "PyGSP", "filtering", "PyGSP", ON_PYGSP | {"signals": [1]}),
-    ("Heat and wavelets, 16 signals", "PyGSP", "filtering", "PyGSP", ON_PYGSP | {"signals": [16]}),
-    ("Inpainting, 1 signal", *BEST_CG, INPAINTING | {"signals": [1]}),
-    ("Inpainting, 16 signals", *BEST_CG, INPAINTING | {"signals": [16]}),
+
+class Headline(NamedTuple):
+    """A job's speed-up over the quickest peer that was measured, which is found case by case."""
+
+    job: str
+    table: str
+    peers: dict[str, str]  # each one's name, by its column
+    cases: dict[str, Any]  # the values that a row may have
+
+
+ON_OP = {"torch": "tuned torch", "GraphBLAS": "GraphBLAS"}
+ON_TUTORIALS = {"accelerate": "PyG", "accelerate, against compiled": "compiled PyG"}
+ON_SPARSIFIED = {"with sparsify": "PyG", "with sparsify, against compiled": "compiled PyG"}
+ON_MODELS = {"edge_index": "PyG", "CSR": "PyG on CSR"}
+ON_STEP = {"PyG with dense features": "PyG", "PyG at its best": "PyG on CSR"}
+ON_FILTERS = {"PyGSP": "PyGSP", "scipy": "scipy"}
+ON_GAPS = {"scipy": "CG", "scipy, preconditioned": "preconditioned CG"}
+ATTENTION = {"layer": ["GAT", "GATv2", "Transformer", "SAGE with max"]}
+HEAT, INPAINTING = {"job": ["heat", "wavelets"]}, {"job": ["inpainting"]}
+HEADLINES = [
+    Headline("The op, forward", "op", ON_OP, {"backward": [False]}),
+    Headline("The op, with backward", "op", ON_OP, {"backward": [True]}),
+    Headline("A tutorial's step, accelerate", "tutorials", ON_TUTORIALS, {}),
+    Headline("A tutorial's step, with sparsify", "tutorials", ON_SPARSIFIED, {}),
+    Headline("Nine programs' steps, accelerate", "programs", {"accelerate": "PyG"}, {}),
+    Headline("Attention and max layers", "messages", {"speed-up": "PyG"}, ATTENTION),
+    Headline("Five whole models", "models", ON_MODELS, {}),
+    Headline("A FeedbackConv's training step", "step", ON_STEP, {}),
+    Headline("Heat and wavelets, 1 signal", "filtering", ON_FILTERS, HEAT | {"signals": [1]}),
+    Headline("Heat and wavelets, 16 signals", "filtering", ON_FILTERS, HEAT | {"signals": [16]}),
+    Headline("Inpainting, 1 signal", "filtering", ON_GAPS, INPAINTING | {"signals": [1]}),
+    Headline("Inpainting, 16 signals", "filtering", ON_GAPS, INPAINTING | {"signals": [16]}),
 ]
 
 
@@ -56,8 +69,12 @@ def measured(name: str) -> list[dict[str, Any]]:
     return json.loads(RESULTS.read_bytes())["tables"][name]["rows"]
 
 
+def cases_of(name: str, allowed: dict[str, Any]) -> list[dict[str, Any]]:
+    return [row for row in measured(name) if all(row[key] in allowed[key] for key in allowed)]
+
+
 def values(name: str, column: str, **allowed: Any) -> list[Any]:
-    return [row[column] for row in measured(name) if all(row[k] in allowed[k] for k in allowed)]
+    return [row[column] for row in cases_of(name, allowed)]
 
 
 def machines() -> Table:
@@ -68,10 +85,16 @@ def machines() -> Table:
 
 
 def headlines() -> Table:
-    rows: Table = [["Job", "Against", "Speed-up", "Lowest case"]]
-    for job, peer, name, column, allowed in HEADLINES:
-        found = values(name, column, **allowed)
-        rows.append([job, peer, statistics.geometric_mean(found), min(found)])
+    rows: Table = [["Job", "Quickest peer", "Speed-up", "Lowest case"]]
+    for job, name, peers, allowed in HEADLINES:
+        # The quickest peer is the one over which the speed-up is least.
+        quickest = [
+            min((case[column], peer) for column, peer in peers.items() if case.get(column))
+            for case in cases_of(name, allowed)
+        ]
+        speed_ups, winners = zip(*quickest, strict=True)
+        against = " or ".join(peer for peer, _ in Counter(winners).most_common())
+        rows.append([job, against, statistics.geometric_mean(speed_ups), min(speed_ups)])
     return rows
 
 
@@ -181,7 +204,7 @@ def draw_speed() -> Figure:
     bars = axes.barh([f"{job} / {peer}" for job, peer, *_ in rows], [row[2] for row in rows])
     axes.bar_label(bars, [f"{row[2]:.1f}x" for row in rows], padding=3)
     axes.axvline(1, color="k", linewidth=0.8)
-    axes.set(xlabel="times as fast on the CPU, as a geometric mean")
+    axes.set(xlabel="times as fast as the quickest peer, on the CPU")
     axes.invert_yaxis()
     axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
