@@ -7,7 +7,7 @@ from dfnets.ops import SparseFeatures, feedback_filter, feedback_filter_referenc
 from dfnets.pyg import accelerate, acceleration_report, undo_acceleration
 from dfnets.recommend import Recommender
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Filter",
