@@ -70,6 +70,7 @@ def train(ranks, sparse=False, task="multiclass", **settings):
     split = [8, 0, 1, 2, 5, 9, 10], [22, 3, 4, 15, 11], [20, 21, 19]
     edges = random.integers(NODES, size=(2, 50))
     options = {"split": split, "task": task, "directed": settings.get("directed", False)}
+    options["trusted_columns"] = [0, 1, 2]  # which the targets of the regression are made from
     data = Arrays(edges, scipy.sparse.csr_array(x) if sparse else x, labels[task], **options)
     torch.manual_seed(0)
     model = NodePredictor(
