@@ -31,7 +31,7 @@ from tests.manual import PAGES, ROOT
 
 SCORE = re.compile(r"-?\d+\.\d+(?:e-\d+)?%?|\b\d*0%")
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
-PROGRESS_BAR = re.compile(r"\r[^\r\n]*\] *\n?|\r *\r")  # as it is drawn, and as it is wiped
+PROGRESS_BAR = re.compile(r"\r[^\r\n]*(?:%\||\])[^\r\n]*\n?|\r *\r")  # as drawn, and as wiped
 
 
 class Block(NamedTuple):

@@ -29,7 +29,7 @@ def read_typed(source: Source) -> Table:
         content = _read_parquet(source)
     elif isinstance(source.frame, pd.DataFrame):
         content = _from_pandas(source.frame, source.path)
-    elif isinstance(source.frame, pa.Table):  # Arrow 18 can crash as it converts a table of its own
+    elif isinstance(source.frame, pa.Table):  # Arrow 21 can crash as it converts a table of its own
         content = _with_counting_index(source.frame)
     else:
         content = _with_counting_index(pa.table(source.frame))

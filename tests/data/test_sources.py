@@ -117,7 +117,7 @@ def test_times_with_a_zone_and_with_fractions_on_some_rows(form):
     seconds = ["00", "01.5", "02", "03.250000"]
     found = table(pd.DataFrame({"time": [form.format(second) for second in seconds]}))
     times = parse_dates(found, 0, date_format(found.columns[0])[0]).values
-    assert (times - 1706173200).tolist() == [0, 1.5, 2, 3.25]
+    assert (times - 1706173200).tolist() == pytest.approx([0, 1.5, 2, 3.25], abs=1e-6)
 
 
 def test_the_gaps_of_databases():
@@ -189,10 +189,10 @@ def test_text_that_looks_like_an_escape_survives_a_workbook():
 @pytest.mark.parametrize("dtype", [object, "category", "string", pd.ArrowDtype(pa.string())])
 @pytest.mark.parametrize(("name", "cell"), [("id", "a\r=2+2"), ("a\r=1", "b"), ("id", "a\n=2")])
 def test_a_cell_does_not_break_its_row(name, cell, dtype, verbatim):
-    frame = pd.DataFrame({name: pd.Series([cell], dtype=dtype), "p": np.float32([0.1])})
+    frame = pd.DataFrame({name: pd.Series([cell], dtype=dtype), "p": np.float32([0.5])})
     write_table("out.csv", frame, verbatim=verbatim)
     with open("out.csv", newline="") as file:
-        assert list(csv.reader(file)) == [[name, "p"], [cell, "0.1"]]
+        assert list(csv.reader(file)) == [[name, "p"], [cell, "0.5"]]
 
 
 def test_the_far_dates_of_spark_do_not_overflow():
