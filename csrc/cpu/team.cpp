@@ -9,11 +9,13 @@
 #include <condition_variable>
 #include <mutex>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 namespace dfnets::cpu {
 
-// Members spin at first, since most waits are shorter than falling asleep and waking.
+// A member spins at first, since most waits are short. Then it yields, in case the one that it
+// waits for needs its core. It sleeps late, since waking can put two members on one core.
 class Barrier {
  public:
   // Returns once the shares of those who wait add up to `whole`.
@@ -21,16 +23,18 @@ class Barrier {
     const uint64_t round = round_;
     if ((arrived_ += share) == whole) return open();
     const auto is_open = [&] { return round_ != round; };
-    const auto bedtime = std::chrono::steady_clock::now() + kLongestSpin;
-    while (std::chrono::steady_clock::now() < bedtime) {
+    const auto start = Clock::now();
+    for (Clock::duration waited{}; waited < kLongestAwake; waited = Clock::now() - start) {
       if (is_open()) return;
+      if (waited > kLongestSpin) std::this_thread::yield();
     }
     std::unique_lock lock(mutex_);
     opened_.wait(lock, is_open);
   }
 
  private:
-  static constexpr std::chrono::microseconds kLongestSpin{500};
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::microseconds kLongestSpin{50}, kLongestAwake{5000};
 
   void open() {
     arrived_ = 0;
