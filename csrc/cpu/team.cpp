@@ -14,8 +14,11 @@
 
 namespace dfnets::cpu {
 
-// A member spins at first, since most waits are short. Then it yields, in case the one that it
-// waits for needs its core. It sleeps late, since waking can put two members on one core.
+// Set on loading, since asking takes a system call.
+const int64_t kCores = std::thread::hardware_concurrency();
+
+// Members spin for about as long as OpenMP's do. One that sleeps or yields sooner loses its core to
+// BLAS's spinning threads, which can make a short call several times as long.
 class Barrier {
  public:
   // Returns once the shares of those who wait add up to `whole`.
@@ -23,18 +26,17 @@ class Barrier {
     const uint64_t round = round_;
     if ((arrived_ += share) == whole) return open();
     const auto is_open = [&] { return round_ != round; };
-    const auto start = Clock::now();
-    for (Clock::duration waited{}; waited < kLongestAwake; waited = Clock::now() - start) {
+    const bool has_own_core = whole <= kCores;
+    const auto bedtime = std::chrono::steady_clock::now() + kLongestSpin;
+    while (has_own_core && std::chrono::steady_clock::now() < bedtime) {
       if (is_open()) return;
-      if (waited > kLongestSpin) std::this_thread::yield();
     }
     std::unique_lock lock(mutex_);
     opened_.wait(lock, is_open);
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::microseconds kLongestSpin{50}, kLongestAwake{5000};
+  static constexpr std::chrono::milliseconds kLongestSpin{8};
 
   void open() {
     arrived_ = 0;
