@@ -28,6 +28,15 @@ def _load(device_type: str, remedy: str) -> None:
         _why_missing[device_type] = f"dfnets._{device_type} did not load ({error}); {remedy}"
 
 
+def _own_cores() -> int:
+    """Counts the cores that waiting threads may keep busy, by the rules that OpenMP follows."""
+    if os.environ.get("OMP_WAIT_POLICY", "").strip().lower() == "passive":
+        return 0
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def _lend_torchs_threads(module: ModuleType) -> None:
     """Has the CPU kernels run on torch's own threads, through torch's stable C interface."""
     # A kernel's threads wait for each other. In a torch without OpenMP they could wait for ever,
@@ -36,7 +45,8 @@ def _lend_torchs_threads(module: ModuleType) -> None:
         return
     # Windows looks for a name in one library. Other systems also look in those that it loads.
     library = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__)
-    module.borrow_threads(ctypes.cast(library.torch_parallel_for, ctypes.c_void_p).value)
+    parallel_for = ctypes.cast(library.torch_parallel_for, ctypes.c_void_p).value
+    module.borrow_threads(parallel_for, _own_cores())
 
 
 _load("cpu", "reinstall dfnets with a C++17 compiler")

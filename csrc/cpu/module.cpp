@@ -45,8 +45,8 @@ void define_layer(py::module_& module, const char* name,
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-  module.def("borrow_threads", [](uintptr_t parallel_for) {
-    cpu::borrow_threads(reinterpret_cast<cpu::ParallelFor>(parallel_for));
+  module.def("borrow_threads", [](uintptr_t parallel_for, int cores) {
+    cpu::borrow_threads(reinterpret_cast<cpu::ParallelFor>(parallel_for), cores);
   });
   module.def("team_size", [](int threads) {
     int size = 0;

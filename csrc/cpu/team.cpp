@@ -14,22 +14,21 @@
 
 namespace dfnets::cpu {
 
-// Set on loading, since asking takes a system call.
-const int64_t kCores = std::thread::hardware_concurrency();
-
-// Members spin for about as long as OpenMP's do. One that sleeps or yields sooner loses its core to
-// BLAS's spinning threads, which can make a short call several times as long.
+// Members stay awake for about as long as OpenMP's do. Those with a core each do not yield it,
+// since BLAS's spinning threads would take it and make a short call several times as long.
 class Barrier {
  public:
+  explicit Barrier(bool shares_cores) : shares_cores_(shares_cores) {}
+
   // Returns once the shares of those who wait add up to `whole`.
   void wait(int64_t share, int64_t whole) {
     const uint64_t round = round_;
     if ((arrived_ += share) == whole) return open();
     const auto is_open = [&] { return round_ != round; };
-    const bool has_own_core = whole <= kCores;
     const auto bedtime = std::chrono::steady_clock::now() + kLongestSpin;
-    while (has_own_core && std::chrono::steady_clock::now() < bedtime) {
+    while (std::chrono::steady_clock::now() < bedtime) {
       if (is_open()) return;
+      if (shares_cores_) std::this_thread::yield();
     }
     std::unique_lock lock(mutex_);
     opened_.wait(lock, is_open);
@@ -45,6 +44,7 @@ class Barrier {
     opened_.notify_all();
   }
 
+  const bool shares_cores_;
   std::atomic<int64_t> arrived_{0};
   std::atomic<uint64_t> round_{0};
   std::mutex mutex_;
@@ -54,6 +54,7 @@ class Barrier {
 namespace {
 
 std::atomic<ParallelFor> borrowed{nullptr};
+std::atomic<int> own_cores{0};
 
 // A forked child inherits OpenMP's record of the calling thread's team, but not the team's threads,
 // and would wait for them for ever. It therefore works alone.
@@ -65,7 +66,7 @@ bool was_forked() {
 // A team has a seat for each thread that it asks for. If fewer come, each takes several seats.
 class Seats {
  public:
-  Seats(int count, const Work& work) : work_(work), is_first_(count) {}
+  Seats(int count, const Work& work) : work_(work), is_first_(count), barrier_(count > own_cores) {}
 
   static void take(int64_t begin, int64_t end, void* seats) {
     static_cast<Seats*>(seats)->join(begin, end);
@@ -91,7 +92,10 @@ void Team::wait() const {
   if (size > 1) barrier->wait(1, size);
 }
 
-void borrow_threads(ParallelFor parallel_for) { borrowed = parallel_for; }
+void borrow_threads(ParallelFor parallel_for, int cores) {
+  borrowed = parallel_for;
+  own_cores = cores;
+}
 
 void run_team(int threads, const Work& work) {
   const ParallelFor parallel_for = borrowed;

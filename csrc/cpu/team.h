@@ -54,8 +54,9 @@ using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain,
                                 void (*piece)(int64_t begin, int64_t end, void* context),
                                 void* context);
 
-// Until this is called, every team has one member.
-void borrow_threads(ParallelFor parallel_for);
+// Until this is called, every team has one member. A team with more members than `cores`, the
+// number that the process has to itself, yields them while it waits.
+void borrow_threads(ParallelFor parallel_for, int cores);
 
 using Work = std::function<void(Team)>;
 

@@ -88,7 +88,7 @@ void run(const Call& call, [[maybe_unused]] Request& request) {
     cuda::spmm(call, context);
   }
 #else
-  cpu::borrow_threads(parallel_for);
+  cpu::borrow_threads(parallel_for, 2);  // larger teams yield as they wait
   const int threads = setting("THREADS_ASKED", 2);
   if constexpr (std::is_same_v<Call, FilterCall>) {
     const cpu::Shortcuts shortcuts{request.number<double>(), request.array<int64_t>(),

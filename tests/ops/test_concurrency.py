@@ -1,3 +1,4 @@
+import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from dfnets import feedback_filter, laplacian
-from dfnets._native import modules
+from dfnets._native import _own_cores, modules
 from tests.processes import run
 
 NODES = 3000
@@ -27,6 +28,19 @@ def graph():
 def test_kernels_get_as_many_of_torchs_threads_as_they_ask_for(threads, torchs, asked, size):
     threads(torchs)
     assert modules["cpu"].team_size(asked) == size
+
+
+@pytest.mark.parametrize(
+    ("system", "policy", "cores"),
+    [("linux", "", 3), ("darwin", "active", 8), ("linux", "passive", 0), ("win32", "PASSIVE ", 0)],
+)
+def test_waiting_threads_keep_only_the_cores_that_openmps_would(monkeypatch, system, policy, cores):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", system)
+        patch.setattr(os, "cpu_count", lambda: 8)
+        patch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 5}, raising=False)
+        patch.setenv("OMP_WAIT_POLICY", policy)
+        assert _own_cores() == cores
 
 
 def test_threads_can_share_an_operator():
