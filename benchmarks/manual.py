@@ -55,7 +55,7 @@ HEADLINES = [
     Headline("A tutorial's step, accelerate", "tutorials", ON_TUTORIALS, {}),
     Headline("A tutorial's step, with sparsify", "tutorials", ON_SPARSIFIED, {}),
     Headline("Nine programs' steps, accelerate", "programs", {"accelerate": "PyG"}, {}),
-    Headline("Attention and max layers", "messages", {"speed-up": "PyG"}, ATTENTION),
+    Headline("GAT, Transformer and max layers", "messages", {"speed-up": "PyG"}, ATTENTION),
     Headline("Five whole models", "models", ON_MODELS, {}),
     Headline("A FeedbackConv's training step", "step", ON_STEP, {}),
     Headline("Heat and wavelets, 1 signal", "filtering", ON_FILTERS, HEAT | {"signals": [1]}),
